@@ -1,0 +1,22 @@
+"""Runs Triton and Gluon kernels on a CPU, as AMD GPUs would.
+
+The public names are those in `__all__`. Everything else may change between releases.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from emu.errors import EmuError, KernelFault, UnsupportedError, UsageError
+
+if TYPE_CHECKING:
+    from emu.runtime.device import device
+
+__all__ = ["EmuError", "KernelFault", "UnsupportedError", "UsageError", "device"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that importing a part that needs no Triton loads none.
+    if name == "device":
+        return import_module("emu.runtime.device").device
+    raise AttributeError(f"module 'emu' has no attribute {name!r}")

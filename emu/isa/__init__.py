@@ -1,0 +1,1 @@
+"""The AMDGCN parser and the meaning of each instruction."""

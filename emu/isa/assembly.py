@@ -1,0 +1,154 @@
+"""Splits AMDGCN text into statements, symbols, constant data and the kernel's description."""
+
+import codecs
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from emu.errors import UnsupportedError
+from emu.isa.source import SourceLine, call_chain
+
+# Text has no encodings, so each instruction gets the size that `@rel32` relocations assume.
+INSTRUCTION_BYTES = 8
+CODE_ADDRESS = 1 << 35
+DATA_ADDRESS = 2 << 35
+_MAX_DATA_BYTES = 1 << 26
+
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_CODE_AND_COMMENT = re.compile(rf'((?:[^";/]+|{_QUOTED}|/(?!/))*+)(?:;|//)?(.*)')
+_LABEL = re.compile(rf"({_QUOTED}|[\w.$]+):\s*")
+_INTEGER_DATA = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
+# None of these changes what a kernel computes.
+_DESCRIPTIVE = re.compile(
+    r"\.(cfi_\w+|amdgcn_target|amdhsa_code_object_version|globl|weak|local|hidden|protected|type|size|set|ident"
+    r"|addrsig(_sym)?|amdhsa_kernel|end_amdhsa_kernel)"
+)
+
+
+@dataclass(frozen=True)
+class Statement:
+    mnemonic: str
+    operands: str
+    chain: tuple[SourceLine, ...]  # the user's frames, innermost first; empty where the compiler merged lines
+
+    def __str__(self) -> str:
+        return f"{self.mnemonic} {self.operands}".strip()
+
+
+@dataclass
+class Assembly:
+    statements: list[Statement] = field(default_factory=list)
+    symbols: dict[str, int] = field(default_factory=dict)  # device addresses
+    data: bytearray = field(default_factory=bytearray)  # constant tables, at DATA_ADDRESS
+    descriptor: dict[str, str] = field(default_factory=dict)  # `.amdhsa_` directives, without that prefix
+    metadata: dict[str, Any] = field(default_factory=dict)  # the kernel's entry in `.amdgpu_metadata`
+    aligned: list[int] = field(default_factory=list)  # statements that follow `.p2align 8`
+
+    def setting(self, name: str, default: int = 0) -> int:
+        text = self.descriptor.get(name, str(default))
+        if not text.isdecimal():
+            raise UnsupportedError(f"cannot evaluate .amdhsa_{name} {text}")
+        return int(text)
+
+
+def code_address(index: int) -> int:
+    return CODE_ADDRESS + index * INSTRUCTION_BYTES
+
+
+def parse_assembly(text: str) -> Assembly:
+    code, _, rest = text.partition("\t.amdgpu_metadata")
+    metadata, _, tail = rest.partition(".end_amdgpu_metadata")
+    parser = _Parser()
+    for number, line in enumerate((code + tail).splitlines(), 1):
+        try:
+            parser.read_line(line)
+        except (ValueError, LookupError, OverflowError) as error:
+            place = f"{parser.chain[0]}, " if parser.chain and parser.section == "code" else ""
+            raise UnsupportedError(f"{place}assembly line {number}: {error}: {line.strip()}") from None
+    if metadata:
+        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+        try:
+            (parser.assembly.metadata,) = yaml.load(metadata.strip(), loader)["amdhsa.kernels"]
+        except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:
+            raise UnsupportedError(f".amdgpu_metadata does not describe exactly one kernel: {error}") from None
+    return parser.assembly
+
+
+class _Parser:
+    def __init__(self) -> None:
+        self.assembly = Assembly()
+        self.section = "code"
+        self.chain: tuple[SourceLine, ...] = ()
+        self._files: dict[int, str] = {}
+
+    def read_line(self, line: str) -> None:
+        if self.section == "ignored" and not line.lstrip().startswith((".section", ".text")):
+            return
+        parts = _CODE_AND_COMMENT.match(line)
+        assert parts is not None
+        code, comment = parts[1].strip(), parts[2].strip()
+        while label := _LABEL.match(code):
+            self._define(label[1].strip('"'))
+            code = code[label.end() :]
+        if not code:
+            return
+        name, *rest = code.split(None, 1)
+        operands = "".join(rest)
+        if name.startswith("."):
+            self._directive(name, operands, comment)
+        elif self.section == "code":
+            self.assembly.statements.append(Statement(name.lower(), operands, self.chain))
+        else:
+            raise ValueError("an instruction outside a text section")
+
+    def _define(self, symbol: str) -> None:
+        in_code = self.section == "code"
+        address = code_address(len(self.assembly.statements)) if in_code else DATA_ADDRESS + len(self.assembly.data)
+        self.assembly.symbols[symbol] = address
+
+    def _directive(self, name: str, operands: str, comment: str) -> None:
+        if name == ".loc":
+            file, number = map(int, operands.split()[:2])
+            self.chain = call_chain(self._files[file], number, comment, list(self._files.values()))
+        elif name == ".file":
+            if operands[0] != '"':
+                parts = [os.fsdecode(_unquote(part)) for part in re.findall(_QUOTED, operands)]
+                self._files[int(operands.split()[0])] = os.path.join("", *parts[:2])
+        elif name in (".text", ".section"):
+            title = (operands or name).lstrip('"')
+            self.section = "code" if title.startswith(".text") else "data" if title.startswith(".rodata") else "ignored"
+        elif _DESCRIPTIVE.fullmatch(name):
+            pass
+        elif name.startswith(".amdhsa_"):
+            self.assembly.descriptor[name.removeprefix(".amdhsa_")] = operands
+        elif self.section == "data":
+            self.assembly.data += self._data(name, operands)
+        elif name in (".p2align", ".p2alignl"):
+            if operands == "8":
+                self.assembly.aligned.append(len(self.assembly.statements))
+        elif name == ".fill" or name in _INTEGER_DATA:
+            # Padding or raw encodings. As statements without a meaning, they are an error if reached.
+            self.assembly.statements.append(Statement(name, operands, self.chain))
+        else:
+            raise ValueError(f"unknown directive {name}")
+
+    def _data(self, name: str, operands: str) -> bytes:
+        if name in (".ascii", ".asciz"):
+            return _unquote(operands) + (b"\0" if name == ".asciz" else b"")
+        if name not in (".zero", ".p2align", *_INTEGER_DATA):
+            raise ValueError(f"unknown directive {name}")
+        numbers = [int(item, 0) for item in operands.split(",")]
+        if name in _INTEGER_DATA:
+            size = _INTEGER_DATA[name]
+            return b"".join((number % 256**size).to_bytes(size, "little") for number in numbers)
+        count = numbers[0] if name == ".zero" else -len(self.assembly.data) % (1 << min(numbers[0], 16))
+        if len(self.assembly.data) + count > _MAX_DATA_BYTES:
+            raise ValueError("too much constant data")
+        return bytes(numbers[1:2] or [0]) * count
+
+
+def _unquote(text: str) -> bytes:
+    return codecs.escape_decode(text[1:-1].encode())[0]

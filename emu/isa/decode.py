@@ -1,0 +1,45 @@
+"""Turns a statement into an instruction that either executor can run."""
+
+import re
+from dataclasses import dataclass
+
+import emu.isa.instructions  # noqa: F401  (fills the registry)
+from emu.errors import UnsupportedError
+from emu.isa.mode import Mode
+from emu.isa.reader import Context, Reader
+from emu.isa.registry import Definition, find_definition
+from emu.isa.wave import Action
+from emu.targets import Target
+
+_ENCODING = re.compile(r"(_e32|_e64)?(_dpp|_sdwa)?$")
+
+
+@dataclass(frozen=True)
+class Instruction:
+    definition: Definition
+    form: str  # equal for instructions that differ in their fields alone
+    fields: tuple[int, ...]
+    action: Action
+    cost: int
+    orders_workgroups: bool
+
+
+def definition_of(mnemonic: str, target: Target) -> Definition:
+    definition = find_definition(_ENCODING.sub("", mnemonic, count=1), target)
+    if definition is None:
+        raise UnsupportedError(f"unknown instruction {mnemonic} for {target.name}")
+    return definition
+
+
+def decode(context: Context, index: int, mode: Mode) -> Instruction:
+    """Raises UnsupportedError for any mnemonic, operand or modifier without a definition."""
+    statements = context.assembly.statements
+    if index >= len(statements):
+        raise UnsupportedError("the wave ran past the last instruction")
+    definition = definition_of(statements[index].mnemonic, context.target)
+    reader = Reader(context, index, mode)
+    action = definition.decode(reader)
+    reader.finish()
+    return Instruction(
+        definition, repr(reader.form), tuple(reader.fields), action, reader.cost, reader.orders_workgroups
+    )

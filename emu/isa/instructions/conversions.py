@@ -1,0 +1,88 @@
+"""Conversions between number types (CDNA3 manual, 7.2 and 12.8)."""
+
+from functools import partial
+
+import numpy as np
+
+from emu.fp_formats.formats import E4M3FNUZ, E5M2FNUZ, F16, Format
+from emu.fp_formats.rounding import Rounding, round_to_codes, widen_codes
+from emu.isa import floats
+from emu.isa.mode import Mode
+from emu.isa.operands import join_words
+from emu.isa.registry import unverified
+from emu.isa.vector_alu import Floats, Type, f16, f32, f64, i16, i32, pack_halves, suffix, u16, u32, u64, vector
+from emu.native.lanes import Lanes, bits
+from emu.targets import Feature
+
+
+def to_integer(dtype: Type, value: Lanes) -> Lanes:
+    """Toward zero, saturating; NaN gives 0."""
+    limits = np.iinfo(dtype)
+    value = value.astype(f32) if value.dtype == f16 else value
+    is_above, is_below = value >= float(limits.max + 1), value <= float(limits.min)
+    inside = np.where(is_above | is_below | np.isnan(value), 0, value).astype(dtype)
+    return np.where(is_above, limits.max, np.where(is_below, limits.min, inside))
+
+
+for _float, _integers in ((f16, (i16, u16)), (f32, (i32, u32)), (f64, (i32, u32))):
+    for _integer in _integers:
+        vector(f"v_cvt_{suffix(_integer)}_{suffix(_float)}", _integer, (_float,))(partial(to_integer, _integer))
+        vector(
+            f"v_cvt_{suffix(_float)}_{suffix(_integer)}",
+            _float,
+            (_integer,),
+            floats=Floats.EXACT if _float == f64 else Floats.ROUNDS,
+        )(lambda value: value.astype(f32) if value.dtype.itemsize == 2 else value)
+
+vector("v_cvt_flr_i32_f32", i32, (f32,))(lambda value: to_integer(i32, np.floor(value)))
+vector("v_cvt_rpi_i32_f32", i32, (f32,))(lambda value: to_integer(i32, np.floor(value + 0.5)))
+for _byte in range(4):
+    vector(f"v_cvt_f32_ubyte{_byte}", f32, (u32,), floats=Floats.EXACT)(
+        partial(lambda shift, word: (word >> shift) & 255, 8 * _byte)
+    )
+
+vector("v_cvt_f32_f16", f32, (f16,), floats=Floats.EXACT)(lambda value: value)
+vector("v_cvt_f64_f32", f64, (f32,), floats=Floats.EXACT)(lambda value: value)
+vector("v_cvt_f32_f64", f32, (f64,))(lambda value: value)
+
+
+def to_half(value: Lanes, rounding: Rounding) -> Lanes:
+    if rounding is Rounding.NEAREST_EVEN:
+        return value.astype(f16)
+    return round_to_codes(value, F16, rounding, saturate=False).astype(u16).view(f16)
+
+
+vector("v_cvt_f16_f32", f16, (f32,), floats=Floats.EXACT, takes_mode=True)(
+    lambda value, mode: to_half(value, mode.rounding(f16))
+)
+
+
+@vector("v_cvt_pkrtz_f16_f32", u32, (f32, f32), takes_mode=True)
+def pack_toward_zero(low: Lanes, high: Lanes, mode: Mode) -> Lanes:
+    halves = [floats.settle_nans(to_half(value, Rounding.TOWARD_ZERO), [value]) for value in (low, high)]
+    return pack_halves(*(floats.flush(half) if mode.flushes_results(f16) else half for half in halves))
+
+
+@vector("v_cvt_pk_u16_u32", u32, (u32, u32))
+@vector("v_cvt_pk_i16_i32", u32, (i32, i32))
+def pack_saturated(low: Lanes, high: Lanes) -> Lanes:
+    limits = np.iinfo(f"{low.dtype.kind}2")
+    return pack_halves(*(np.clip(value, limits.min, limits.max).astype(u16) for value in (low, high)))
+
+
+def define_eight_bit(name: str, fmt: Format, needs: Feature) -> None:
+    decoding = partial(vector, needs=needs, floats=Floats.RAW)
+    decoding(f"v_cvt_f32_{name}", f32, (u32,))(lambda word: widen_codes(word, fmt))
+    decoding(f"v_cvt_pk_f32_{name}", u64, (u32,))(
+        lambda word: join_words([bits(widen_codes(code, fmt)) for code in (word, word >> 8)])
+    )
+    doubt = unverified("follows the manual's overflow table; no capture of it is known")
+
+    @vector(f"v_cvt_pk_{name}_f32", u16, (f32, f32), keeps_half=True, takes_mode=True, needs=needs, fidelity=doubt)
+    def pack(low: Lanes, high: Lanes, mode: Mode) -> Lanes:
+        low, high = (round_to_codes(value, fmt, Rounding.NEAREST_EVEN, mode.fp16_overflow) for value in (low, high))
+        return low | (high << 8)
+
+
+define_eight_bit("fp8", E4M3FNUZ, Feature.FP8_FNUZ)
+define_eight_bit("bf8", E5M2FNUZ, Feature.FP8_FNUZ)

@@ -1,0 +1,81 @@
+"""Reciprocals, roots, exponentials, logarithms and sines (CDNA3 manual, 12.8).
+
+Built from basic arithmetic, not the host's maths library, so that every host gives the same bits.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from emu.isa import floats
+from emu.isa.exp2 import exp2
+from emu.isa.registry import approximate
+from emu.isa.vector_alu import Compute, Floats, f16, f32, f64, vector
+from emu.native.lanes import Lanes, narrow_to_odd
+
+_ONE_ULP = approximate("within 1 ULP of the hardware")
+_SINE = approximate("within 7 ULP of captures from RDNA cards")
+_ESTIMATE = approximate("correctly rounded, where the hardware gives a 2^29 ULP estimate for the compiler to refine")
+
+
+def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+    total: Lanes = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+def log2(x: Lanes) -> Lanes:
+    fraction, exponent = floats.frexp(x)
+    is_low = fraction < math.sqrt(0.5)
+    near_one = np.where(is_low, 2 * fraction, fraction)
+    ratio = (near_one - 1) / (near_one + 1)
+    series = ratio * polynomial(ratio * ratio, [2 / math.log(2) / odd for odd in range(1, 17, 2)])
+    value = series + (exponent - is_low.astype(np.int32))
+    return np.where(x == 0, -np.inf, np.where(x < 0, np.nan, np.where(x < np.inf, value, x)))
+
+
+def _sine_near_zero(turns: Lanes) -> Lanes:
+    """For at most a quarter of a turn."""
+    angle = turns * (2 * math.pi)
+    return angle * polynomial(angle * angle, [(-1) ** n / math.factorial(2 * n + 1) for n in range(9)])
+
+
+def sine(turns: Lanes) -> Lanes:
+    rest = turns - np.rint(turns)
+    folded = np.where(np.abs(rest) > 0.25, floats.with_sign_of(0.5 - np.abs(rest), rest), rest)
+    return np.where(turns == 0, turns, _sine_near_zero(folded) + 0.0)
+
+
+def cosine(turns: Lanes) -> Lanes:
+    return _sine_near_zero(0.25 - np.abs(turns - np.rint(turns)))
+
+
+def _in_double(compute: Compute, value: Lanes) -> Lanes:
+    result = compute(value.astype(f32).astype(f64))
+    return narrow_to_odd(result) if value.dtype == f16 else result
+
+
+def reciprocal_root(value: Lanes) -> Lanes:
+    return 1 / np.sqrt(value)
+
+
+_single = partial(vector, results=f32, operands=(f32,), floats=Floats.FLUSHES, fidelity=_ONE_ULP)
+_half = partial(vector, results=f16, operands=(f16,), floats=Floats.EXACT, fidelity=_ONE_ULP)
+_double = partial(vector, results=f64, operands=(f64,), floats=Floats.EXACT, fidelity=_ESTIMATE)
+
+for _name, _define in (("f16", _half), ("f32", _single), ("f64", _double)):
+    _define(f"v_rcp_{_name}")(lambda value: 1 / value)
+    _define(f"v_sqrt_{_name}")(np.sqrt)
+_single("v_rcp_iflag_f32")(lambda value: 1 / value)
+_double("v_rsq_f64")(reciprocal_root)
+
+_single("v_exp_f32", fidelity=approximate("the bits of RDNA cards, within 1 ULP; no capture from this target"))(exp2)
+_half("v_exp_f16")(lambda value: exp2(value.astype(f32)))
+for _name, _define in (("f16", _half), ("f32", _single)):
+    _define(f"v_rsq_{_name}")(partial(_in_double, reciprocal_root))
+    _define(f"v_log_{_name}")(partial(_in_double, log2))
+    _define(f"v_sin_{_name}", floats=Floats.EXACT, fidelity=_SINE)(partial(_in_double, sine))
+    _define(f"v_cos_{_name}", floats=Floats.EXACT, fidelity=_SINE)(partial(_in_double, cosine))

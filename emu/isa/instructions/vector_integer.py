@@ -1,0 +1,201 @@
+"""Vector integer and bit operations (CDNA3 manual, 12.7 to 12.11)."""
+
+import operator
+from functools import partial
+
+import numpy as np
+
+from emu.isa import integers
+from emu.isa.vector_alu import Type, flag, i16, i32, i64, suffix, u16, u32, u64, vector
+from emu.native.lanes import Lanes, bits, reverse_bits, signed
+from emu.targets import Feature
+
+for _name in ("v_mov_b32", "v_accvgpr_read_b32", "v_accvgpr_write_b32", "v_accvgpr_mov_b32"):
+    vector(_name, u32, (u32,))(lambda a: a)
+vector("v_mov_b64", u64, (u64,))(lambda a: a)
+vector("v_cndmask_b32", u32, (u32, u32, flag))(
+    lambda if_clear, if_set, condition: np.where(condition, if_set, if_clear)
+)
+
+# Bits
+
+vector("v_not_b32", u32, (u32,))(operator.invert)
+vector("v_and_b32", u32, (u32, u32))(operator.and_)
+vector("v_or_b32", u32, (u32, u32))(operator.or_)
+vector("v_xor_b32", u32, (u32, u32))(operator.xor)
+vector("v_xnor_b32", u32, (u32, u32))(lambda a, b: ~(a ^ b))
+vector("v_or3_b32", u32, (u32, u32, u32))(lambda a, b, c: a | b | c)
+vector("v_and_or_b32", u32, (u32, u32, u32))(lambda a, b, c: (a & b) | c)
+vector("v_bfi_b32", u32, (u32, u32, u32))(lambda mask, inserted, base: (mask & inserted) | (~mask & base))
+vector("v_bfm_b32", u32, (u32, u32))(integers.field_mask)
+vector("v_bfrev_b32", u32, (u32,))(reverse_bits)
+vector("v_bcnt_u32_b32", u32, (u32, u32))(lambda value, addend: np.bitwise_count(value) + addend)
+vector("v_ffbh_u32", i32, (u32,))(integers.highest_one)
+vector("v_ffbh_i32", i32, (i32,))(integers.first_unlike_sign)
+vector("v_ffbl_b32", i32, (u32,))(integers.lowest_one)
+
+
+@vector("v_bfe_u32", u32, (u32, u32, u32))
+@vector("v_bfe_i32", i32, (i32, u32, u32))
+def extract_field(value: Lanes, lowest: Lanes, count: Lanes) -> Lanes:
+    return integers.extract_field(value, lowest & 31, count & 31)
+
+
+@vector("v_lshlrev_b16", u16, (u16, u16), packed="v_pk_lshlrev_b16")
+@vector("v_lshlrev_b32", u32, (u32, u32))
+@vector("v_lshlrev_b64", u64, (u32, u64))
+def shift_left(amount: Lanes, value: Lanes) -> Lanes:
+    return integers.shift_left(value, amount)
+
+
+@vector("v_lshrrev_b16", u16, (u16, u16), packed="v_pk_lshrrev_b16")
+@vector("v_lshrrev_b32", u32, (u32, u32))
+@vector("v_lshrrev_b64", u64, (u32, u64))
+@vector("v_ashrrev_i16", i16, (u16, i16), packed="v_pk_ashrrev_i16")
+@vector("v_ashrrev_i32", i32, (u32, i32))
+@vector("v_ashrrev_i64", i64, (u32, i64))
+def shift_right(amount: Lanes, value: Lanes) -> Lanes:
+    return integers.shift_right(value, amount)
+
+
+@vector("v_lshl_or_b32", u32, (u32, u32, u32))
+def shift_then_or(value: Lanes, amount: Lanes, other: Lanes) -> Lanes:
+    return (value << (amount & 31)) | other
+
+
+@vector("v_alignbit_b32", u32, (u32, u32, u32))
+def funnel_shift(high: Lanes, low: Lanes, amount: Lanes) -> Lanes:
+    return (low >> (amount & 31)) | (high << (32 - (amount & 31)))
+
+
+vector("v_alignbyte_b32", u32, (u32, u32, u32))(lambda high, low, count: funnel_shift(high, low, count << 3))
+
+
+@vector("v_perm_b32", u32, (u32, u32, u32))
+def permute_bytes(high: Lanes, low: Lanes, selectors: Lanes) -> Lanes:
+    def picked(selector: Lanes) -> Lanes:
+        byte = np.where(selector & 4 == 0, low, high) >> ((selector & 3) << 3)
+        # Selectors 8 to 11 spread the sign of a 16-bit half.
+        half = np.where(selector & 2 == 0, low, high) << (16 - ((selector & 1) << 4))
+        fill = np.where(selector < 12, signed(half) < 0, selector > 12)
+        return np.where(selector < 8, byte, 0 - fill.astype(u32)) & 255
+
+    return sum(picked((selectors >> shift) & 255) << shift for shift in (0, 8, 16, 24))
+
+
+# Sums
+
+
+def subtract_reversed(a: Lanes, b: Lanes) -> Lanes:
+    return b - a
+
+
+for _type in (u16, i16, u32, i32):
+    _traits = {"saturates": True, "keeps_half": _type == i16}
+    for _name, _compute in (("add", operator.add), ("sub", operator.sub)):
+        _packed = f"v_pk_{_name}_{suffix(_type)}" if _type.itemsize == 2 else ""
+        vector(f"v_{_name}_{suffix(_type)}", _type, (_type, _type), packed=_packed, **_traits)(_compute)
+vector("v_subrev_u16", u16, (u16, u16), saturates=True)(subtract_reversed)
+vector("v_subrev_u32", u32, (u32, u32), saturates=True)(subtract_reversed)
+vector("v_add3_u32", u32, (u32, u32, u32))(lambda a, b, c: a + b + c)
+vector("v_xad_u32", u32, (u32, u32, u32))(lambda a, b, addend: (a ^ b) + addend)
+vector("v_add_lshl_u32", u32, (u32, u32, u32))(lambda a, b, amount: (a + b) << (amount & 31))
+vector("v_sad_u32", u32, (u32, u32, u32), saturates=True)(lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c)
+
+vector("v_add_co_u32", (u32, flag), (u32, u32))(integers.add_with_carry)
+vector("v_addc_co_u32", (u32, flag), (u32, u32, flag))(integers.add_with_carry)
+vector("v_sub_co_u32", (u32, flag), (u32, u32))(integers.subtract_with_borrow)
+vector("v_subb_co_u32", (u32, flag), (u32, u32, flag))(integers.subtract_with_borrow)
+
+
+@vector("v_subrev_co_u32", (u32, flag), (u32, u32))
+@vector("v_subbrev_co_u32", (u32, flag), (u32, u32, flag))
+def subtract_reversed_with_borrow(a: Lanes, b: Lanes, borrow: Lanes = None) -> tuple[Lanes, Lanes]:
+    return integers.subtract_with_borrow(b, a, borrow)
+
+
+@vector("v_lshl_add_u32", u32, (u32, u32, u32))
+def shift_then_add(value: Lanes, amount: Lanes, addend: Lanes) -> Lanes:
+    return (value << (amount & 31)) + addend
+
+
+@vector("v_lshl_add_u64", u64, (u64, u32, u64))
+def shift_then_add_wide(value: Lanes, amount: Lanes, addend: Lanes) -> Lanes:
+    # The hardware shifts by at most 4 and takes larger counts as 0.
+    return (value << np.where(amount & 7 > 4, 0, amount & 7)) + addend
+
+
+# Products
+
+
+def low_24(value: Lanes) -> Lanes:
+    return (value << 8) >> 8
+
+
+vector("v_mul_lo_u16", u16, (u16, u16), packed="v_pk_mul_lo_u16", saturates=True)(operator.mul)
+vector("v_mul_lo_u32", u32, (u32, u32))(operator.mul)
+for _type, _half in ((u32, u16), (i32, i16)):
+    _name, _narrow = suffix(_type), f"{_type.kind}24"
+    vector(f"v_mul_hi_{_name}", _type, (_type, _type))(integers.multiply_high)
+    vector(f"v_mul_{_name}_{_narrow}", _type, (_type, _type))(lambda a, b: low_24(a) * low_24(b))
+    vector(f"v_mul_hi_{_name}_{_narrow}", _type, (_type, _type))(
+        lambda a, b: integers.multiply_high(low_24(a), low_24(b))
+    )
+    vector(f"v_mad_{_name}_{_narrow}", _type, (_type,) * 3)(lambda a, b, c: low_24(a) * low_24(b) + c)
+    vector(f"v_mad_{_name}_{suffix(_half)}", _type, (_half, _half, _type), saturates=True)(
+        lambda a, b, c: a.astype(c.dtype) * b + c
+    )
+
+
+@vector("v_mad_legacy_u16", u16, (u16,) * 3, saturates=True, needs=Feature.GFX9)
+@vector("v_mad_legacy_i16", i16, (i16,) * 3, saturates=True, needs=Feature.GFX9)
+@vector("v_mad_u16", u16, (u16,) * 3, packed="v_pk_mad_u16", saturates=True, keeps_half=True)
+@vector("v_mad_i16", i16, (i16,) * 3, packed="v_pk_mad_i16", saturates=True, keeps_half=True)
+def multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return a * b + c
+
+
+@vector("v_mad_u64_u32", (u64, flag), (u32, u32, u64))
+def multiply_add_wide(a: Lanes, b: Lanes, c: Lanes) -> tuple[Lanes, Lanes]:
+    return integers.add_with_carry(integers.multiply_wide(a, b), c)
+
+
+@vector("v_mad_i64_i32", (i64, flag), (i32, i32, i64))
+def multiply_add_wide_signed(a: Lanes, b: Lanes, c: Lanes) -> tuple[Lanes, Lanes]:
+    product = integers.multiply_wide(a, b)
+    total, carry = integers.add_with_carry(bits(product), bits(c))
+    return total, carry ^ (product < 0) ^ (c < 0)  # bit 64 of the sum
+
+
+def dot(dtype: Type, count: int, a: Lanes, b: Lanes, total: Lanes) -> Lanes:
+    size = 32 // count
+    for spare in range(0, 32, size):
+        left, right = (((word.astype(dtype) << spare) >> (32 - size)).astype(total.dtype) for word in (a, b))
+        total = total + left * right
+    return total
+
+
+for _count in (2, 4, 8):
+    for _type in (i32, u32):
+        _name = f"{suffix(_type)}_{_type.kind}{32 // _count}"
+        vector(f"v_dot{_count}_{_name}", _type, (_type,) * 3, saturates=True)(partial(dot, _type, _count))
+    vector(f"v_dot{_count}c_i32_i{32 // _count}", i32, (i32,) * 3, accumulates=True)(partial(dot, i32, _count))
+
+# Order
+
+
+def median(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
+
+
+def define_ordering(dtype: Type) -> None:
+    name, is_half = suffix(dtype), dtype.itemsize == 2
+    vector(f"v_min_{name}", dtype, (dtype,) * 2, packed=f"v_pk_min_{name}" if is_half else "")(np.minimum)
+    vector(f"v_max_{name}", dtype, (dtype,) * 2, packed=f"v_pk_max_{name}" if is_half else "")(np.maximum)
+    vector(f"v_min3_{name}", dtype, (dtype,) * 3, keeps_half=is_half)(lambda a, b, c: np.minimum(np.minimum(a, b), c))
+    vector(f"v_max3_{name}", dtype, (dtype,) * 3, keeps_half=is_half)(lambda a, b, c: np.maximum(np.maximum(a, b), c))
+    vector(f"v_med3_{name}", dtype, (dtype,) * 3, keeps_half=is_half)(median)
+
+
+for _type in (u16, i16, u32, i32):
+    define_ordering(_type)

@@ -1,0 +1,61 @@
+"""The float controls in a wave's MODE register (CDNA3 manual, 3.5)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from emu.fp_formats.rounding import Rounding
+from emu.isa.assembly import Assembly
+from emu.native.lanes import Lanes
+
+_ROUNDINGS = (Rounding.NEAREST_EVEN, Rounding.UP, Rounding.DOWN, Rounding.TOWARD_ZERO)
+_FP16_OVERFLOW = 23
+MODELLED_BITS = 0x3FF | 1 << _FP16_OVERFLOW
+MODE_COUNT = 2048
+
+
+@dataclass(frozen=True)
+class Mode:
+    register: int = 0x3F0
+
+    @classmethod
+    def at_start(cls, assembly: Assembly) -> "Mode":
+        return cls(
+            assembly.setting("float_round_mode_32")
+            | assembly.setting("float_round_mode_16_64") << 2
+            | assembly.setting("float_denorm_mode_32") << 4
+            | assembly.setting("float_denorm_mode_16_64", 3) << 6
+            | assembly.setting("dx10_clamp", 1) << 8
+            | assembly.setting("ieee_mode", 1) << 9
+            | assembly.setting("fp16_overflow") << _FP16_OVERFLOW
+        )
+
+    def _field(self, lowest: int, dtype: Any) -> int:
+        return self.register >> (lowest if dtype == np.float32 else lowest + 2) & 3
+
+    def rounding(self, dtype: Any) -> Rounding:
+        return _ROUNDINGS[self._field(0, dtype)]
+
+    def flushes_inputs(self, dtype: Any) -> bool:
+        return not self._field(4, dtype) & 1
+
+    def flushes_results(self, dtype: Any) -> bool:
+        return not self._field(4, dtype) & 2
+
+    @property
+    def clamps_nan(self) -> bool:
+        return bool(self.register >> 8 & 1)
+
+    @property
+    def ieee(self) -> bool:
+        return bool(self.register >> 9 & 1)
+
+    @property
+    def fp16_overflow(self) -> bool:
+        return bool(self.register >> _FP16_OVERFLOW & 1)
+
+
+def mode_number(register: Lanes) -> Lanes:
+    """The modelled bits, packed into a number below MODE_COUNT."""
+    return (register & 0x3FF) | ((register >> _FP16_OVERFLOW & 1) << 10)

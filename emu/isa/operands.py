@@ -1,0 +1,115 @@
+"""Decoded operands. They hold positions of fields, not numbers, so one handler serves any registers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from emu.isa.wave import Wave
+from emu.native.lanes import Lanes, bits, broadcast
+
+
+def join_words(words: Sequence[Lanes]) -> Lanes:
+    """One word as it is, or two as uint64."""
+    return words[0] if len(words) == 1 else words[0].astype(np.uint64) | (words[1].astype(np.uint64) << 32)
+
+
+def split_words(value: Lanes) -> list[Lanes]:
+    code = bits(value)
+    return [(code >> shift).astype(np.uint32) for shift in range(0, 8 * code.dtype.itemsize, 32)]
+
+
+def low_bits_as(code: Lanes, dtype: Any) -> Lanes:
+    return code.astype(f"u{np.dtype(dtype).itemsize}").view(dtype)
+
+
+def word_count(dtype: Any) -> int:
+    return (np.dtype(dtype).itemsize + 3) // 4
+
+
+@dataclass(frozen=True)
+class Field:
+    position: int
+
+    def read(self, wave: Wave) -> Lanes:
+        return wave.field(self.position)
+
+    def read_signed(self, wave: Wave) -> Lanes:
+        """Sign-extended to uint64, to add to an address."""
+        return self.read(wave).view(np.int32).astype(np.uint64)
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """Consecutive vector or accumulation registers."""
+
+    first: Field
+    count: int
+
+    def words(self, wave: Wave) -> list[Lanes]:
+        index = self.first.read(wave)
+        return [wave.vector(index, offset) for offset in range(self.count)]
+
+    def read(self, wave: Wave) -> Lanes:
+        return join_words(self.words(wave))
+
+    def write_words(self, wave: Wave, words: Sequence[Lanes], mask: Lanes | None) -> None:
+        index = self.first.read(wave)
+        for offset, word in enumerate(words):
+            wave.set_vector(index, offset, word, mask)
+
+    def write(self, wave: Wave, value: Lanes, mask: Lanes | None) -> None:
+        self.write_words(wave, split_words(value), mask)
+
+
+@dataclass(frozen=True)
+class Scalars:
+    """Consecutive scalar registers."""
+
+    first: Field
+    count: int
+
+    def word(self, wave: Wave, offset: int) -> Lanes:
+        return wave.scalar(self.first.read(wave) + offset)
+
+    def read(self, wave: Wave) -> Lanes:
+        return join_words([self.word(wave, offset) for offset in range(self.count)])
+
+    def write(self, wave: Wave, value: Lanes) -> None:
+        wave.set_scalar(self.first.read(wave), bits(value))
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """Scalar registers or a constant. Each is stored as both, with the other part zero, to halve the forms."""
+
+    registers: Scalars
+    literal: tuple[Field, ...]
+
+    def value(self, wave: Wave) -> Lanes:
+        return self.registers.read(wave) | join_words([field.read(wave) for field in self.literal])
+
+    def words(self, wave: Wave) -> list[Lanes]:
+        return [broadcast(word, wave.size) for word in split_words(self.value(wave))]
+
+    def read(self, wave: Wave) -> Lanes:
+        return broadcast(self.value(wave), wave.size)
+
+
+@dataclass(frozen=True)
+class Source:
+    """An input of a vector instruction with the modifiers written around it."""
+
+    place: Vectors | Uniform
+    negated: bool
+    absolute: bool
+    sign_extended: bool
+
+    def with_sign_modifiers(self, value: Lanes) -> Lanes:
+        code, sign = bits(value), 1 << (8 * value.dtype.itemsize - 1)
+        if self.absolute:
+            code = code & (sign - 1)
+        if self.negated:
+            code = code ^ sign
+        return code.view(value.dtype)

@@ -1,0 +1,193 @@
+"""Hands one statement's operands and modifiers to the definition of its instruction.
+
+Numbers go into fields, which are read at run time. Everything else that a definition learns is noted in the
+statement's form, so statements of equal form behave alike and can share compiled code.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from emu.errors import UnsupportedError
+from emu.isa.assembly import CODE_ADDRESS, INSTRUCTION_BYTES, Assembly, Statement, code_address
+from emu.isa.mode import Mode
+from emu.isa.operands import Field, Scalars, Source, Uniform, Vectors, word_count
+from emu.isa.syntax import Operand, evaluate_relocation, find_symbol, parse_operand, split_tokens
+from emu.isa.wave import ZERO
+from emu.targets import Target
+
+T = TypeVar("T")
+
+_ONE_OVER_TWO_PI = 0x3FC45F306DC9C882
+
+
+@dataclass(frozen=True)
+class Context:
+    """The program around a statement."""
+
+    assembly: Assembly
+    target: Target
+    first_accumulator: int  # accumulation registers follow the vector ones in one file
+
+
+class Reader:
+    def __init__(self, context: Context, index: int, mode: Mode) -> None:
+        self._context, self._index, self._mode = context, index, mode
+        self._statement = context.assembly.statements[index]
+        self._tokens = split_tokens(self._statement.operands)
+        self.target = context.target
+        self.form: list[object] = [context.target.name, self._statement.mnemonic]
+        self.fields: list[int] = []
+        self.cost = 1  # rough host time, in simple instructions; bounds the time between looks at Ctrl-C
+        self.orders_workgroups = False  # whether the result can depend on which workgroup gets here first
+
+    def note(self, fact: T) -> T:
+        self.form.append(fact)
+        return fact
+
+    def field(self, value: int) -> Field:
+        self.fields.append(value & 0xFFFFFFFF)
+        return Field(len(self.fields) - 1)
+
+    def mode(self) -> Mode:
+        return self.note(self._mode)
+
+    def finish(self) -> None:
+        if self._tokens:
+            raise UnsupportedError(f"unknown modifier {self._tokens[0]}")
+
+    # Operands, in the order in which they are written.
+
+    def token(self) -> str:
+        """The next operand's text. The caller notes whatever it makes of it."""
+        if not self._tokens:
+            raise UnsupportedError("too few operands")
+        return self._tokens.pop(0)
+
+    def peek(self) -> Operand:
+        """The next operand, without taking it. The caller notes whatever it makes of it."""
+        return (parse_operand(self._tokens[0]) if self._tokens else None) or Operand()
+
+    def _operand(self) -> Operand:
+        text = self.token()
+        symbols = self._context.assembly.symbols
+        return parse_operand(text) or Operand(constant=evaluate_relocation(text, symbols, code_address(self._index)))
+
+    def _registers(self, operand: Operand, banks: tuple[str, ...], count: int) -> Field:
+        if operand.bank not in banks or operand.count != count:
+            kind = "scalar" if banks == ("s",) else "vector"
+            raise UnsupportedError(f"expected {count} {kind} register(s)")
+        self.note((banks, count))
+        return self.field(operand.index + (self._context.first_accumulator if operand.bank == "a" else 0))
+
+    def _plain_operand(self) -> Operand:
+        operand = self._operand()
+        if operand.negated or operand.absolute or operand.sign_extended:
+            raise UnsupportedError("this operand takes no modifier")
+        return operand
+
+    def vectors(self, count: int = 1) -> Vectors:
+        return Vectors(self._registers(self._plain_operand(), ("v", "a"), count), count)
+
+    def scalars(self, count: int = 1) -> Scalars:
+        return Scalars(self._registers(self._plain_operand(), ("s",), count), count)
+
+    def lane_mask(self) -> Scalars:
+        return self.scalars(self.target.wave_size // 32)
+
+    def uniform(self, dtype: Any = np.uint32) -> Uniform:
+        return self._uniform(self._plain_operand(), dtype, word_count(dtype))
+
+    def _uniform(self, operand: Operand, dtype: Any, count: int) -> Uniform:
+        literal = 0 if operand.bank else _constant_bits(operand.constant, np.dtype(dtype))
+        registers = self._registers(operand if operand.bank else Operand("s", ZERO, count), ("s",), count)
+        return Uniform(Scalars(registers, count), tuple(self.field(literal >> 32 * word) for word in range(count)))
+
+    def source(self, dtype: Any, count: int | None = None) -> Source:
+        """Any input of a vector instruction; `dtype` says how to encode a constant."""
+        operand, count = self._operand(), count or word_count(dtype)
+        modifiers = self.note((operand.negated, operand.absolute, operand.sign_extended))
+        if operand.bank in ("v", "a"):
+            return Source(Vectors(self._registers(operand, ("v", "a"), count), count), *modifiers)
+        return Source(self._uniform(operand, dtype, count), *modifiers)
+
+    def off(self) -> bool:
+        """Takes the word `off` if it stands in place of the next operand."""
+        return self.note(self._tokens[:1] == ["off"] and bool(self.token()))
+
+    def label(self) -> Field:
+        index = (find_symbol(self.token(), self._context.assembly.symbols) - CODE_ADDRESS) // INSTRUCTION_BYTES
+        if not 0 <= index <= self.statement_count():
+            raise UnsupportedError("the branch leads into data")
+        return self.field(index)
+
+    # Modifiers, in any order.
+
+    def _take_modifier(self, name: str) -> str | None:
+        for position, token in enumerate(self._tokens):
+            key, _, value = token.partition(":")
+            if key == name:
+                del self._tokens[position]
+                return value
+        return None
+
+    def option(self, name: str) -> str | None:
+        return self.note(self._take_modifier(name))
+
+    def flag(self, name: str) -> bool:
+        return self.option(name) not in (None, "0")
+
+    def number(self, name: str, default: int = 0) -> int:
+        text = self.option(name)
+        return default if text is None else _integer(text)
+
+    def numbers(self, name: str, count: int, default: int = 0) -> list[int]:
+        """A list such as `op_sel:[0,1]`, filled up to `count`."""
+        text = self.option(name)
+        given = [] if text is None else [_integer(item) for item in text.strip("[]").split(",")]
+        return [*given, *[default] * count][:count]
+
+    def offset(self, name: str = "offset", scale: int = 1) -> Field:
+        return self.field(_integer(self._take_modifier(name) or "0") * scale)
+
+    def ignore(self, pattern: str) -> None:
+        """Accepts tokens that cannot change a result here, such as cache hints."""
+        self._tokens = [token for token in self._tokens if not re.fullmatch(pattern, token)]
+
+    # The surroundings. The caller notes whatever it makes of them.
+
+    def following(self) -> Iterator[Statement]:
+        statements = self._context.assembly.statements
+        return (statements[index] for index in range(self._index + 1, len(statements)))
+
+    def next_index(self) -> int:
+        return self._index + 1
+
+    def statement_count(self) -> int:
+        return len(self._context.assembly.statements)
+
+
+def _integer(text: str) -> int:
+    try:
+        return int(text, 0)
+    except ValueError:
+        raise UnsupportedError(f"{text!r} is not an integer") from None
+
+
+def _constant_bits(constant: int | float, dtype: np.dtype[Any]) -> int:
+    """CDNA3 manual, 6.2.1.1. Integer operands below 64 bits see a float constant as float32."""
+    if isinstance(constant, float):
+        if dtype.itemsize == 8 and abs(constant - 0.5 / np.pi) < 1e-8:
+            return _ONE_OVER_TWO_PI
+        size = 2 if dtype == np.float16 else max(dtype.itemsize, 4)
+        with np.errstate(over="ignore"):
+            return int(np.array(constant, f"f{size}").view(f"u{size}"))
+    is_literal = not -16 <= constant <= 64 and -(1 << 31) <= constant < 1 << 32
+    if is_literal and dtype == np.float64:
+        return constant << 32
+    if is_literal and dtype == np.int64:
+        return (constant & 0x7FFFFFFF) - (constant & 0x80000000)
+    return constant

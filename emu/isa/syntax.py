@@ -1,0 +1,98 @@
+"""The text of operands."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from emu.errors import UnsupportedError
+from emu.isa import wave
+
+_TOKEN = re.compile(r'(?:"(?:[^"\\]|\\.)*"|\[[^\]]*\]|\((?:[^()]|\([^()]*\))*\)|[^\s,])+')
+_REGISTER = re.compile(r"(v|a|s|ttmp)(?:(\d{1,4})|\[(\d{1,4})(?::(\d{1,4}))?\])")
+_INTEGER = re.compile(r"-?(0x[0-9a-fA-F]{1,16}|0|[1-9]\d{0,19})")
+_FLOAT = re.compile(r"-?\d+\.\d*(e[-+]?\d+)?")
+_RELOCATION = re.compile(r"(.+)@rel(?:32@(lo|hi)|64)([-+]\d+)?")
+_LONG_JUMP = re.compile(r"\(([\w.$]+)-([\w.$]+)\)(&4294967295|>>32)")
+_BANK_SIZES = {"v": 256, "a": 256, "s": wave.SGPR_COUNT, "ttmp": 16}
+_APERTURES = {"src_shared_base": wave.LDS_APERTURE, "src_private_base": wave.SCRATCH_APERTURE}
+_NAMED_REGISTERS = {
+    "vcc": (wave.VCC, 2),
+    "vcc_lo": (wave.VCC, 1),
+    "vcc_hi": (wave.VCC + 1, 1),
+    "exec": (wave.EXEC, 2),
+    "exec_lo": (wave.EXEC, 1),
+    "exec_hi": (wave.EXEC + 1, 1),
+    "m0": (wave.M0, 1),
+    "scc": (wave.SCC, 1),
+    "src_scc": (wave.SCC, 1),
+}
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A run of registers, or a constant if `bank` is empty."""
+
+    bank: str = ""  # "v", "a" or "s"
+    index: int = 0
+    count: int = 0
+    constant: int | float = 0
+    negated: bool = False
+    absolute: bool = False
+    sign_extended: bool = False
+
+    def overlaps(self, other: "Operand") -> bool:
+        apart = self.index + self.count <= other.index or other.index + other.count <= self.index
+        return bool(self.bank) and self.bank == other.bank and not apart
+
+
+def split_tokens(text: str) -> list[str]:
+    """Operands and modifiers, in order."""
+    return _TOKEN.findall(text)
+
+
+@lru_cache(maxsize=1 << 14)
+def parse_operand(text: str) -> Operand | None:
+    """None if `text` is neither registers nor a number."""
+    if match := _REGISTER.fullmatch(text):
+        bank, first = match[1], int(match[2] or match[3])
+        count = int(match[4] or first) - first + 1
+        if count < 1 or first + count > _BANK_SIZES[bank]:
+            return None
+        return Operand("s", wave.TTMP0 + first, count) if bank == "ttmp" else Operand(bank, first, count)
+    if text in _NAMED_REGISTERS:
+        return Operand("s", *_NAMED_REGISTERS[text])
+    if text in _APERTURES:
+        return Operand(constant=_APERTURES[text])
+    if _INTEGER.fullmatch(text):
+        return Operand(constant=int(text, 0))
+    if _FLOAT.fullmatch(text):
+        return Operand(constant=float(text))
+    if match := re.fullmatch(r"-([^-].*)|neg\((.*)\)", text[:64]):
+        return (inner := parse_operand(match[1] or match[2])) and replace(inner, negated=True)
+    if match := re.fullmatch(r"\|(.+)\||abs\((.*)\)", text[:64]):
+        return (inner := parse_operand(match[1] or match[2])) and replace(inner, absolute=True)
+    if match := re.fullmatch(r"sext\((.*)\)", text[:64]):
+        return (inner := parse_operand(match[1])) and replace(inner, sign_extended=True)
+    return None
+
+
+def registers_in(text: str) -> list[Operand]:
+    return [operand for token in split_tokens(text) if (operand := parse_operand(token)) and operand.bank]
+
+
+def find_symbol(name: str, symbols: Mapping[str, int]) -> int:
+    if (address := symbols.get(name.strip('"'))) is None:
+        raise UnsupportedError(f"unknown operand {name}")
+    return address
+
+
+def evaluate_relocation(text: str, symbols: Mapping[str, int], instruction_address: int) -> int:
+    if match := _RELOCATION.fullmatch(text):
+        # Relative to the literal, which follows the instruction's first word.
+        distance = find_symbol(match[1], symbols) + int(match[3] or 0) - (instruction_address + 4)
+        return {"lo": distance & 0xFFFFFFFF, "hi": distance >> 32, None: distance}[match[2]]
+    if match := _LONG_JUMP.fullmatch(text):
+        distance = find_symbol(match[1], symbols) - find_symbol(match[2], symbols)
+        return distance >> 32 if match[3] == ">>32" else distance & 0xFFFFFFFF
+    raise UnsupportedError(f"unknown operand {text}")

@@ -1,0 +1,151 @@
+"""What an instruction can do to a wave. The stepper does it on arrays; the native path traces it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+from typing import Any
+
+import numpy as np
+
+from emu.layouts.matrix import MatrixSlots
+from emu.native.lanes import Lanes, pack_mask, unpack_mask
+
+# Scalar registers are numbered as the hardware encodes them. Our own state follows from 128.
+SGPR_COUNT = 106
+VCC = 106
+TTMP0 = 108
+M0 = 124
+EXEC = 126
+SCC = 128
+MODE = 129
+ZERO = 130  # two words that are never written
+JUMP_TARGET = 132
+CLOCK = 134
+SCALAR_SLOTS = 136
+
+# A NaN as f16, bf16, f32 and f64, and far out of range as an index or address.
+POISON = 0x7FF57FF5
+LDS_APERTURE = 1 << 48
+SCRATCH_APERTURE = 2 << 48
+
+
+class Status(IntEnum):
+    """What the scheduler does after an instruction."""
+
+    NEXT = 0
+    JUMP = 1  # to the instruction numbered in JUMP_TARGET
+    POLLED = 2  # go on, but the wave may be waiting for another
+    BARRIER = 3
+    END = 4
+
+
+class Space(Enum):
+    GLOBAL = "global memory"
+    LDS = "LDS"
+    SCRATCH = "scratch"
+
+
+@dataclass(frozen=True)
+class Access:
+    """The `size` bytes at the address of each lane in `mask`: uint64 in global memory, uint32 elsewhere."""
+
+    space: Space
+    addresses: Lanes
+    mask: Lanes
+    size: int
+    first_word: int = 0  # of the instruction's data
+    # The compiler reaches 8- and 16-bit atomics through the whole word, even where the tensor ends inside it.
+    widened: bool = False
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """D = step(A, B, C) over runs of `depth` consecutive k. Items of A and B are named tuples of lanes."""
+
+    slots: MatrixSlots
+    depth: int
+    a: Sequence[Any]
+    b: Sequence[Any]
+    c: Sequence[Lanes]
+    step: Callable[..., Lanes]
+    quick_step: Callable[..., Lanes] | None = None  # gives the same bits whenever `is_quick`
+    is_quick: Lanes = None
+
+
+class InstructionFault(Exception):
+    """The instruction did something wrong. The machine adds where."""
+
+
+class AccessFault(InstructionFault):
+    def __init__(self, verb: str, space: Space, lane: int | None, address: int, size: int) -> None:
+        super().__init__(f"{verb} of {size} bytes at {address:#x} in {space.value}")
+        self.verb, self.space, self.lane, self.address, self.size = verb, space, lane, address, size
+
+
+class Wave(ABC):
+    """An instruction changes nothing until it is past its last `unusual`, unless doing it twice is harmless."""
+
+    size: int
+
+    @abstractmethod
+    def field(self, position: int) -> Lanes:
+        """A uint32 of the decoded instruction, such as a register number or a literal."""
+
+    @abstractmethod
+    def scalar(self, index: Lanes, dtype: Any = np.uint32) -> Lanes: ...
+
+    @abstractmethod
+    def set_scalar(self, index: Lanes, value: Lanes) -> None: ...
+
+    @abstractmethod
+    def vector(self, index: Lanes, offset: int = 0) -> Lanes:
+        """Register `index + offset` as uint32 lanes."""
+
+    @abstractmethod
+    def set_vector(self, index: Lanes, offset: int, value: Lanes, mask: Lanes | None) -> None: ...
+
+    @abstractmethod
+    def unusual(self, condition: Lanes) -> bool:
+        """Whether `condition` holds in any lane. Native code then hands the whole instruction to the stepper."""
+
+    @abstractmethod
+    def load(self, access: Access) -> list[Lanes]:
+        """Zero-extended to whole words. Lanes outside the mask hold anything."""
+
+    @abstractmethod
+    def store(self, access: Access, words: Sequence[Lanes]) -> None: ...
+
+    @abstractmethod
+    def update(self, access: Access, combine: Callable[..., Lanes], operands: Sequence[Lanes]) -> Lanes:
+        """Lane by lane, replaces memory with `combine(old, *operands)`. Returns the old values."""
+
+    @abstractmethod
+    def load_uniform(self, address: Lanes, words: int, needed_bytes: int) -> list[Lanes]:
+        """Only the first `needed_bytes` must be in bounds; any others that are not read as poison."""
+
+    @abstractmethod
+    def contract(self, contraction: Contraction) -> list[Lanes]:
+        """The items of D."""
+
+    @property
+    def mask_type(self) -> Any:
+        return np.uint64 if self.size == 64 else np.uint32
+
+    @property
+    def lane_numbers(self) -> Lanes:
+        return np.arange(self.size, dtype=np.uint32)
+
+    def flags(self, index: Lanes) -> Lanes:
+        """A lane mask in scalar registers, as booleans."""
+        return unpack_mask(self.scalar(index, self.mask_type))
+
+    def set_flags(self, index: Lanes, flags: Lanes) -> None:
+        self.set_scalar(index, pack_mask(flags))
+
+    def active(self) -> Lanes:
+        return self.flags(EXEC)
+
+
+# Runs one instruction. Returns a Status, or None for NEXT.
+Action = Callable[[Wave], Any]

@@ -1,0 +1,152 @@
+"""What the hardware sets up before a kernel's first instruction (CDNA3 manual, 3.13, and the AMDHSA ABI)."""
+
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from emu.errors import UnsupportedError
+from emu.isa.assembly import CODE_ADDRESS, INSTRUCTION_BYTES
+from emu.isa.syntax import find_symbol
+from emu.isa.wave import CLOCK, EXEC, JUMP_TARGET, MODE, SCC, ZERO
+from emu.machine.address_space import WINDOW_BITS, Allocation
+from emu.machine.program import Program
+from emu.machine.state import Block, Geometry, aligned
+
+ARGUMENTS_ADDRESS = 3 << WINDOW_BITS
+HOSTCALL_ADDRESS = 4 << WINDOW_BITS  # never mapped, so that print and assert are noticed
+
+_PACKET_BYTES = 64
+_DYNAMIC_STACK_BYTES = 1024  # HIP's default
+# Hidden arguments that stay zero: no offsets, no partial workgroups, no heap, queue or multi-grid data.
+_ZERO_ARGUMENTS = ("global_offset", "remainder", "heap", "queue", "default_queue", "completion", "multigrid", "none")
+
+
+@dataclass(frozen=True)
+class TensorArgument:
+    name: str
+    allocation: Allocation
+    address: int
+    size: int  # from its first byte to its last
+    element_size: int
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    program: Program
+    grid: tuple[int, int, int]
+    wave_count: int
+    lds_bytes: int
+    arguments: Sequence[bytes]
+    tensors: Sequence[TensorArgument]
+
+    @property
+    def workgroups(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def threads(self) -> int:
+        return self.wave_count * self.program.target.wave_size
+
+    def program_id(self, index: int) -> tuple[int, int, int]:
+        row, x = divmod(index, self.grid[0])
+        return x, row % self.grid[1], row // self.grid[1]
+
+    def geometry(self) -> Geometry:
+        program, metadata = self.program, self.program.assembly.metadata
+        scratch = metadata.get(".private_segment_fixed_size", 0)
+        scratch += _DYNAMIC_STACK_BYTES if metadata.get(".uses_dynamic_stack") else 0
+        lds = self.lds_bytes + metadata.get(".group_segment_fixed_size", 0)
+        return Geometry(program.target.wave_size, self.wave_count, program.vector_registers, scratch, lds)
+
+    def residency(self) -> int:
+        """How many workgroups the device holds at once."""
+        target, geometry = self.program.target, self.geometry()
+        per_unit = min(
+            target.threads_per_unit // self.threads,
+            target.registers_per_unit // (self.threads * geometry.vector_registers),
+            target.lds_bytes // max(geometry.lds_bytes, 1),
+        )
+        return target.compute_units * max(per_unit, 1)
+
+
+def argument_segment(dispatch: Dispatch) -> bytearray:
+    """The kernel's arguments, padded for wide loads, and then the dispatch packet."""
+    metadata = dispatch.program.assembly.metadata
+    segment = bytearray(aligned(metadata.get(".kernarg_segment_size", 0)) + 64)
+    slots = metadata.get(".args", [])
+    explicit = [slot for slot in slots if not slot[".value_kind"].startswith("hidden_")]
+    if [slot[".size"] for slot in explicit] != [len(argument) for argument in dispatch.arguments]:
+        raise UnsupportedError(f"the arguments of {dispatch.program.name} do not match its assembly")
+    values = [*dispatch.arguments, *(_hidden_argument(dispatch, slot) for slot in slots[len(explicit) :])]
+    for slot, value in zip(slots, values, strict=True):
+        segment[slot[".offset"] : slot[".offset"] + len(value)] = value
+    x, y, z = dispatch.grid
+    packet = struct.pack("<6H3I", 0, 3, dispatch.threads, 1, 1, 0, x * dispatch.threads & 0xFFFFFFFF, y, z)
+    return segment + packet.ljust(_PACKET_BYTES, b"\0")
+
+
+def _hidden_argument(dispatch: Dispatch, slot: dict[str, str]) -> bytes:
+    kind = slot[".value_kind"].removeprefix("hidden_")
+    known = dict(zip(("block_count_x", "block_count_y", "block_count_z"), dispatch.grid, strict=True))
+    known |= {"group_size_x": dispatch.threads, "group_size_y": 1, "group_size_z": 1, "grid_dims": 3}
+    known |= {"hostcall_buffer": HOSTCALL_ADDRESS, "dynamic_lds_size": dispatch.lds_bytes}
+    if kind not in known and not kind.startswith(_ZERO_ARGUMENTS):
+        raise UnsupportedError(f"unknown hidden argument {kind}")
+    return known.get(kind, 0).to_bytes(int(slot[".size"]), "little")
+
+
+def first_block(dispatch: Dispatch, segment: bytearray, wave_order: Sequence[int]) -> Block:
+    """Registers and LDS as every workgroup finds them, apart from its program ids."""
+    program, block = dispatch.program, Block(dispatch.geometry())
+    scalars, user = block.scalars, _user_registers(program, segment)
+    scalars[:, : len(user)] = user
+    scalars[:, EXEC : EXEC + program.target.wave_size // 32] = 0xFFFFFFFF
+    scalars[:, [SCC, ZERO, ZERO + 1, CLOCK, CLOCK + 1]] = 0
+    scalars[:, MODE] = program.first_mode.register
+    size = program.target.wave_size
+    block.vectors[:, 0] = np.array(wave_order)[:, None] * size + np.arange(size)
+    entry = _entry(program)
+    for place, number in enumerate(wave_order):
+        header = block.wave_header(place)
+        header.next_instruction, header.awaited_barriers, header.number = entry, 0, number
+    block.header.id_slots = int.from_bytes(bytes(_id_slots(program)), "little")
+    return block
+
+
+def _user_registers(program: Program, segment: bytearray) -> np.ndarray:
+    setting = program.assembly.setting
+    for name in ("private_segment_buffer", "flat_scratch_init", "private_segment_size"):
+        if setting(f"user_sgpr_{name}"):
+            raise UnsupportedError(f"unknown directive .amdhsa_user_sgpr_{name}")
+    pointers = {
+        "dispatch_ptr": ARGUMENTS_ADDRESS + len(segment) - _PACKET_BYTES,
+        "queue_ptr": 0,
+        "kernarg_segment_ptr": ARGUMENTS_ADDRESS,
+        "dispatch_id": 0,
+    }
+    given = b"".join(value.to_bytes(8, "little") for name, value in pointers.items() if setting(f"user_sgpr_{name}"))
+    preloaded = segment[4 * setting("user_sgpr_kernarg_preload_offset") :]
+    return np.frombuffer(given + preloaded[: 4 * setting("user_sgpr_kernarg_preload_length")], np.uint32)
+
+
+def _id_slots(program: Program) -> list[int]:
+    """Ids that the kernel did not ask for go to a slot that is always written before it is read."""
+    setting = program.assembly.setting
+    if setting("system_sgpr_workgroup_info"):
+        raise UnsupportedError("unknown directive .amdhsa_system_sgpr_workgroup_info")
+    free = iter(range(min(setting("user_sgpr_count"), 32), EXEC))
+    return [next(free) if setting(f"system_sgpr_workgroup_id_{axis}") else JUMP_TARGET for axis in "xyz"]
+
+
+def _entry(program: Program) -> int:
+    assembly = program.assembly
+    entry = (find_symbol(program.name, assembly.symbols) - CODE_ADDRESS) // INSTRUCTION_BYTES
+    if not 0 <= entry < len(assembly.statements):
+        raise UnsupportedError(f"{program.name} has no instructions")
+    if assembly.setting("user_sgpr_kernarg_preload_length"):
+        # Firmware that preloads arguments skips the 256 bytes of code that would load them.
+        return next((index for index in assembly.aligned if index > entry), entry)
+    return entry

@@ -1,0 +1,87 @@
+"""Tells what stopped a launch, in terms of the user's Python and arguments."""
+
+from emu.errors import EmuError, KernelFault, UnsupportedError
+from emu.isa.wave import AccessFault, Space
+from emu.machine.address_space import DEVICE_ADDRESSES, WINDOW_BITS
+from emu.machine.dispatch import HOSTCALL_ADDRESS, Dispatch, TensorArgument
+from emu.machine.memory import GlobalMemory
+from emu.machine.state import Block
+
+_NEAR = 1 << (WINDOW_BITS - 1)
+
+
+def explain(cause: Exception, dispatch: Dispatch, block: Block, memory: GlobalMemory) -> EmuError:
+    """For the current wave of `block`, at its next instruction."""
+    wave = block.wave_header(block.header.current_wave)
+    statement, inferred = dispatch.program.trace_back(wave.next_instruction)
+    who = f"program id {dispatch.program_id(block.header.index)}, wave {wave.number}"
+    headline, details = str(cause), []
+    is_unsupported = isinstance(cause, UnsupportedError)
+    if isinstance(cause, AccessFault):
+        who += ", all lanes" if cause.lane is None else f", lane {cause.lane}"
+        if cause.address >> WINDOW_BITS == HOSTCALL_ADDRESS >> WINDOW_BITS:
+            headline, is_unsupported = "a device assert failed, or a device print ran; their text is not emulated", True
+        else:
+            headline, details = _describe_access(cause, dispatch, block, memory)
+
+    lines = [f"kernel {dispatch.program.name}: {headline}"]
+    for depth, frame in enumerate(statement.chain):
+        remark = " (inferred: the compiler merged this instruction's lines)" if inferred and not depth else ""
+        lines += [f"  {'called from' if depth else 'at'} {frame}{remark}", f"      {frame.text}".rstrip()]
+    lines += [f"  {line}" for line in (who, *details, f"instruction: {statement}")]
+    return (UnsupportedError if is_unsupported else KernelFault)("\n".join(filter(None, lines)))
+
+
+def _describe_access(
+    fault: AccessFault, dispatch: Dispatch, block: Block, memory: GlobalMemory
+) -> tuple[str, list[str]]:
+    what = f"{fault.verb} of {_count(fault.size, 'byte')}"
+    headline = f"{what} out of bounds in {fault.space.value}"
+    if fault.space is not Space.GLOBAL:
+        limit = block.geometry.lds_bytes if fault.space is Space.LDS else block.geometry.scratch_bytes
+        return headline, [f"offset {fault.address} does not fit in the {limit} bytes that the kernel has"]
+    region = memory.find(fault.address)
+    if region and fault.address + fault.size <= region.end and not region.extent.writable and fault.verb != "load":
+        headline = f"{what} to read-only memory"
+    details = []
+    nearest = min(dispatch.tensors, key=lambda tensor: _gap(fault, tensor.address, tensor.size), default=None)
+    if nearest is not None:
+        details.append(_relative_to(fault, nearest))
+    if nearest is None or _gap(fault, nearest.address, nearest.size) >= _NEAR:
+        details.append(_beyond_arguments(fault))
+    return headline, details
+
+
+def _gap(fault: AccessFault, start: int, size: int) -> int:
+    return max(start - fault.address, fault.address + 1 - start - size, 0)
+
+
+def _relative_to(fault: AccessFault, tensor: TensorArgument) -> str:
+    offset = fault.address - tensor.address
+    # A wide access that straddles the end is reported at its first element outside.
+    element = (tensor.size if 0 <= offset < tensor.size < offset + fault.size else offset) // tensor.element_size
+    return (
+        f"nearest argument: {tensor.name} ({_count(tensor.size, 'byte')}); the access "
+        f"{_position(offset, fault.size, tensor.size)}, at element {element} of {tensor.size // tensor.element_size}"
+    )
+
+
+def _position(offset: int, size: int, extent: int) -> str:
+    if offset < 0:
+        return f"starts {_count(-offset, 'byte')} before its start"
+    if offset + size > extent:
+        return f"reaches {_count(offset + size - extent, 'byte')} past its end"
+    return "is inside it"
+
+
+def _beyond_arguments(fault: AccessFault) -> str:
+    for allocation in DEVICE_ADDRESSES.neighbours(fault.address):
+        size = allocation.extent.size
+        if allocation.pin() is not None and _gap(fault, allocation.start, size) < _NEAR:
+            position = _position(fault.address - allocation.start, fault.size, size)
+            return f"a tensor of {_count(size, 'byte')} that is not an argument is nearer; the access {position}"
+    return f"no live tensor is near address {fault.address:#x}: a null, dangling or host pointer?"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,143 @@
+"""Compiles an instruction's form to a native handler, by running its definition on a wave of traced values.
+
+A handler covers the usual case. On anything else, such as an address that it cannot place, it declines before
+it has changed anything, and the stepper runs the instruction or reports the fault.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from emu.isa.decode import Instruction
+from emu.isa.wave import POISON, Access, Contraction, Space, Status, Wave
+from emu.machine.address_space import WINDOW_BITS
+from emu.machine.contraction import trace_contraction
+from emu.machine.memory import WINDOW_COUNT, RegionRecord
+from emu.machine.state import SCALARS_OFFSET, VECTORS_OFFSET, GroupHeader
+from emu.native.compiler import Compiler
+from emu.native.function import Function, Record, Variable
+from emu.native.lanes import Lanes, pack_mask, trailing_zeros
+from emu.native.transfer import each_address, gather, scatter
+
+DECLINED = len(Status)
+# A row is one decoded instruction: its cost, then its fields.
+ROW_WORDS = 16
+
+
+def compile_handler(compiler: Compiler, instruction: Instruction, wave_size: int) -> int:
+    """The address of `status = handler(wave, row, workgroup)`."""
+
+    def trace(function: Function) -> None:
+        with np.errstate(all="ignore"):
+            status = instruction.action(TracedWave(function, wave_size))
+        function.finish(Status.NEXT if status is None else status)
+
+    return compiler.address(instruction.form, 3, trace)
+
+
+def declining_handler(compiler: Compiler) -> int:
+    return compiler.address("decline", 3, lambda function: function.finish(DECLINED))
+
+
+class TracedWave(Wave):
+    def __init__(self, function: Function, size: int) -> None:
+        self.size = size
+        self._function = function
+        self._wave, self._row, group = function.parameters
+        self._group = Record(GroupHeader, group)
+
+    def field(self, position: int) -> Lanes:
+        return self._function.load(self._row + 4 * (position + 1), np.uint32)
+
+    def _scalar_address(self, index: Lanes) -> Lanes:
+        return self._wave + 4 * self._function.lift(index, np.uint64) + SCALARS_OFFSET
+
+    def scalar(self, index: Lanes, dtype: Any = np.uint32) -> Lanes:
+        return self._function.load(self._scalar_address(index), dtype)
+
+    def set_scalar(self, index: Lanes, value: Lanes) -> None:
+        self._function.store(self._scalar_address(index), value)
+
+    def _vector_address(self, index: Lanes, offset: int) -> Lanes:
+        return self._wave + index.astype(np.uint64) * (4 * self.size) + (VECTORS_OFFSET + 4 * self.size * offset)
+
+    def vector(self, index: Lanes, offset: int = 0) -> Lanes:
+        return self._function.load(self._vector_address(index, offset), np.uint32, self.size)
+
+    def set_vector(self, index: Lanes, offset: int, value: Lanes, mask: Lanes | None) -> None:
+        merged = value if mask is None else np.where(mask, value, self.vector(index, offset))
+        self._function.store(self._vector_address(index, offset), merged)
+
+    def unusual(self, condition: Lanes) -> bool:
+        self._function.finish_if(np.any(self._function.lift(condition)), DECLINED)
+        return False
+
+    def load(self, access: Access) -> list[Lanes]:
+        return gather(*self._locate(access, writes=False), access.mask, access.size)
+
+    def store(self, access: Access, words: Sequence[Lanes]) -> None:
+        scatter(*self._locate(access, writes=True), access.mask, access.size, words)
+
+    def update(self, access: Access, combine: Callable[..., Lanes], operands: Sequence[Lanes]) -> Lanes:
+        function, dtype = self._function, f"u{access.size}"
+        base, offsets = self._locate(access, writes=True)
+        listed, found = [function.spill(operand) for operand in operands], function.stack(self.size * access.size)
+        with each_address(base, offsets, access.mask) as (lane, address):
+            old, position = function.load(address, dtype), lane * access.size
+            function.store(address, combine(old, *(function.load(values + position, dtype) for values in listed)))
+            function.store(found + position, old)
+        return function.load(found, dtype, self.size)
+
+    def load_uniform(self, address: Lanes, words: int, needed_bytes: int) -> list[Lanes]:
+        function, region = self._function, self._find_region(address)
+        offset = address - region.start
+        present = region.size - offset
+        self.unusual(present < needed_bytes)
+        source = Variable(function, region.host + offset)
+        with function.when(present < 4 * words):
+            padded = function.spill(np.full(words, POISON, np.uint32))
+            function.copy(padded, source.get(), present)
+            source.set(padded)
+        return [function.load(source.get() + 4 * word, np.uint32) for word in range(words)]
+
+    def contract(self, contraction: Contraction) -> list[Lanes]:
+        return trace_contraction(self._function, contraction)
+
+    def _locate(self, access: Access, writes: bool) -> tuple[Lanes, Lanes]:
+        """A host address, and each lane's offset from it."""
+        if access.space is Space.GLOBAL:
+            return self._function.constant(0, np.uint64), self._host_addresses(access, writes)
+        group, offsets = self._group, access.addresses
+        limit = group.lds_bytes if access.space is Space.LDS else group.scratch_bytes
+        self.unusual(access.mask & ((offsets > limit - access.size) | (limit < access.size)))
+        if access.space is Space.LDS:
+            return group.address + group.lds_offset, offsets
+        return self._wave + group.scratch_offset, offsets + limit * self.lane_numbers
+
+    def _host_addresses(self, access: Access, writes: bool) -> Lanes:
+        """One pass for each tensor that the lanes reach."""
+        function = self._function
+        pending, hosts = Variable(function, access.mask), Variable(function, access.addresses)
+        with function.loop() as leave_if:
+            leave_if(~np.any(pending.get()))
+            first = access.addresses[trailing_zeros(pack_mask(pending.get()))]
+            region = self._find_region(first)
+            size = region.writable_size if writes else region.size
+            self.unusual(first - region.start + access.size > size)
+            offsets = access.addresses - region.start
+            inside = offsets <= size - access.size
+            hosts.set(np.where(inside, offsets + region.host, hosts.get()))
+            pending.set(pending.get() & ~inside)
+        return hosts.get()
+
+    def _find_region(self, address: Lanes) -> Record:
+        function = self._function
+        window = (address >> WINDOW_BITS) & (WINDOW_COUNT - 1)
+        candidate = Variable(function, function.load(self._group.regions + 8 * window, np.uint64))
+        with function.loop() as leave_if:
+            self.unusual(candidate.get() == 0)
+            region = Record(RegionRecord, candidate.get())
+            leave_if(address - region.start < region.size)
+            candidate.set(region.next)
+        return Record(RegionRecord, candidate.get())

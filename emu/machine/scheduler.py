@@ -1,0 +1,183 @@
+"""Runs a launch: host threads, workgroups that wait for one another, and whatever native code hands back."""
+
+import ctypes
+import random
+import sys
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.errors import UnsupportedError
+from emu.isa.assembly import DATA_ADDRESS
+from emu.isa.mode import Mode
+from emu.isa.wave import MODE, InstructionFault
+from emu.machine.dispatch import ARGUMENTS_ADDRESS, Dispatch, argument_segment, first_block
+from emu.machine.faults import explain
+from emu.machine.memory import GlobalMemory
+from emu.machine.run_loop import QUANTUM, SHUFFLE_WINDOW, TURN, UNANSWERED, Outcome, compile_run_loop
+from emu.machine.state import Block
+from emu.machine.stepper import step
+
+Counts = NDArray[np.uint64]
+
+# Native code returns this often: a few milliseconds, so that Ctrl-C is prompt.
+_FUEL = 1 << 20
+# A launch that ends within this much work is not worth a second thread.
+_FUEL_BEFORE_THREADS = 1 << 16
+_NO_MORE_TICKETS = 1 << 63
+
+
+@dataclass(frozen=True)
+class Schedule:
+    seed: int
+    threads: int
+    budget: int  # instructions for one workgroup
+    stepper: bool = False  # run every instruction on NumPy arrays
+
+
+def execute(dispatch: Dispatch, schedule: Schedule) -> Counts:
+    """How often each instruction ran. Raises KernelFault or UnsupportedError if the launch was stopped."""
+    if sys.float_info.min / 2 == 0:
+        raise UnsupportedError(
+            "this process flushes subnormal floats (torch.set_flush_denormal, or a library built with -ffast-math), "
+            "which would change the emulator's results"
+        )
+    return _Launch(dispatch, schedule).run()
+
+
+def _shuffled(count: int, shuffler: random.Random | None) -> list[int]:
+    return shuffler.sample(range(count), count) if shuffler else list(range(count))
+
+
+class _Launch:
+    def __init__(self, dispatch: Dispatch, schedule: Schedule) -> None:
+        self.dispatch, self.schedule, self.program = dispatch, schedule, dispatch.program
+        segment = argument_segment(dispatch)
+        self.memory = GlobalMemory()
+        self.memory.add_constant(ARGUMENTS_ADDRESS, segment)
+        self.memory.add_constant(DATA_ADDRESS, self.program.assembly.data + bytes(64))
+        for tensor in dispatch.tensors:
+            self.memory.hold(tensor.allocation)
+
+        shuffler = random.Random(schedule.seed) if schedule.seed else None
+        self.template = first_block(dispatch, segment, _shuffled(dispatch.wave_count, shuffler))
+        order = _shuffled(SHUFFLE_WINDOW, shuffler) + _shuffled(dispatch.workgroups % SHUFFLE_WINDOW, shuffler)
+        self.order = ctypes.create_string_buffer(bytes(order))
+        self.next_ticket = ctypes.c_uint64(0)
+        self._fill_header()
+
+        self.run_block = compile_run_loop(self.program.compiler)
+        self.helpers: list[threading.Thread] = []
+        self.helpers_wanted = 0 if self.program.orders_workgroups or schedule.stepper else schedule.threads - 1
+        self.counts: list[Counts] = []
+        self.failures: list[tuple[int, BaseException]] = []  # by ticket
+
+    def _fill_header(self) -> None:
+        header, geometry, program = self.template.header, self.template.geometry, self.program
+        for name in (
+            "block_bytes",
+            "wave_count",
+            "wave_bytes",
+            "scratch_offset",
+            "scratch_bytes",
+            "lds_bytes",
+            "lds_offset",
+        ):
+            setattr(header, name, getattr(geometry, name))
+        header.template, header.rows = self.template.address, program.rows.ctypes.data
+        header.tables = (program.stepper_tables if self.schedule.stepper else program.native_tables).ctypes.data
+        header.regions = self.memory.table_address
+        header.dispatcher, header.order = ctypes.addressof(self.next_ticket), ctypes.addressof(self.order)
+        header.grid_x, header.grid_y, _ = self.dispatch.grid
+        header.workgroups, header.budget = self.dispatch.workgroups, self.schedule.budget
+        header.live_waves, header.quantum, header.turn, header.answer = geometry.wave_count, QUANTUM, TURN, UNANSWERED
+
+    def run(self) -> Counts:
+        try:
+            self._work()
+            for helper in self.helpers:
+                helper.join()
+        except BaseException as interruption:
+            self._fail(-1, interruption)
+            for helper in self.helpers:
+                if helper.ident:
+                    helper.join()
+        if self.failures:
+            # The earliest workgroup's, so that the report does not depend on the number of threads.
+            _, failure = min(self.failures, key=lambda entry: entry[0])
+            self.failures.clear()
+            raise failure
+        return np.sum(self.counts, axis=0, dtype=np.uint64)
+
+    def _fail(self, ticket: int, error: BaseException) -> None:
+        self.next_ticket.value = _NO_MORE_TICKETS
+        self.failures.append((ticket, error))
+
+    def _help(self) -> None:
+        try:
+            self._work()
+        except BaseException as error:
+            self._fail(-1, error)
+
+    def _work(self) -> None:
+        """A block takes one workgroup after another. More blocks join only while workgroups outlast their turn."""
+        counts = np.zeros(len(self.program.rows), np.uint64)
+        self.counts.append(counts)
+        residents = [self._empty_block()]
+        while residents:
+            # The first gets every other turn, so that a launch that never ends soon meets its budget.
+            first, *others = residents
+            unfinished = dict.fromkeys(residents, True)
+            for block in [first, *(block for other in others for block in (other, first))]:
+                unfinished[block] = unfinished[block] and self._take_turn(block, counts)
+            residents = [block for block in residents if unfinished[block]]
+            unstarted = self.dispatch.workgroups - self.next_ticket.value
+            if unstarted > 0:
+                room = self.dispatch.residency() - len(residents)
+                residents += [self._empty_block() for _ in range(min(len(residents), unstarted, room))]
+
+    def _empty_block(self) -> Block:
+        block = Block(self.template.geometry)
+        ctypes.memmove(block.address, self.template.address, ctypes.sizeof(block.header))
+        block.header.live_waves = 0
+        return block
+
+    def _take_turn(self, block: Block, counts: Counts) -> bool:
+        """Whether the block has more to do."""
+        header, counts_address = block.header, counts.ctypes.data
+        header.turn = TURN
+        while not any(ticket < header.ticket for ticket, _ in self.failures):
+            outcome = self.run_block(
+                block.address, counts_address, _FUEL_BEFORE_THREADS if self.helpers_wanted else _FUEL
+            )
+            if outcome == Outcome.PAUSED:
+                self._start_helpers()
+            elif outcome in (Outcome.DRAINED, Outcome.PREEMPTED):
+                # An earlier workgroup is not waited for if it may itself be waiting for the one that failed.
+                return outcome == Outcome.PREEMPTED and not self.failures
+            else:
+                try:
+                    self._serve(block, outcome)
+                except (InstructionFault, UnsupportedError) as cause:
+                    self._fail(header.ticket, explain(cause, self.dispatch, block, self.memory))
+                    break
+        return False
+
+    def _start_helpers(self) -> None:
+        wanted, self.helpers_wanted = self.helpers_wanted, 0
+        for _ in range(min(wanted, self.dispatch.workgroups - self.next_ticket.value)):
+            self.helpers.append(threading.Thread(target=self._help, name="emu", daemon=True))
+            self.helpers[-1].start()
+
+    def _serve(self, block: Block, outcome: int) -> None:
+        if outcome == Outcome.OVER_BUDGET:
+            raise InstructionFault(
+                f"one program ran more than its instruction budget of {self.schedule.budget:,}: an endless loop or a "
+                "deadlock? If it needs more, raise the budget (--budget, --emu-budget or budget=)"
+            )
+        place = block.header.current_wave
+        index, mode = block.wave_header(place).next_instruction, Mode(int(block.scalars[place, MODE]))
+        if self.schedule.stepper or not self.program.install_handler(index, mode):
+            block.header.answer = step(self.program.instruction(index, mode), block, place, self.memory)

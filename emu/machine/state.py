@@ -1,0 +1,133 @@
+"""A workgroup's state: one block of memory that native code and the stepper both work on.
+
+header | wave 0: header, scalar registers, vector registers, scratch | wave 1 ... | LDS
+"""
+
+import ctypes
+from ctypes import c_int64, c_uint32, c_uint64
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.isa.wave import POISON, SCALAR_SLOTS
+
+ALIGNMENT = 64
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+class GroupHeader(ctypes.Structure):
+    _fields_ = [
+        # The same for the whole launch.
+        ("template", c_uint64),  # address of the block that every workgroup starts as
+        ("block_bytes", c_uint64),
+        ("wave_count", c_uint64),
+        ("wave_bytes", c_uint64),
+        ("scratch_offset", c_uint64),  # within a wave
+        ("scratch_bytes", c_uint32),  # per lane
+        ("lds_bytes", c_uint32),
+        ("lds_offset", c_uint64),
+        ("rows", c_uint64),  # address of the decoded instructions
+        ("tables", c_uint64),  # address of the handler table for each MODE
+        ("regions", c_uint64),  # address of the table of global memory
+        ("dispatcher", c_uint64),  # address of the next ticket
+        ("order", c_uint64),  # address of the order in which workgroups start
+        ("grid_x", c_uint64),
+        ("grid_y", c_uint64),
+        ("workgroups", c_uint64),
+        ("id_slots", c_uint64),  # a byte per axis: the scalar register that receives the program id
+        ("budget", c_uint64),
+        # This workgroup's own.
+        ("ticket", c_uint64),  # its place in the order of starting
+        ("index", c_uint64),  # its place in the grid
+        ("live_waves", c_uint64),
+        ("waiting_waves", c_uint64),
+        ("barriers_passed", c_uint64),
+        ("current_wave", c_uint64),
+        ("executed", c_uint64),
+        ("quantum", c_int64),  # work left before the next wave runs
+        ("turn", c_int64),  # work left before another workgroup may run
+        ("answer", c_uint32),  # the Status of an instruction that the stepper has just run
+    ]
+
+
+class WaveHeader(ctypes.Structure):
+    _fields_ = [
+        ("next_instruction", c_uint64),
+        ("awaited_barriers", c_uint64),  # it runs once the workgroup has passed this many
+        ("number", c_uint64),
+    ]
+
+
+WAVES_OFFSET = aligned(ctypes.sizeof(GroupHeader))
+SCALARS_OFFSET = ctypes.sizeof(WaveHeader)
+VECTORS_OFFSET = aligned(SCALARS_OFFSET + 4 * SCALAR_SLOTS)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    wave_size: int
+    wave_count: int
+    vector_registers: int
+    scratch_bytes: int
+    lds_bytes: int
+
+    @property
+    def scratch_offset(self) -> int:
+        return VECTORS_OFFSET + 4 * self.wave_size * self.vector_registers
+
+    @property
+    def wave_bytes(self) -> int:
+        return aligned(self.scratch_offset + self.wave_size * self.scratch_bytes)
+
+    @property
+    def lds_offset(self) -> int:
+        return WAVES_OFFSET + self.wave_count * self.wave_bytes
+
+    @property
+    def block_bytes(self) -> int:
+        return aligned(self.lds_offset + self.lds_bytes)
+
+
+class Block:
+    """Starts full of poison, with a header of zeros. Waves are indexed by their place in the running order."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        self.geometry = geometry
+        size = geometry.block_bytes
+        padded = np.full((size + ALIGNMENT) // 4, POISON, np.uint32)
+        unaligned = padded.ctypes.data
+        self.address = aligned(unaligned)
+        self.bytes = padded.view(np.uint8)[self.address - unaligned :][:size]
+        self.bytes[:WAVES_OFFSET] = 0
+        self.header: Any = GroupHeader.from_buffer(self.bytes)
+        self._waves = self.bytes[WAVES_OFFSET : geometry.lds_offset].reshape(geometry.wave_count, -1)
+
+    def wave_address(self, place: int) -> int:
+        return self.address + WAVES_OFFSET + place * self.geometry.wave_bytes
+
+    def wave_header(self, place: int) -> Any:
+        return WaveHeader.from_buffer(self._waves[place])
+
+    @property
+    def scalars(self) -> NDArray[np.uint32]:
+        """[wave, slot]"""
+        return self._waves[:, SCALARS_OFFSET : SCALARS_OFFSET + 4 * SCALAR_SLOTS].view(np.uint32)
+
+    @property
+    def vectors(self) -> NDArray[np.uint32]:
+        """[wave, register, lane]"""
+        words = self._waves[:, VECTORS_OFFSET : self.geometry.scratch_offset].view(np.uint32)
+        return words.reshape(len(words), -1, self.geometry.wave_size)
+
+    def scratch(self, place: int) -> NDArray[np.uint8]:
+        """Each lane's bytes, one lane after another."""
+        return self._waves[place, self.geometry.scratch_offset :]
+
+    @property
+    def lds(self) -> NDArray[np.uint8]:
+        return self.bytes[self.geometry.lds_offset :][: self.geometry.lds_bytes]

@@ -1,0 +1,157 @@
+"""Operations on lanes that NumPy lacks. Each works on arrays and on traced values alike."""
+
+import ctypes
+import ctypes.util
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from emu.native.function import Variable
+from emu.native.value import Value
+
+# A NumPy array or scalar, or a traced `Value`. They share operators but no nominal type.
+Lanes: TypeAlias = Any
+
+
+def bits(value: Lanes) -> Lanes:
+    """The same bits as unsigned integers."""
+    return value.view(f"u{value.dtype.itemsize}")
+
+
+def signed(value: Lanes) -> Lanes:
+    """The same bits as signed integers."""
+    return value.view(f"i{value.dtype.itemsize}")
+
+
+def width(value: Lanes) -> int:
+    return int(8 * value.dtype.itemsize)
+
+
+def power_of_two(exponent: Lanes, dtype: Any) -> Lanes:
+    """2^exponent, which must be a normal number of `dtype`."""
+    info = np.finfo(dtype)
+    return ((exponent + (info.maxexp - 1)).astype(f"i{info.bits // 8}") << info.nmant).view(dtype)
+
+
+def broadcast(value: Lanes, count: int) -> Lanes:
+    return value.broadcast(count) if isinstance(value, Value) else np.broadcast_to(value, count)
+
+
+def rarely(condition: Lanes, usual: Lanes, compute: Callable[[], Lanes]) -> Lanes:
+    """`np.where(condition, compute(), usual)`, without the cost of `compute` when no lane needs it."""
+    if not isinstance(condition, Value):
+        return np.where(condition, compute(), usual) if np.any(condition) else usual
+    result = Variable(condition.function, usual)
+    with condition.function.when(np.any(condition)):
+        result.set(np.where(condition, compute(), usual))
+    return result.get()
+
+
+def pack_mask(flags: Lanes) -> Lanes:
+    """One bit per lane, as an unsigned integer of as many bits as there are lanes."""
+    dtype = f"u{len(flags) // 8}"
+    if isinstance(flags, Value):
+        return flags.function.emit(f"bitcast {flags} to i{len(flags)}", dtype, None)
+    return np.packbits(flags, bitorder="little").view(dtype)[0]
+
+
+def unpack_mask(mask: Lanes) -> Lanes:
+    if isinstance(mask, Value):
+        return mask.function.emit(f"bitcast {mask} to <{width(mask)} x i1>", bool, width(mask))
+    return np.unpackbits(np.reshape(mask, 1).view(np.uint8), bitorder="little").view(bool)
+
+
+def leading_zeros(value: Lanes) -> Lanes:
+    """Of unsigned integers; the width for zero."""
+    if isinstance(value, Value):
+        return value.intrinsic("ctlz", "i1 false")
+    for shift in (1, 2, 4, 8, 16, 32):
+        value = value | (value >> shift)
+    return np.bitwise_count(~value).astype(value.dtype)
+
+
+def trailing_zeros(value: Lanes) -> Lanes:
+    """Of unsigned integers; the width for zero."""
+    if isinstance(value, Value):
+        return value.intrinsic("cttz", "i1 false")
+    return np.bitwise_count(~value & (value - 1)).astype(value.dtype)
+
+
+def reverse_bits(value: Lanes) -> Lanes:
+    if isinstance(value, Value):
+        return value.intrinsic("bitreverse")
+    result = np.zeros_like(value)
+    for position in range(width(value)):
+        result = (result << 1) | ((value >> position) & 1)
+    return result
+
+
+def take(table: Lanes, index: Lanes) -> Lanes:
+    """`table[index % len(table)]` for a uint32 table of 32 or 64 entries and uint32 indices."""
+    if not isinstance(index, Value):
+        return table[index % len(table)]
+    function, table = index.function, index.function.lift(table)
+    result = function.stack(4 * len(index))
+    if "avx512f" in function.cpu_features and len(index) % 16 == 0:
+        for start in range(0, len(index), 16):
+            function.store(result + 4 * start, _permute_sixteen(table, index[start : start + 16]))
+    else:
+        entries, offsets = function.spill(table), function.spill((index & (len(table) - 1)) * 4)
+        with function.counting(len(index)) as lane:
+            entry = function.load(entries + function.load(offsets + 4 * lane, np.uint32), np.uint32)
+            function.store(result + 4 * lane, entry)
+    return function.load(result, np.uint32, len(index))
+
+
+def _permute_sixteen(table: Lanes, index: Lanes) -> Lanes:
+    halves = [
+        index.function.call_named(
+            "llvm.x86.avx512.vpermi2var.d.512",
+            [table[start : start + 16], index, table[start + 16 : start + 32]],
+            np.uint32,
+            16,
+        )
+        for start in range(0, len(table), 32)
+    ]
+    return np.where(index & 32 == 0, halves[0], halves[-1])
+
+
+def narrow_to_odd(value: Lanes) -> Lanes:
+    """float64 to float32, rounded to odd, so that one more rounding to a narrower format is still correct."""
+    nearest = value.astype(np.float32)
+    return _make_odd(nearest, value - nearest.astype(np.float64))
+
+
+def sum_to_odd(left: Lanes, right: Lanes) -> Lanes:
+    """The sum, rounded to odd."""
+    total = left + right
+    right_part = total - left
+    return _make_odd(total, (left - (total - right_part)) + (right - right_part))
+
+
+def _make_odd(nearest: Lanes, error: Lanes) -> Lanes:
+    inexact = (error < 0) | (error > 0)
+    overshot = inexact & ((error < 0) != (signed(nearest) < 0))
+    code = bits(nearest)
+    return ((code - overshot.astype(code.dtype)) | inexact.astype(code.dtype)).view(nearest.dtype)
+
+
+def fma(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """a * b + c with one rounding."""
+    if a.dtype == np.float16:
+        a, b, c = (operand.astype(np.float32) for operand in (a, b, c))
+        return sum_to_odd(a * b, c).astype(np.float16)
+    if isinstance(a, Value):
+        return a.intrinsic("fma", b, c)
+    if a.dtype == np.float32:
+        return sum_to_odd(a.astype(np.float64) * b, c.astype(np.float64)).astype(np.float32)
+    return np.asarray(_libm_fma()(a, b, c), np.float64)
+
+
+@cache
+def _libm_fma() -> np.ufunc:
+    function = ctypes.CDLL(ctypes.util.find_library("m")).fma
+    function.restype, function.argtypes = ctypes.c_double, [ctypes.c_double] * 3
+    return np.frompyfunc(function, 3, 1)

@@ -1,0 +1,78 @@
+"""Traced copies between memory and vectors of 32-bit words, with one address per lane."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from emu.native.function import Variable
+from emu.native.lanes import Lanes, pack_mask, trailing_zeros
+
+# Copying lane by lane through a buffer beats the host's gather and scatter instructions, and is portable.
+
+
+@contextmanager
+def each_lane(mask: Lanes) -> Iterator[Lanes]:
+    """Loops over the numbers of the lanes that are set, in rising order."""
+    pending = Variable(mask.function, pack_mask(mask).astype(np.uint64))
+    with mask.function.loop() as leave_if:
+        remaining = pending.get()
+        leave_if(remaining == 0)
+        yield trailing_zeros(remaining)
+        pending.set(remaining & (remaining - 1))
+
+
+@contextmanager
+def each_address(base: Lanes, offsets: Lanes, mask: Lanes) -> Iterator[tuple[Lanes, Lanes]]:
+    """Loops over the lanes that are set, with `base` plus their offset."""
+    listed = base.function.spill(offsets)
+    with each_lane(mask) as lane:
+        yield lane, base + base.function.load(listed + lane * offsets.dtype.itemsize, offsets.dtype)
+
+
+def gather(base: Lanes, offsets: Lanes, mask: Lanes, size: int) -> list[Lanes]:
+    """`size` bytes for each lane, zero-extended to whole words. Lanes that are not set hold anything."""
+    function, count = base.function, len(offsets)
+    staged = function.stack(count * size)
+    source = Variable(function, base + offsets[0])
+    with function.when(_is_scattered(offsets, mask, size)):
+        source.set(staged)
+        with each_address(base, offsets, mask) as (lane, address):
+            function.copy(staged + lane * size, address, size)
+    if size < 4:
+        return [function.load(source.get(), f"u{size}", count).astype(np.uint32)]
+    return _deinterleave(function.load(source.get(), np.uint32, count * size // 4), size // 4)
+
+
+def scatter(base: Lanes, offsets: Lanes, mask: Lanes, size: int, words: Sequence[Lanes]) -> None:
+    """Writes the low `size` bytes of each lane's words. Where lanes collide, the highest wins."""
+    function = base.function
+    staged = function.stack(len(offsets) * size)
+    scattered = _is_scattered(offsets, mask, size)
+    block = words[0].astype(f"u{size}") if size < 4 else _interleave(words)
+    function.store(np.where(scattered, staged, base + offsets[0]), block)
+    with function.when(scattered), each_address(base, offsets, mask) as (lane, address):
+        function.copy(address, staged + lane * size, size)
+
+
+def _is_scattered(offsets: Lanes, mask: Lanes, size: int) -> Lanes:
+    steps = np.arange(len(offsets), dtype=offsets.dtype) * size
+    return np.any(~mask | (offsets != offsets[0] + steps))
+
+
+def _deinterleave(block: Lanes, ways: int) -> list[Lanes]:
+    if ways % 2:
+        return [block[way::ways] for way in range(ways)]
+    # Halving twice gives the host's two-input permutes; one wide shuffle gives far worse code.
+    even, odd = _deinterleave(block[0::2], ways // 2), _deinterleave(block[1::2], ways // 2)
+    return [word for pair in zip(even, odd, strict=True) for word in pair]
+
+
+def _interleave(words: Sequence[Lanes]) -> Lanes:
+    if len(words) == 1:
+        return words[0]
+    if len(words) == 3:
+        padded = _interleave([*words, words[0]])
+        return padded[np.arange(len(padded)) % 4 != 3]
+    even, odd = _interleave(words[0::2]), _interleave(words[1::2])
+    return even.shuffle(np.arange(2 * len(even)).reshape(2, -1).T.ravel(), odd)

@@ -1,0 +1,77 @@
+"""`pytest --emu TARGET`: runs a test suite, unchanged, on an emulated GPU. Does nothing without that option."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import pytest
+
+import emu
+from emu.runtime.options import make_options
+
+_OPTIONS = ("engine", "check", "seed", "threads", "autotune", "budget")
+_ACTIVE = pytest.StashKey[bool]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("emu", "Triton on an emulated AMD GPU")
+    group.addoption("--emu", metavar="TARGET[,TARGET]", help="Run the tests on these targets, such as gfx942.")
+    group.addoption("--emu-engine", metavar="NAME", help="isa executes the assembly that Triton compiles.")
+    group.addoption("--emu-check", metavar="NAMES", help="Extra checks. This version has none.")
+    group.addoption("--emu-seed", type=int, metavar="N", help="Any other value than 0 shuffles workgroups and waves.")
+    group.addoption("--emu-threads", type=int, metavar="N", help="Host threads for a launch.")
+    group.addoption("--emu-autotune", metavar="POLICY", help="first takes the first config that fits.")
+    group.addoption("--emu-budget", type=int, metavar="N", help="Instructions that one program may run.")
+
+
+def _targets(given: Namespace) -> list[str]:
+    return [] if given.emu is None else list(dict.fromkeys(name.strip() for name in given.emu.split(",")))
+
+
+def _options(given: Namespace) -> dict[str, Any]:
+    return {name: value for name in _OPTIONS if (value := getattr(given, f"emu_{name}")) is not None}
+
+
+def _activate(config: pytest.Config, given: Namespace) -> None:
+    targets = _targets(given)
+    if not targets or config.stash.get(_ACTIVE, False):
+        return
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    try:
+        for target in targets:
+            make_options(target, **_options(given))
+        stack.enter_context(emu.device(targets[0], **_options(given)))
+    except emu.UsageError as error:
+        raise pytest.UsageError(f"--emu: {error}") from None
+    config.stash[_ACTIVE] = True
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    # A conftest.py often asks for the GPU as it is imported.
+    _activate(early_config, early_config.known_args_namespace)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    targets = _targets(config.option)
+    if not targets and _options(config.option):
+        raise pytest.UsageError(f"--emu-{next(iter(_options(config.option)))} needs --emu TARGET")
+    _activate(config, config.option)
+    if len(targets) > 1:
+        config.pluginmanager.register(_each_target(targets, _options(config.option)))
+
+
+def _each_target(targets: list[str], options: dict[str, Any]) -> object:
+    class EachTarget:
+        @pytest.fixture(autouse=True, scope="session", params=targets)
+        def _emulated_target(self, request: pytest.FixtureRequest) -> Iterator[None]:
+            with emu.device(request.param, **options):
+                yield
+
+    return EachTarget()
+
+
+def pytest_report_header(config: pytest.Config) -> list[str]:
+    return [f"emu: {', '.join(_targets(config.option))}"] if config.option.emu else []

@@ -1,0 +1,65 @@
+"""`emu.device`: puts an emulated GPU behind Triton and torch, and takes it away again."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+from emu.machine.address_space import DEVICE_ADDRESSES
+from emu.runtime import triton_hooks
+from emu.runtime.active import DEVICES, Device
+from emu.runtime.options import DEFAULT_BUDGET, DEFAULT_TARGET, Options, make_options
+from emu.runtime.patches import Patches
+
+_installed = Patches()  # while any device is active
+_lock = threading.RLock()
+
+
+def device(
+    target: str = DEFAULT_TARGET,
+    *,
+    engine: str = "isa",
+    check: str | Sequence[str] | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    autotune: str = "first",
+    budget: int = DEFAULT_BUDGET,
+    **unknown: Any,
+) -> AbstractContextManager[Device]:
+    """Inside the `with` block, Triton kernels run on an emulated `target`, and torch has a `cuda` device.
+
+    seed: 0 starts workgroups and waves in their natural order; any other value shuffles them, repeatably.
+    threads: host threads for a launch; all cores by default. Results do not depend on it.
+    budget: instructions that one program (workgroup) may run before it counts as an endless loop.
+    """
+    options = make_options(
+        target, engine=engine, check=check, seed=seed, threads=threads, autotune=autotune, budget=budget, **unknown
+    )
+    return _activated(options)
+
+
+@contextmanager
+def _activated(options: Options) -> Iterator[Device]:
+    gpu = Device(options)
+    with ExitStack() as undo:
+        with _lock:
+            DEVICES.append(gpu)
+            undo.callback(_deactivate, gpu)
+            if len(DEVICES) == 1:
+                DEVICE_ADDRESSES.rewind()
+                triton_hooks.install(_installed)
+            if find_spec("torch"):
+                from emu.runtime.torch_device import install, mode
+
+                if len(DEVICES) == 1:
+                    install.install(_installed)
+                undo.enter_context(mode.on_this_thread())
+        yield gpu
+
+
+def _deactivate(gpu: Device) -> None:
+    with _lock:
+        DEVICES.remove(gpu)
+        if not DEVICES:
+            _installed.close()

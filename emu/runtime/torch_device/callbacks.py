@@ -1,0 +1,97 @@
+"""Turns the device back on where torch calls the user's code: backward passes, custom operators and threads."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from emu.runtime.patches import Patches
+from emu.runtime.torch_device import mode
+from emu.runtime.torch_device.placement import any_on_device, place_results
+
+Function = Callable[..., Any]
+
+
+class _GradientPlacement(TorchDispatchMode):
+    """Built-in gradients are computed in C++, out of the function mode's sight."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch would import its compiler
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, is_from_engine = kwargs or {}, mode.is_on()
+        with torch._C.DisableTorchFunction():
+            results = func(*args, **kwargs)
+            inputs = (args, list(kwargs.values()))
+            # The engine makes zeros for the outputs that got no gradient.
+            if is_from_engine and (func is torch.ops.aten.zeros.default or any_on_device(inputs)):
+                place_results(results, inputs)
+        return results
+
+
+def _run_backward(run: Function, outputs: Any, gradients: Any, *args: Any, **kwargs: Any) -> Any:
+    with torch._C.DisableTorchFunction():
+        starts_on_device = any_on_device(outputs)
+        for output, gradient in zip(outputs, gradients, strict=True):
+            # The implicit gradient of a scalar was made with the mode off.
+            if any_on_device(output) and output.numel() == 1:
+                place_results(gradient, ())
+    with mode.on_this_thread():
+        if not starts_on_device:
+            return run(outputs, gradients, *args, **kwargs)
+        with _GradientPlacement():
+            return run(outputs, gradients, *args, **kwargs)
+
+
+def _run_thread(run: Function, thread: threading.Thread) -> None:
+    with mode.on_this_thread():
+        run(thread)
+
+
+class _CustomOperators:
+    """Gives each operator that Python code registered for the GPU a CPU kernel that leads there."""
+
+    def __init__(self, patches: Patches) -> None:
+        self._patches = patches
+        self._seen: set[Any] = set()
+
+    def __call__(self, operator: Any) -> None:
+        is_packet = isinstance(operator, torch._ops.OpOverloadPacket)
+        for overload in [getattr(operator, name) for name in operator.overloads()] if is_packet else [operator]:
+            if overload not in self._seen:
+                self._seen.add(overload)
+                self._adopt(overload)
+
+    def _adopt(self, operator: Any) -> None:
+        namespace, name = operator.name().split("::")
+        if not any(
+            f"{namespace}/{name}/{key}" in torch.library._impls for key in ("CUDA", "CompositeExplicitAutograd")
+        ):
+            return
+        has_host_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.name(), "CPU")
+        device_kernel = torch.library.get_kernel(operator, "CUDA")
+        host_kernel = torch.library.get_kernel(operator, "CPU") if has_host_kernel else None
+
+        def run(keys: Any, *args: Any, **kwargs: Any) -> Any:
+            with torch._C.DisableTorchFunction():
+                on_device = any_on_device((args, list(kwargs.values())))
+            if host_kernel is not None and not on_device:
+                return host_kernel.call_boxed(keys, *args, **kwargs)
+            with mode.on_this_thread():
+                return device_kernel.call_boxed(keys, *args, **kwargs)
+
+        library = torch._C._dispatch_library("IMPL", namespace, "CPU")  # type: ignore[attr-defined]
+        library.impl(name, "CPU", run, True)
+        self._patches.callback(library.reset)
+
+
+def install(patches: Patches) -> None:
+    patches.wrap(torch.autograd, "_engine_run_backward", _run_backward)
+    patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
+    if hasattr(torch.library, "get_kernel"):
+        patches.set(mode, "operator_hooks", [_CustomOperators(patches)])
