@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 import pytest
@@ -33,6 +33,13 @@ def _options(given: Namespace) -> dict[str, Any]:
     return {name: value for name in _OPTIONS if (value := getattr(given, f"emu_{name}")) is not None}
 
 
+def _device(target: str, options: dict[str, Any]) -> AbstractContextManager[Any]:
+    # Imported late: pytest loads this plugin for every suite.
+    from emu.runtime.device import stand_in_device
+
+    return stand_in_device(target=target, **options)
+
+
 def _activate(config: pytest.Config, given: Namespace) -> None:
     targets = _targets(given)
     if not targets or config.stash.get(_ACTIVE, False):
@@ -42,7 +49,7 @@ def _activate(config: pytest.Config, given: Namespace) -> None:
     try:
         for target in targets:
             make_options(target, **_options(given))
-        stack.enter_context(emu.device(targets[0], **_options(given)))
+        stack.enter_context(_device(targets[0], _options(given)))
     except emu.UsageError as error:
         raise pytest.UsageError(f"--emu: {error}") from None
     config.stash[_ACTIVE] = True
@@ -67,7 +74,7 @@ def _each_target(targets: list[str], options: dict[str, Any]) -> object:
     class EachTarget:
         @pytest.fixture(autouse=True, scope="session", params=targets)
         def _emulated_target(self, request: pytest.FixtureRequest) -> Iterator[None]:
-            with emu.device(request.param, **options):
+            with _device(request.param, options):
                 yield
 
     return EachTarget()

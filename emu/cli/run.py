@@ -11,7 +11,6 @@ from typing import Any
 
 import click
 
-import emu
 from emu.cli.report import Report
 from emu.errors import EmuError, UsageError
 from emu.runtime.options import make_options
@@ -32,8 +31,10 @@ def run_script(
         raise UsageError(f"cannot find the module {script}")
     report = report_path and Report(report_path)
 
+    from emu.runtime.device import stand_in_device  # after the checks, since it loads Triton
+
     with ExitStack() as stack:
-        gpu = stack.enter_context(emu.device(**options))
+        gpu = stack.enter_context(stand_in_device(**options))
         if report:
             report.follow(gpu)
             stack.callback(report.write)
@@ -41,7 +42,7 @@ def run_script(
             if is_module:
                 runpy.run_module(script, run_name="__main__", alter_sys=True)
             else:
-                runpy.run_path(script, run_name="__main__")
+                runpy.run_path(os.path.abspath(script), run_name="__main__")
         except SystemExit as request:
             return request.code
         except KeyboardInterrupt:

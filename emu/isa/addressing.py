@@ -21,14 +21,13 @@ Locator = Callable[[Wave, int, str], list[Access]]
 # Triton's descriptors span 2 GiB whatever the tensor, and it masks a lane by sending it just past that.
 _WHOLE_RANGE = 0x7FFFFFFE
 _MASKED_OFFSET = 0x80000000
-_MASKED_SPAN = 1 << 24  # the compiler may add constant offsets after masking
 
 
 def global_address(read: Reader, read_data: Callable[[], T]) -> tuple[Locator, T]:
     address = read.vectors(2 if read.note(read.peek().count == 2) else 1)
     data = read_data()
     base = None if read.off() else read.scalars(2)
-    if address.count != (1 if base else 2):
+    if address.length != (1 if base else 2):
         raise UnsupportedError("a global address is a register pair, or a scalar base and one register")
     offset = read.offset()
 
@@ -79,10 +78,11 @@ def buffer_address(read: Reader, read_data: Callable[[], T]) -> tuple[Locator, T
         base, records = _raw_buffer(wave, descriptor)
         start = base + scalar_offset.value(wave)
         active = wave.active()
-        offsets = broadcast(offset.read(wave), wave.size) + (per_lane.read(wave) if per_lane else 0)
+        own = per_lane.read(wave) if per_lane else np.zeros(wave.size, np.uint32)
+        offsets = offset.read(wave) + own
         inside = active & (offsets < records)
         # The hardware would hide this mistake behind zeros.
-        stray = active & ~inside & (records >= _WHOLE_RANGE) & (offsets - _MASKED_OFFSET >= _MASKED_SPAN)
+        stray = active & ~inside & (records >= _WHOLE_RANGE) & (own != _MASKED_OFFSET)
         if wave.unusual(stray):
             lane = int(np.argmax(stray))
             raise AccessFault(verb, Space.GLOBAL, lane, int(start) + int(signed(offsets)[lane]), size)

@@ -20,6 +20,7 @@ _MAX_DATA_BYTES = 1 << 26
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _CODE_AND_COMMENT = re.compile(rf'((?:[^";/]+|{_QUOTED}|/(?!/))*+)(?:;|//)?(.*)')
 _LABEL = re.compile(rf"({_QUOTED}|[\w.$]+):\s*")
+_CONSTANT_SECTIONS = (".rodata", ".data.rel.ro")
 _INTEGER_DATA = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
 # None of these changes what a kernel computes.
 _DESCRIPTIVE = re.compile(
@@ -28,7 +29,7 @@ _DESCRIPTIVE = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Statement:
     mnemonic: str
     operands: str
@@ -112,14 +113,16 @@ class _Parser:
     def _directive(self, name: str, operands: str, comment: str) -> None:
         if name == ".loc":
             file, number = map(int, operands.split()[:2])
-            self.chain = call_chain(self._files[file], number, comment, list(self._files.values()))
+            self.chain = call_chain(self._files[file], number, comment, tuple(self._files.values()))
         elif name == ".file":
             if operands[0] != '"':
                 parts = [os.fsdecode(_unquote(part)) for part in re.findall(_QUOTED, operands)]
                 self._files[int(operands.split()[0])] = os.path.join("", *parts[:2])
         elif name in (".text", ".section"):
             title = (operands or name).lstrip('"')
-            self.section = "code" if title.startswith(".text") else "data" if title.startswith(".rodata") else "ignored"
+            self.section = (
+                "code" if title.startswith(".text") else "data" if title.startswith(_CONSTANT_SECTIONS) else "ignored"
+            )
         elif _DESCRIPTIVE.fullmatch(name):
             pass
         elif name.startswith(".amdhsa_"):

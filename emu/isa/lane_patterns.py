@@ -43,6 +43,8 @@ class Dpp:
 
 
 def read_dpp(read: Reader) -> Dpp | None:
+    if not read.has_modifiers():
+        return None
     lanes = np.arange(read.target.wave_size)
     sources = None
     quad = read.numbers("quad_perm", 4, _NOWHERE)

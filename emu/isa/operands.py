@@ -1,8 +1,7 @@
 """Decoded operands. They hold positions of fields, not numbers, so one handler serves any registers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,8 +27,7 @@ def word_count(dtype: Any) -> int:
     return (np.dtype(dtype).itemsize + 3) // 4
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(NamedTuple):
     position: int
 
     def read(self, wave: Wave) -> Lanes:
@@ -40,16 +38,15 @@ class Field:
         return self.read(wave).view(np.int32).astype(np.uint64)
 
 
-@dataclass(frozen=True)
-class Vectors:
+class Vectors(NamedTuple):
     """Consecutive vector or accumulation registers."""
 
     first: Field
-    count: int
+    length: int
 
     def words(self, wave: Wave) -> list[Lanes]:
         index = self.first.read(wave)
-        return [wave.vector(index, offset) for offset in range(self.count)]
+        return [wave.vector(index, offset) for offset in range(self.length)]
 
     def read(self, wave: Wave) -> Lanes:
         return join_words(self.words(wave))
@@ -63,25 +60,23 @@ class Vectors:
         self.write_words(wave, split_words(value), mask)
 
 
-@dataclass(frozen=True)
-class Scalars:
+class Scalars(NamedTuple):
     """Consecutive scalar registers."""
 
     first: Field
-    count: int
+    length: int
 
     def word(self, wave: Wave, offset: int) -> Lanes:
         return wave.scalar(self.first.read(wave) + offset)
 
     def read(self, wave: Wave) -> Lanes:
-        return join_words([self.word(wave, offset) for offset in range(self.count)])
+        return join_words([self.word(wave, offset) for offset in range(self.length)])
 
     def write(self, wave: Wave, value: Lanes) -> None:
         wave.set_scalar(self.first.read(wave), bits(value))
 
 
-@dataclass(frozen=True)
-class Uniform:
+class Uniform(NamedTuple):
     """Scalar registers or a constant. Each is stored as both, with the other part zero, to halve the forms."""
 
     registers: Scalars
@@ -97,8 +92,7 @@ class Uniform:
         return broadcast(self.value(wave), wave.size)
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     """An input of a vector instruction with the modifiers written around it."""
 
     place: Vectors | Uniform

@@ -134,6 +134,9 @@ class Reader:
                 return value
         return None
 
+    def has_modifiers(self) -> bool:
+        return self.note(bool(self._tokens))
+
     def option(self, name: str) -> str | None:
         return self.note(self._take_modifier(name))
 
@@ -153,9 +156,11 @@ class Reader:
     def offset(self, name: str = "offset", scale: int = 1) -> Field:
         return self.field(_integer(self._take_modifier(name) or "0") * scale)
 
-    def ignore(self, pattern: str) -> None:
-        """Accepts tokens that cannot change a result here, such as cache hints."""
-        self._tokens = [token for token in self._tokens if not re.fullmatch(pattern, token)]
+    def ignore(self, pattern: str) -> list[str]:
+        """Takes tokens that cannot change a result, such as cache hints. The caller notes what it makes of them."""
+        taken = [token for token in self._tokens if re.fullmatch(pattern, token)]
+        self._tokens = [token for token in self._tokens if token not in taken]
+        return taken
 
     # The surroundings. The caller notes whatever it makes of them.
 

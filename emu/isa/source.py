@@ -4,6 +4,7 @@ import linecache
 import os
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 _FRAME = re.compile(r"(?:^|@\[)\s*([^@]+?):(\d+)(?::\d+)?\s*(?=@\[|\]|$)")
 _TRITON_LIBRARY = re.compile(r"[/\\]triton[/\\](language|experimental|tools)[/\\]")
@@ -22,7 +23,8 @@ class SourceLine:
         return linecache.getline(self.path, self.number).strip()
 
 
-def call_chain(path: str, number: int, comment: str, files: list[str]) -> tuple[SourceLine, ...]:
+@lru_cache(maxsize=4096)
+def call_chain(path: str, number: int, comment: str, files: tuple[str, ...]) -> tuple[SourceLine, ...]:
     """The user's frames of one `.loc`, innermost first.
 
     The directive names the innermost frame only. Its comment lists the callers, often without their folders.
@@ -35,7 +37,7 @@ def call_chain(path: str, number: int, comment: str, files: list[str]) -> tuple[
     return tuple(frame for frame in frames if frame.number and not _is_tritons(frame.path, files))
 
 
-def _is_tritons(path: str, files: list[str]) -> bool:
+def _is_tritons(path: str, files: tuple[str, ...]) -> bool:
     if os.sep in path:
         return bool(_TRITON_LIBRARY.search(path))
     # Files that only ever call others are missing from the table.

@@ -27,7 +27,7 @@ class Payload:
 
 def load_into(wave: Wave, destination: Vectors, payload: Payload, accesses: Sequence[Access]) -> None:
     """Active lanes that no access covers get zeros."""
-    words: list[Lanes] = [np.uint32(0)] * destination.count
+    words: list[Lanes] = [np.uint32(0)] * destination.length
     for access in accesses:
         for position, word in enumerate(wave.load(access), access.first_word):
             words[position] = np.where(access.mask, word, words[position])

@@ -1,7 +1,7 @@
 """Everything around a vector instruction's arithmetic: operand fetch, modifiers, DPP, SDWA, `op_sel` and EXEC."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial, reduce
 from typing import Any
@@ -20,13 +20,12 @@ from emu.isa.wave import EXEC, VCC, Action, Wave
 from emu.native.lanes import Lanes, bits, signed
 from emu.targets import Feature
 
-u16, u32, u64 = np.dtype(np.uint16), np.dtype(np.uint32), np.dtype(np.uint64)
-i16, i32, i64 = np.dtype(np.int16), np.dtype(np.int32), np.dtype(np.int64)
-f16, f32, f64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
-flag = np.dtype(bool)  # one bit per lane, in scalar registers
-
 Type = np.dtype[Any]
 Compute = Callable[..., Any]
+
+_TYPES: list[Type] = [np.dtype(f"{kind}{size}") for kind in "uif" for size in (2, 4, 8)]
+u16, u32, u64, i16, i32, i64, f16, f32, f64 = _TYPES
+flag = np.dtype(bool)  # one bit per lane, in scalar registers
 
 # Lowest bit and width.
 _PARTS = {"DWORD": (0, 32), "WORD_0": (0, 16), "WORD_1": (16, 16)} | {f"BYTE_{n}": (8 * n, 8) for n in range(4)}
@@ -242,7 +241,7 @@ def _decode_packed(operation: Operation, read: Reader) -> Action:
         low, high = (
             evaluate(
                 [
-                    replace(source, negated=bool(negate)).with_sign_modifiers(low_bits_as(pair[pick & 1], dtype))
+                    source._replace(negated=bool(negate)).with_sign_modifiers(low_bits_as(pair[pick & 1], dtype))
                     for source, pair, dtype, pick, negate in zip(
                         sources, halves, operation.operands, picks[side], negations[side], strict=True
                     )

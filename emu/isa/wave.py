@@ -36,8 +36,9 @@ class Status(IntEnum):
     NEXT = 0
     JUMP = 1  # to the instruction numbered in JUMP_TARGET
     POLLED = 2  # go on, but the wave may be waiting for another
-    BARRIER = 3
-    END = 4
+    STALLED = 3  # go on, but only after the other waves, as while a load is in flight
+    BARRIER = 4
+    END = 5
 
 
 class Space(Enum):

@@ -15,7 +15,8 @@ def explain(cause: Exception, dispatch: Dispatch, block: Block, memory: GlobalMe
     wave = block.wave_header(block.header.current_wave)
     statement, inferred = dispatch.program.trace_back(wave.next_instruction)
     who = f"program id {dispatch.program_id(block.header.index)}, wave {wave.number}"
-    headline, details = str(cause), []
+    headline = str(cause)
+    details: list[str] = []
     is_unsupported = isinstance(cause, UnsupportedError)
     if isinstance(cause, AccessFault):
         who += ", all lanes" if cause.lane is None else f", lane {cause.lane}"

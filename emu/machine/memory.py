@@ -39,7 +39,9 @@ class Region:
 
     @cached_property
     def bytes(self) -> NDArray[np.uint8]:
-        return np.frombuffer((ctypes.c_uint8 * self.extent.size).from_address(self.extent.address), np.uint8)
+        return np.frombuffer(
+            memoryview((ctypes.c_uint8 * self.extent.size).from_address(self.extent.address)), np.uint8
+        )
 
 
 class GlobalMemory:

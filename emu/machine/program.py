@@ -1,10 +1,9 @@
 """A kernel's assembly, decoded, with the tables that the run loop reads."""
 
-import threading
-from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emu.errors import UnsupportedError
 from emu.isa.assembly import Statement, parse_assembly
@@ -12,7 +11,7 @@ from emu.isa.decode import Instruction, decode
 from emu.isa.mode import MODE_COUNT, Mode, mode_number
 from emu.isa.reader import Context
 from emu.isa.source import SourceLine
-from emu.isa.syntax import registers_in
+from emu.isa.syntax import Operand, registers_in
 from emu.machine.handlers import ROW_WORDS, compile_handler, declining_handler
 from emu.native.compiler import Compiler, host_compiler
 from emu.targets import Target
@@ -40,33 +39,44 @@ class Program:
         self._all_declining = np.full(len(self.rows), declining_handler(self.compiler), np.uint64)
         self.stepper_tables = np.full(MODE_COUNT, self._all_declining.ctypes.data, np.uint64)
         self.native_tables = self.stepper_tables.copy()
-        self._variants: dict[Mode, _Variant] = {}
-        self._lock = threading.Lock()
+        self._handlers: dict[Mode, NDArray[np.uint64]] = {}
+        self._decoded: dict[tuple[int, Mode], Instruction] = {}
+        self._form_numbers: dict[str, int] = {}
+        self.orders_workgroups = False
+        self._forms = np.array([self._fill_row(index) for index in range(len(self.rows))])
 
-        self.instructions = self._variant(self.first_mode).instructions
-        self.orders_workgroups = any(item.orders_workgroups for item in self.instructions.values())
+    def _fill_row(self, index: int) -> int:
+        """Returns a number that statements of equal form share. Only that is kept: kernels can be very long."""
+        try:
+            instruction = decode(self._context, index, self.first_mode)
+        except UnsupportedError:
+            return -1 - index
+        self._write_row(index, instruction)
+        self.orders_workgroups |= instruction.orders_workgroups
+        return self._form_numbers.setdefault(instruction.form, len(self._form_numbers))
+
+    def _write_row(self, index: int, instruction: Instruction) -> None:
+        self.rows[index, : 1 + len(instruction.fields)] = (instruction.cost, *instruction.fields)
 
     def instruction(self, index: int, mode: Mode) -> Instruction:
-        return self._variant(mode).instructions.get(index) or decode(self._context, index, mode)
+        if (index, mode) not in self._decoded:
+            self._decoded[index, mode] = decode(self._context, index, mode)
+        return self._decoded[index, mode]
 
     def install_handler(self, index: int, mode: Mode) -> bool:
-        """For every instruction of the same form. False if it was there already."""
-        instruction, variant = self.instruction(index, mode), self._variant(mode)
-        if variant.handlers[index] != self._all_declining[index]:
+        """For every statement of the same form, under this MODE. False if it was there already."""
+        if mode not in self._handlers:
+            self.native_tables[mode_number(mode.register)] = self._handlers.setdefault(
+                mode, self._all_declining.copy()
+            ).ctypes.data
+        handlers = self._handlers[mode]
+        if handlers[index] != self._all_declining[index]:
             return False
-        handler = compile_handler(self.compiler, instruction, self.target.wave_size)
-        variant.handlers[variant.by_form[instruction.form]] = handler
+        instruction = self.instruction(index, mode)
+        # Fields do not depend on MODE, but whether the statement decodes at all may.
+        self._write_row(index, instruction)
+        handlers[self._forms == self._forms[index]] = compile_handler(self.compiler, instruction, self.target.wave_size)
         return True
-
-    def _variant(self, mode: Mode) -> "_Variant":
-        with self._lock:
-            if mode not in self._variants:
-                variant = _Variant(self._context, mode, self._all_declining.copy())
-                for index, instruction in variant.instructions.items():
-                    self.rows[index, : 1 + len(instruction.fields)] = (instruction.cost, *instruction.fields)
-                self._variants[mode] = variant
-                self.native_tables[mode_number(mode.register)] = variant.handlers.ctypes.data
-            return self._variants[mode]
 
     def trace_back(self, index: int) -> tuple[Statement, bool]:
         """The statement, and whether its source lines had to be inferred because the compiler merged them."""
@@ -87,24 +97,9 @@ class Program:
         wanted = wanted[data_first:][:1]
         earlier = self.statements[:index][::-1]
         for candidate in earlier:
-            result, *inputs = registers_in(candidate.operands) or [None]
-            if result and any(result.overlaps(register) for register in wanted):
+            result, *inputs = registers_in(candidate.operands) or [Operand()]
+            if any(result.overlaps(register) for register in wanted):
                 if candidate.chain:
                     return candidate.chain
-                wanted = [operand for operand in inputs if operand]
+                wanted = inputs
         return next((candidate.chain for candidate in earlier if candidate.chain), ())
-
-
-class _Variant:
-    """The program under one MODE."""
-
-    def __init__(self, context: Context, mode: Mode, handlers: np.ndarray) -> None:
-        self.handlers = handlers
-        self.instructions: dict[int, Instruction] = {}
-        self.by_form: defaultdict[str, list[int]] = defaultdict(list)
-        for index in range(len(context.assembly.statements)):
-            try:
-                self.instructions[index] = decode(context, index, mode)
-            except UnsupportedError:
-                continue
-            self.by_form[self.instructions[index].form].append(index)

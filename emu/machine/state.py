@@ -104,7 +104,7 @@ class Block:
         self.address = aligned(unaligned)
         self.bytes = padded.view(np.uint8)[self.address - unaligned :][:size]
         self.bytes[:WAVES_OFFSET] = 0
-        self.header: Any = GroupHeader.from_buffer(self.bytes)
+        self.header: Any = GroupHeader.from_buffer(self.bytes.data)
         self._waves = self.bytes[WAVES_OFFSET : geometry.lds_offset].reshape(geometry.wave_count, -1)
 
     def wave_address(self, place: int) -> int:

@@ -41,10 +41,11 @@ def broadcast(value: Lanes, count: int) -> Lanes:
 
 def rarely(condition: Lanes, usual: Lanes, compute: Callable[[], Lanes]) -> Lanes:
     """`np.where(condition, compute(), usual)`, without the cost of `compute` when no lane needs it."""
-    if not isinstance(condition, Value):
+    function = getattr(condition, "function", None)
+    if function is None:
         return np.where(condition, compute(), usual) if np.any(condition) else usual
-    result = Variable(condition.function, usual)
-    with condition.function.when(np.any(condition)):
+    result = Variable(function, usual)
+    with function.when(np.any(condition)):
         result.set(np.where(condition, compute(), usual))
     return result.get()
 

@@ -73,7 +73,7 @@ class Value(NDArrayOperatorsMixin):
             raise TypeError("a scalar has no length")
         return self.lanes
 
-    def derive(self, instruction: str, dtype: DTypeLike | None = None) -> Value:
+    def derive(self, instruction: str, dtype: DTypeLike | None = None) -> Any:
         """The result of an instruction that keeps this value's lane count."""
         return self.function.emit(instruction, self.dtype if dtype is None else dtype, self.lanes)
 
@@ -176,7 +176,7 @@ class Value(NDArrayOperatorsMixin):
         if name == "negative":
             return self.derive(f"fneg {self}") if is_float else 0 - self
         if name == "invert":
-            return self ^ ~self.dtype.type(0)
+            return self ^ np.invert(np.zeros((), self.dtype))
         if name == "bitwise_count" and self.dtype.kind == "u":
             return self.intrinsic("ctpop")
         if name == "isnan":
@@ -187,7 +187,7 @@ class Value(NDArrayOperatorsMixin):
             return np.abs(self) < np.inf
         raise TypeError(f"np.{name} cannot be traced for {self.dtype}")
 
-    def _binary(self, name: str, other: Value) -> Any:
+    def _binary(self, name: str, other: Any) -> Any:
         kind = self.dtype.kind
         if name in _ARITHMETIC and kind != "b":
             return self.derive(f"{_ARITHMETIC[name][kind == 'f']} {self}, {other.name}")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
+from triton._utils import type_canonicalisation_dict
 
 from emu.errors import UsageError
 from emu.machine.address_space import DEVICE_ADDRESSES, Extent
@@ -26,15 +27,24 @@ class DeviceArray(np.ndarray):
         self[...] = 0
 
 
+class _NarrowArray(DeviceArray):
+    """Triton caches types by their hash, which ml_dtypes types of equal size share. Their names differ."""
+
+    @property
+    def dtype(self) -> str:  # type: ignore[override]
+        return np.asarray(self).dtype.name
+
+
 def as_device_arguments(values: Iterable[Any]) -> list[Any]:
     return [_as_device_argument(value) if isinstance(value, np.ndarray | tuple) else value for value in values]
 
 
 def _as_device_argument(value: Array | tuple[Any, ...]) -> Any:
     if isinstance(value, np.ndarray):
-        if not value.dtype.isnative or value.dtype.hasobject:
-            raise UsageError(f"a kernel cannot take an array of type {value.dtype}")
-        return value.view(DeviceArray)
+        dtype = np.asarray(value).dtype
+        if not dtype.isnative or dtype.name not in type_canonicalisation_dict:
+            raise UsageError(f"Triton has no type for an array of {dtype}")
+        return value.view(_NarrowArray if dtype.type.__module__ == "ml_dtypes" else DeviceArray)
     items = as_device_arguments(value)
     if all(new is old for new, old in zip(items, value, strict=True)):
         return value

@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from importlib.util import find_spec
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from emu.machine.address_space import DEVICE_ADDRESSES
@@ -39,6 +40,11 @@ def device(
     return _activated(options)
 
 
+def stand_in_device(**options: Any) -> AbstractContextManager[Device]:
+    """For the front ends, which run programs that do not know of the emulator."""
+    return _activated(replace(make_options(**options), for_real_gpu=True))
+
+
 @contextmanager
 def _activated(options: Options) -> Iterator[Device]:
     gpu = Device(options)
@@ -49,13 +55,22 @@ def _activated(options: Options) -> Iterator[Device]:
             if len(DEVICES) == 1:
                 DEVICE_ADDRESSES.rewind()
                 triton_hooks.install(_installed)
-            if find_spec("torch"):
+            if _has_torch():
                 from emu.runtime.torch_device import install, mode
 
                 if len(DEVICES) == 1:
                     install.install(_installed)
                 undo.enter_context(mode.on_this_thread())
         yield gpu
+
+
+@cache
+def _has_torch() -> bool:
+    try:
+        import torch  # noqa: F401
+    except ImportError:
+        return False
+    return True
 
 
 def _deactivate(gpu: Device) -> None:

@@ -20,6 +20,7 @@ class Options:
     seed: int
     threads: int
     budget: int
+    for_real_gpu: bool = False  # the program was written for one, so what one would refuse draws a warning
 
 
 def make_options(

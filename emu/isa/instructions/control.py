@@ -29,8 +29,15 @@ define("s_endpgm", partial(_fixed_status, Status.END, _NUMBER))
 define("s_barrier", partial(_fixed_status, Status.BARRIER, ""))
 define("s_sleep", partial(_fixed_status, Status.POLLED, _NUMBER))
 
-# Memory operations complete at once and there are no caches or pipelines, so these have nothing left to do.
-define("s_waitcnt", partial(_fixed_status, Status.NEXT, rf"(vm|lgkm|exp)cnt\(\d+\)|&|{_NUMBER}"), Feature.GFX9)
+
+@instruction("s_waitcnt", needs=Feature.GFX9)
+def wait_for_memory(read: Reader) -> Action:
+    # Loads complete at once. Letting the other waves run keeps them as closely in step as a GPU's are.
+    waits_for_loads = read.note(bool(read.ignore(r"vmcnt\(\d+\)")))
+    return _fixed_status(Status.STALLED if waits_for_loads else Status.NEXT, rf"(lgkm|exp)cnt\(\d+\)|&|{_NUMBER}", read)
+
+
+# There are no caches or pipelines, so these have nothing to do.
 for _name in ("s_nop", "v_nop", "s_setprio", "s_wakeup", "s_icache_inv", "s_dcache_inv", "s_dcache_wb"):
     define(_name, partial(_fixed_status, Status.NEXT, _NUMBER))
 for _name in ("buffer_wbl2", "buffer_inv"):

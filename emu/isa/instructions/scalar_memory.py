@@ -47,7 +47,7 @@ def _load(words: int, read: Reader) -> Action:
         address = base.read(wave) + distance.astype(np.uint64) + extra.read_signed(wave)
         for position, word in enumerate(wave.load_uniform(address >> 2 << 2, words, needed_bytes)):
             wave.set_scalar(destination.first.read(wave) + position, word)
-        return Status.POLLED if is_coherent else Status.NEXT
+        return Status.POLLED if is_coherent else Status.STALLED
 
     return run
 

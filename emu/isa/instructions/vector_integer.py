@@ -90,11 +90,11 @@ def subtract_reversed(a: Lanes, b: Lanes) -> Lanes:
     return b - a
 
 
-for _type in (u16, i16, u32, i32):
-    _traits = {"saturates": True, "keeps_half": _type == i16}
-    for _name, _compute in (("add", operator.add), ("sub", operator.sub)):
-        _packed = f"v_pk_{_name}_{suffix(_type)}" if _type.itemsize == 2 else ""
-        vector(f"v_{_name}_{suffix(_type)}", _type, (_type, _type), packed=_packed, **_traits)(_compute)
+for _name, _compute in (("add", operator.add), ("sub", operator.sub)):
+    vector(f"v_{_name}_u16", u16, (u16, u16), packed=f"v_pk_{_name}_u16", saturates=True)(_compute)
+    vector(f"v_{_name}_i16", i16, (i16, i16), packed=f"v_pk_{_name}_i16", saturates=True, keeps_half=True)(_compute)
+    vector(f"v_{_name}_u32", u32, (u32, u32), saturates=True)(_compute)
+    vector(f"v_{_name}_i32", i32, (i32, i32), saturates=True)(_compute)
 vector("v_subrev_u16", u16, (u16, u16), saturates=True)(subtract_reversed)
 vector("v_subrev_u32", u32, (u32, u32), saturates=True)(subtract_reversed)
 vector("v_add3_u32", u32, (u32, u32, u32))(lambda a, b, c: a + b + c)

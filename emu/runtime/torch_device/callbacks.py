@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from emu.runtime.patches import Patches
 from emu.runtime.torch_device import mode
-from emu.runtime.torch_device.placement import any_on_device, place_results
+from emu.runtime.torch_device.placement import any_on_device, place_results, tensors_in
 
 Function = Callable[..., Any]
 
@@ -28,24 +28,27 @@ class _GradientPlacement(TorchDispatchMode):
         with torch._C.DisableTorchFunction():
             results = func(*args, **kwargs)
             inputs = (args, list(kwargs.values()))
-            # The engine makes zeros for the outputs that got no gradient.
-            if is_from_engine and (func is torch.ops.aten.zeros.default or any_on_device(inputs)):
+            if is_from_engine and any_on_device(inputs):
                 place_results(results, inputs)
         return results
 
 
 def _run_backward(run: Function, outputs: Any, gradients: Any, *args: Any, **kwargs: Any) -> Any:
     with torch._C.DisableTorchFunction():
-        starts_on_device = any_on_device(outputs)
         for output, gradient in zip(outputs, gradients, strict=True):
             # The implicit gradient of a scalar was made with the mode off.
             if any_on_device(output) and output.numel() == 1:
                 place_results(gradient, ())
-    with mode.on_this_thread():
-        if not starts_on_device:
-            return run(outputs, gradients, *args, **kwargs)
-        with _GradientPlacement():
-            return run(outputs, gradients, *args, **kwargs)
+    with mode.on_this_thread(), _GradientPlacement():
+        return run(outputs, gradients, *args, **kwargs)
+
+
+def _run_function_backward(run: Function, context: Any, *gradients: Any) -> Any:
+    """The engine makes zeros, from no tensor, for the outputs that got no gradient."""
+    with torch._C.DisableTorchFunction():
+        if any_on_device(gradients):
+            place_results([item for item in tensors_in(gradients) if not any_on_device(item) and not item.any()], ())
+    return run(context, *gradients)
 
 
 def _run_thread(run: Function, thread: threading.Thread) -> None:
@@ -85,13 +88,14 @@ class _CustomOperators:
             with mode.on_this_thread():
                 return device_kernel.call_boxed(keys, *args, **kwargs)
 
-        library = torch._C._dispatch_library("IMPL", namespace, "CPU")  # type: ignore[attr-defined]
+        library: Any = torch._C._dispatch_library("IMPL", namespace, "CPU")
         library.impl(name, "CPU", run, True)
         self._patches.callback(library.reset)
 
 
 def install(patches: Patches) -> None:
     patches.wrap(torch.autograd, "_engine_run_backward", _run_backward)
+    patches.wrap(torch.autograd.function.BackwardCFunction, "apply", _run_function_backward)
     patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
     if hasattr(torch.library, "get_kernel"):
         patches.set(mode, "operator_hooks", [_CustomOperators(patches)])

@@ -1,4 +1,4 @@
-"""Operators that torch has on a GPU but lacks, or runs very slowly, on a CPU."""
+"""Operators that torch has on a GPU but lacks on a CPU, or runs there very slowly or less accurately."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,20 +19,19 @@ def _widened(value: Any, dtype: torch.dtype) -> Any:
     return value.float() if isinstance(value, Tensor) and value.dtype == dtype else value
 
 
-def _product(multiply: Function, *args: Any, **kwargs: Any) -> Tensor:
-    """Half-precision products accumulate in float32 and round once, as they do on the GPU."""
+def _in_single_precision(compute: Function, *args: Any, **kwargs: Any) -> Tensor:
+    """Half-precision sums accumulate in float32 and round once, as on the GPU. So do their gradients."""
     if args and isinstance(args[-1], torch.dtype):
         args, kwargs = args[:-1], kwargs | {"out_dtype": args[-1]}
-    wanted, out = kwargs.pop("out_dtype", None), kwargs.get("out")
-    dtypes = {tensor.dtype for tensor in tensors_in([args, [kwargs[name] for name in kwargs if name != "out"]])} - {
-        wanted
-    }
-    if len(dtypes) != 1 or not dtypes <= set(_HALVES) or torch.is_autocast_enabled("cpu"):
-        return multiply(*args, **kwargs)
-    (half,) = dtypes
-    keywords = {name: _widened(value, half) for name, value in kwargs.items() if name != "out"}
-    product = multiply(*_widened(args, half), **keywords).to(wanted or half)
-    return product if out is None else out.resize_(product.shape).copy_(product)
+    keywords = {name: value for name, value in kwargs.items() if name not in ("out", "out_dtype")}
+    wanted, out = kwargs.get("out_dtype"), kwargs.get("out")
+    dtypes = {tensor.dtype for tensor in tensors_in([args, list(keywords.values())])} - {torch.bool}
+    half = next((dtype for dtype in _HALVES if dtypes - {wanted} == {dtype} or dtypes == {dtype}), None)
+    if half is None or torch.is_autocast_enabled("cpu"):
+        return compute(*args, **{name: value for name, value in kwargs.items() if name != "out_dtype"})
+    keywords = {name: _widened(value, half) for name, value in keywords.items()}
+    result = compute(*_widened(args, half), **keywords).to(wanted or half)
+    return result if out is None else out.resize_(result.shape).copy_(result)
 
 
 def _histogram(count: Function, values: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -41,21 +40,14 @@ def _histogram(count: Function, values: Tensor, *args: Any, **kwargs: Any) -> Te
     return count(values.double(), *args, **kwargs).to(values.dtype)
 
 
+_SUMS = (
+    *("matmul", "__matmul__", "__rmatmul__", "mm", "bmm", "addmm", "baddbmm", "einsum", "linear", "tensordot"),
+    *("conv1d", "conv2d", "conv3d", "layer_norm", "group_norm", "scaled_dot_product_attention"),
+)
 OPERATORS: dict[Any, Function] = {
-    function: _product
+    function: _in_single_precision
     for owner in (torch, Tensor, torch.nn.functional)
-    for name in (
-        "matmul",
-        "__matmul__",
-        "__rmatmul__",
-        "mm",
-        "bmm",
-        "addmm",
-        "baddbmm",
-        "einsum",
-        "linear",
-        "tensordot",
-    )
+    for name in _SUMS
     if (function := getattr(owner, name, None))
 }
 OPERATORS |= {torch.histc: _histogram, Tensor.histc: _histogram}

@@ -3,6 +3,7 @@
 Apart from `tensor_argument`, these expect the device's function mode to be off.
 """
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from emu.errors import UsageError
 from emu.machine.address_space import DEVICE_ADDRESSES, Extent
 from emu.machine.dispatch import TensorArgument
+from emu.runtime.active import active_options
 
 CUDA = torch.device("cuda", 0)
 _TAG = "_on_emulated_device"
@@ -78,6 +80,8 @@ def tensor_argument(name: str, tensor: torch.Tensor) -> TensorArgument:
         storage = storage_of(tensor)
         if storage is None or (storage.nbytes() and not _measure(storage).address):
             raise UsageError(f"argument {name} is a {tensor.device.type} tensor without memory that a kernel can reach")
+        if not is_tagged(storage) and active_options().for_real_gpu:
+            warnings.warn(f"kernel argument {name} is a CPU tensor, which a real GPU would refuse", stacklevel=1)
         allocation, element_size = DEVICE_ADDRESSES.allocation(storage, _measure), tensor.element_size()
         last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
         address = allocation.start + int(tensor.storage_offset()) * element_size

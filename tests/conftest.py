@@ -1,0 +1,22 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import emu
+
+pytest_plugins = ["pytester"]
+
+# The first example of a test may compile; and a run must not depend on earlier ones.
+settings.register_profile("emu", deadline=None, derandomize=True, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("emu")
+
+
+@pytest.fixture
+def gpu():
+    with emu.device("gfx942") as device:
+        yield device
+
+
+@pytest.fixture(params=["native", "stepper"])
+def executor(request, monkeypatch):
+    monkeypatch.setenv("EMU_STEPPER", "1" if request.param == "stepper" else "0")
+    return request.param

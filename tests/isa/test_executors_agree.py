@@ -1,0 +1,190 @@
+"""Every definition gives the same bits natively and on the stepper, for random operands, modifiers and MODE."""
+
+import random
+import re
+import zlib
+from functools import cache
+
+import numpy as np
+import pytest
+
+from emu.errors import UnsupportedError
+from emu.isa.assembly import Assembly, Statement
+from emu.isa.decode import Instruction
+from emu.isa.mode import Mode
+from emu.isa.operands import word_count
+from emu.isa.reader import Context, Reader
+from emu.isa.registry import definitions_for
+from emu.isa.wave import EXEC, SCC, SGPR_COUNT, VCC
+from emu.native.compiler import Compiler
+from emu.targets import TARGETS
+from tests.support.wave import Bench
+
+TARGET = TARGETS["gfx942"]
+# These need valid addresses or end the wave; test_memory.py and test_control.py run them on both executors.
+ELSEWHERE = re.compile(r"(buffer|global|flat|scratch)_(load|store|atomic)|s_(load|trap|setpc|swappc|setreg|getreg)")
+DEFINITIONS = {item.name: item for item in definitions_for(TARGET) if not ELSEWHERE.match(item.name)}
+
+SELECTS = ["BYTE_0", "BYTE_1", "BYTE_3", "WORD_0", "WORD_1", "DWORD"]
+BITS = ["[0,1,0,1]", "[1,0,1,0]", "[1,1,1,1]", "[0,0,0,0]"]
+MODIFIERS = {
+    **dict.fromkeys(["src0_sel", "src1_sel", "dst_sel"], SELECTS),
+    **dict.fromkeys(["op_sel", "op_sel_hi", "neg_lo", "neg_hi", "neg"], BITS),
+    "dst_unused": ["UNUSED_PAD", "UNUSED_SEXT", "UNUSED_PRESERVE"],
+    "quad_perm": ["[1,0,3,2]", "[3,3,0,1]"],
+    "row_shr": ["1", "8"],
+    "row_bcast": ["15", "31"],
+    "row_mask": ["0xa"],
+    "bank_mask": ["0x5"],
+    "bound_ctrl": ["1"],
+    "clamp": [""],
+    "mul": ["2", "4"],
+    "cbsz": ["1"],
+    "blgp": ["1", "3", "6"],
+    **dict.fromkeys(["offset", "offset0", "offset1"], ("0", "4")),
+}
+MODES = [0x3F0, 0x3C0, 0x000, 0x1A0, 0x8003F0, 0x3FC]
+
+
+class InventingReader(Reader):
+    """Makes up each operand and modifier as the definition asks for it."""
+
+    def __init__(self, name, chance, rng):
+        assembly = Assembly([Statement(name, "", ())], {"label": 1 << 35})
+        super().__init__(Context(assembly, TARGET, 256), 0, Mode(rng.choice(MODES) if chance else MODES[0]))
+        self.chance, self.rng, self.text = chance, rng, [name, self._mode]
+
+    def offer(self, token):
+        self._tokens[:] = [token]
+        self.text.append(token)
+
+    def register(self, bank, count):
+        first = self.rng.randrange(0, 40, 2)
+        return f"{bank}[{first}:{first + count - 1}]"
+
+    def vectors(self, count=1):
+        self.offer(self.register("v", count))
+        return super().vectors(count)
+
+    def scalars(self, count=1):
+        self.offer(self.register("s", count))
+        return super().scalars(count)
+
+    def uniform(self, dtype=np.uint32):
+        self.offer(self.rng.choice([self.register("s", word_count(dtype))] * 3 + ["-3", "0.5", "0x1234"]))
+        return super().uniform(dtype)
+
+    def source(self, dtype, count=None):
+        token = self.register("v", count or word_count(dtype))
+        if self.rng.random() < self.chance:
+            scalar = self.register("s", count or word_count(dtype))
+            token = self.rng.choice([scalar, "2.0", "-7", f"-{token}", f"|{token}|", f"sext({token})"])
+        self.offer(token)
+        return super().source(dtype, count)
+
+    def peek(self):
+        self._tokens[:] = ["7" if self.rng.random() < self.chance else "v0"]
+        return super().peek()
+
+    def label(self):
+        self.offer("label")
+        return super().label()
+
+    def has_modifiers(self):
+        return True
+
+    def _take_modifier(self, name):
+        if name in MODIFIERS and self.rng.random() < self.chance:
+            self.text.append(f"{name}:{(value := self.rng.choice(MODIFIERS[name]))}")
+            return value
+        return None
+
+
+def invent(name, chance, rng):
+    while True:
+        read = InventingReader(name, chance, rng)
+        try:
+            action = DEFINITIONS[name].decode(read)
+        except UnsupportedError:
+            assert chance, "the plain form must decode"
+            continue
+        return Instruction(DEFINITIONS[name], repr(read.form), tuple(read.fields), action, 1, False), read.text
+
+
+EDGES = np.array(
+    [
+        *(0, 1, 2, 31, 32, 63, 0x7FFF, 0x8000, 0xFFFF, 0x7FFFFFFF, 0x80000000, 0x80000001, 0xFFFFFFFF),
+        *(0x007FFFFF, 0x00800000, 0x3F800000, 0xBF000000, 0x7F7FFFFF, 0x7F800000, 0xFF800000, 0x7FA00001, 0xFFC00000),
+        *(0x4F000000, 0xCF000000, 0x4F800000, 0x477FF000, 0x7C00FC00, 0x7D007E01, 0x03FF8001, 0x7BFF3C00),
+        *(0x7FF00000, 0xFFF00000, 0x7FF40000, 0x000FFFFF, 0x3FF00000, 0x41E00000, 0x7FEFFFFF),
+    ],
+    np.uint32,
+)
+
+
+def random_words(generator, shape, style):
+    def halves(values):
+        return values.view(np.uint16).astype(np.uint32)[..., :: values.itemsize // 2]
+
+    normal = generator.standard_normal((2, *shape)).astype(np.float32) * 4
+    bf16 = normal.view(np.uint32) >> 16
+    kinds = [
+        generator.integers(0, 1 << 32, shape, np.uint32),
+        generator.choice(EDGES, shape),
+        normal[0].view(np.uint32),
+        halves(normal[0].astype(np.float16)) | halves(normal[1].astype(np.float16)) << 16,
+        bf16[0] | bf16[1] << 16,
+        generator.integers(0, 1 << 32, shape, np.uint32) & 0xBF3FBF3F,  # finite in every narrow format
+    ]
+    return kinds[style] if style < len(kinds) else np.choose(generator.integers(0, 3, shape), kinds[:3])
+
+
+def prepare(bench, name, seed):
+    generator = np.random.default_rng(seed)
+    bench.v[:80] = random_words(generator, (80, 64), seed % 8)
+    bench.s[: VCC + 2] = random_words(generator, (SGPR_COUNT + 2,), seed % 8)
+    bench.s[SCC] = seed & 1
+    bench.lds.view(np.uint32)[:] = random_words(generator, (1024,), seed % 8)
+    if name.startswith("ds_") and "permute" not in name:
+        bench.v[0:80:2] &= 0x3F8
+    if seed % 3 == 0:
+        bench.s[EXEC : EXEC + 2] = generator.integers(0, 1 << 32, 2)
+
+
+def check(name, chance, compiler=None):
+    seed = zlib.crc32(f"{name} {chance}".encode())
+    instruction, text = invent(name, chance, random.Random(seed))
+    for trial in range(8):
+        native, stepper = Bench("native", compiler=compiler), Bench("stepper")
+        statuses = []
+        for bench in (native, stepper):
+            prepare(bench, name, seed + trial)
+            statuses.append(bench.execute(instruction))
+        assert statuses[0] == statuses[1], text
+        assert not native.declined, text
+        np.testing.assert_array_equal(native.v, stepper.v, str(text))
+        np.testing.assert_array_equal(native.s, stepper.s, str(text))
+        np.testing.assert_array_equal(native.lds, stepper.lds, str(text))
+
+
+@pytest.mark.parametrize("name", DEFINITIONS)
+def test_plain_and_modified_forms(name):
+    check(name, 0)
+    check(name, 0.3)
+
+
+@cache
+def narrow_compiler():
+    return Compiler(without=("avx512", "avx10"))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *sorted(DEFINITIONS)[::23],
+        *("v_exp_f32", "v_cvt_f16_f32", "v_fma_f16", "v_cvt_f64_u32", "ds_bpermute_b32", "ds_read_b128"),
+        *("v_mfma_f32_32x32x8_f16", "v_mfma_f32_16x16x32_bf8_fp8"),
+    ],
+)
+def test_without_avx512(name):
+    check(name, 0, narrow_compiler())

@@ -1,0 +1,72 @@
+"""One wave on a bench: set its registers, run a few instructions on either executor, and look."""
+
+import ctypes
+
+import numpy as np
+
+from emu.isa.mode import Mode
+from emu.isa.wave import EXEC, MODE, SCC, ZERO, Status
+from emu.machine.address_space import DEVICE_ADDRESSES, Extent
+from emu.machine.handlers import DECLINED, compile_handler
+from emu.machine.memory import GlobalMemory
+from emu.machine.program import Program
+from emu.machine.state import Block, Geometry
+from emu.machine.stepper import step
+from emu.native.compiler import host_compiler
+from emu.targets import TARGETS
+
+LANES = np.arange(64, dtype=np.uint32)
+_HANDLER = ctypes.CFUNCTYPE(ctypes.c_uint32, *[ctypes.c_uint64] * 3)
+
+
+class Bench:
+    def __init__(self, executor, mode=0x3F0, target="gfx942", compiler=None):
+        self.executor, self.target, self.compiler = executor, TARGETS[target], compiler or host_compiler()
+        self.block, self.memory = Block(Geometry(64, 1, 512, scratch_bytes=64, lds_bytes=4096)), GlobalMemory()
+        header, geometry = self.block.header, self.block.geometry
+        header.regions, header.lds_offset, header.lds_bytes = self.memory.table_address, geometry.lds_offset, 4096
+        header.scratch_offset, header.scratch_bytes = geometry.scratch_offset, 64
+        self.v, self.s, self.lds = self.block.vectors[0], self.block.scalars[0], self.block.lds
+        self.s[[SCC, ZERO, ZERO + 1, MODE]] = 0, 0, 0, mode
+        self.set_pair(EXEC, 2**64 - 1)
+        self.declined = 0
+
+    def set_pair(self, slot, value):
+        self.s[slot : slot + 2] = value & 0xFFFFFFFF, value >> 32
+
+    def pair(self, slot):
+        return int(self.s[slot]) | int(self.s[slot + 1]) << 32
+
+    def put(self, register, values, dtype=None):
+        """Repeats `values` over the lanes. 64-bit values take two registers."""
+        values = np.resize(np.asarray(values, dtype), 64)
+        words = values.view(f"u{values.itemsize}").astype(np.uint64)
+        for word in range((values.itemsize + 3) // 4):
+            self.v[register + word] = (words >> np.uint64(32 * word)).astype(np.uint32)
+
+    def get(self, register, dtype=np.uint32):
+        words = self.v[register].astype(np.uint64) | self.v[register + 1].astype(np.uint64) << np.uint64(32)
+        return words.astype(f"u{np.dtype(dtype).itemsize}").view(dtype)
+
+    def map(self, array):
+        """Makes `array` global memory, and returns its device address."""
+        allocation = DEVICE_ADDRESSES.allocation(array, lambda a: Extent(a.ctypes.data, a.nbytes, a.flags.writeable))
+        self.memory.hold(allocation)
+        return allocation.start
+
+    def run(self, text):
+        """Straight-line code. Returns the last status."""
+        program = Program(text, self.target, self.compiler)
+        for index in range(len(program.statements)):
+            status = self.execute(program.instruction(index, Mode(int(self.s[MODE]))))
+        return status
+
+    def execute(self, instruction):
+        if self.executor == "native":
+            row = np.array([instruction.cost, *instruction.fields], np.uint32)
+            handler = _HANDLER(compile_handler(self.compiler, instruction, 64))
+            status = handler(self.block.wave_address(0), row.ctypes.data, self.block.address)
+            if status != DECLINED:
+                return Status(status)
+            self.declined += 1
+        return step(instruction, self.block, 0, self.memory)
