@@ -21,6 +21,7 @@ lint: $(READY)
 
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks.against_interpreter
+	$(BIN)/python -m benchmarks.encode
 
 # One pip command, so that a torch build that pins Triton gets the release it wants.
 $(READY): pyproject.toml

@@ -1,17 +1,28 @@
 """Runs Triton and Gluon kernels on a CPU, as AMD GPUs would.
 
-The public names are those in `__all__`. Everything else may change between releases.
+The public names are those in `__all__`, here and in the modules that it lists. All else may change.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from emu.errors import EmuError, KernelFault, UnsupportedError, UsageError
+from emu.errors import EmuError, KernelFault, UnsupportedError, UnverifiedWarning, UsageError
 
 if TYPE_CHECKING:
+    from emu import fp_formats, isa, layouts
     from emu.runtime.device import device
 
-__all__ = ["EmuError", "KernelFault", "UnsupportedError", "UsageError", "device"]
+__all__ = [
+    "EmuError",
+    "KernelFault",
+    "UnsupportedError",
+    "UnverifiedWarning",
+    "UsageError",
+    "device",
+    "fp_formats",
+    "isa",
+    "layouts",
+]
 __version__ = "0.1.0"
 
 
@@ -19,4 +30,6 @@ def __getattr__(name: str) -> Any:
     # Loaded on first use, so that importing a part that needs no Triton loads none.
     if name == "device":
         return import_module("emu.runtime.device").device
+    if name in ("fp_formats", "isa", "layouts"):
+        return import_module(f"emu.{name}")
     raise AttributeError(f"module 'emu' has no attribute {name!r}")

@@ -15,3 +15,7 @@ class UnsupportedError(EmuError):
 
 class KernelFault(EmuError):
     """The kernel did something wrong, such as an out-of-bounds access, and its launch was stopped."""
+
+
+class UnverifiedWarning(UserWarning):
+    """The result follows a rule that no measurement of the hardware supports."""

@@ -9,9 +9,18 @@ import click
 from emu import __version__
 from emu.errors import UsageError
 from emu.runtime.options import DEFAULT_BUDGET, DEFAULT_TARGET
+from emu.targets import TARGETS
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UsageError as error:
+            raise click.UsageError(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, message="triton-emu %(version)s")
 def main() -> None:
     """Run Triton and Gluon kernels on a CPU, as AMD GPUs would."""
@@ -36,16 +45,28 @@ def run(script: str, arguments: tuple[str, ...], is_module: bool, report: Path |
     """
     from emu.cli.run import run_script
 
-    try:
-        sys.exit(run_script(script, list(arguments), is_module, report, options))
-    except UsageError as error:
-        raise click.UsageError(str(error)) from None
+    sys.exit(run_script(script, list(arguments), is_module, report, options))
 
 
 @main.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 def targets(as_json: bool) -> None:
     """List the GPUs, and which of them run kernels."""
-    from emu.cli.targets import show_targets
+    from emu.cli.tables import show_rows
 
-    show_targets(as_json)
+    facts = ("name", "family", "product", "wave_size", "lds_bytes", "emulated")
+    show_rows([{fact: getattr(target, fact) for fact in facts} for target in TARGETS.values()], as_json)
+
+
+@main.command(context_settings={"ignore_unknown_options": True})
+@click.option("--saturate", is_flag=True, help="With a value: overflow gives the largest finite value.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@click.argument("words", metavar="[FORMAT]... [X]", nargs=-1)
+def formats(words: tuple[str, ...], saturate: bool, as_json: bool) -> None:
+    """List the number formats, every code of a FORMAT, or how the value X rounds in each format.
+
+    X is a decimal such as -0.3, a hexadecimal float such as 0x1.1p0, inf or nan.
+    """
+    from emu.cli.formats import show_formats
+
+    show_formats(words, saturate, as_json)

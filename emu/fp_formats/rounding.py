@@ -5,7 +5,7 @@ from enum import StrEnum
 import numpy as np
 
 from emu.fp_formats.formats import F16, Format, Specials
-from emu.native.lanes import Lanes, bits, signed
+from emu.native.lanes import Lanes, bits, signed, width
 
 
 class Rounding(StrEnum):
@@ -13,26 +13,41 @@ class Rounding(StrEnum):
     TOWARD_ZERO = "toward_zero"
     UP = "up"
     DOWN = "down"
+    STOCHASTIC = "stochastic"
 
 
-def round_to_codes(value: Lanes, fmt: Format, rounding: Rounding, saturate: bool) -> Lanes:
-    """Codes for float32 or float64 lanes, as unsigned integers of the same width."""
+def round_to_codes(value: Lanes, fmt: Format, rounding: Rounding, saturate: bool, random: Lanes = None) -> Lanes:
+    """Codes for float32 or float64 lanes, as unsigned integers of the same width.
+
+    f32, e8m0 and stochastic rounding need float64 lanes.
+    """
     source = np.finfo(value.dtype)
     negative = signed(value) < 0
     magnitude = bits(np.abs(value))
     first_normal = source.maxexp - 1 + fmt.lowest_exponent
-    field = np.maximum(magnitude >> source.nmant, 1)
+    field = np.minimum(np.maximum(magnitude >> source.nmant, 1), first_normal)
     # Normal results keep their exponent field above the fraction, so that a carry moves into it.
-    scaled = magnitude - ((np.minimum(field, first_normal) - 1) << source.nmant)
-    dropped = source.nmant - fmt.fraction_bits + (first_normal - np.minimum(field, first_normal))
-    dropped = np.minimum(dropped, source.nmant + 2)
+    scaled = magnitude - ((field - 1) << source.nmant)
+    dropped = source.nmant - fmt.fraction_bits + (first_normal - field)
+    if rounding is not Rounding.STOCHASTIC:
+        dropped = np.minimum(dropped, source.nmant + 2)
     below = (1 << dropped) - 1
     if rounding is Rounding.NEAREST_EVEN:
-        code = (scaled + (below >> 1) + ((scaled >> dropped) & 1)) >> dropped
+        # With no fraction bits both neighbours are odd, and IEEE 754 takes the larger.
+        is_odd = 1 if fmt.is_scale else (scaled >> dropped) & 1
+        code = (scaled + (below >> 1) + is_odd) >> dropped
+    elif rounding is Rounding.STOCHASTIC:
+        rest, count = scaled & below, width(random)
+        leading = np.where(dropped >= count, rest >> (dropped - count), rest << (count - dropped))
+        code = (scaled >> dropped) + ((leading + random) >> count)
     else:
         outward = (negative & (rounding is Rounding.DOWN)) | (~negative & (rounding is Rounding.UP))
         code = (scaled + np.where(outward, below, 0)) >> dropped
-        code = np.where(~outward & np.isfinite(value), np.minimum(code, fmt.max_code), code)
+        code = np.where(~outward & np.isfinite(value), np.minimum(code, fmt.max_code + fmt.is_scale), code)
+    if fmt.is_scale:
+        # It has no code for zero, so its codes are one lower than those counted here.
+        is_invalid = ~(value >= 0 if saturate else value > 0)
+        return _with_specials(np.maximum(code, 1) - 1, negative & False, is_invalid, fmt, saturate)
     return _with_specials(code, negative, np.isnan(value), fmt, saturate) << fmt.padding_bits
 
 
@@ -51,6 +66,9 @@ def widen_codes(code: Lanes, fmt: Format) -> Lanes:
     """The float32 values of uint32 lanes that hold codes. Bits above the format are ignored."""
     if fmt is F16:
         return code.astype(np.uint16).view(np.float16).astype(np.float32)
+    if fmt.is_scale:
+        code = code & 255
+        return np.where(code == 255, np.nan, np.where(code == 0, 2.0**-127, (code << 23).view(np.float32)))
     code = code >> fmt.padding_bits
     if fmt.exponent_bits == 8:
         return (code << (23 - fmt.fraction_bits)).view(np.float32)

@@ -4,28 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from emu.isa.fidelity import EXACT, Fidelity
 from emu.isa.reader import Reader
 from emu.isa.wave import Action
 from emu.targets import Feature, Target
 
 Decoder = Callable[[Reader], Action]
-
-
-@dataclass(frozen=True)
-class Fidelity:
-    kind: str  # "exact", "approximate" or "unverified"
-    note: str = ""
-
-
-EXACT = Fidelity("exact")
-
-
-def approximate(bound: str) -> Fidelity:
-    return Fidelity("approximate", bound)
-
-
-def unverified(doubt: str) -> Fidelity:
-    return Fidelity("unverified", doubt)
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,12 @@ import numpy as np
 from emu.errors import UnsupportedError
 from emu.fp_formats.rounding import Rounding
 from emu.isa import floats
+from emu.isa.fidelity import EXACT, Fidelity
 from emu.isa.lane_patterns import read_dpp
 from emu.isa.mode import Mode
 from emu.isa.operands import Scalars, Source, low_bits_as, word_count
 from emu.isa.reader import Reader
-from emu.isa.registry import EXACT, Fidelity, define
+from emu.isa.registry import define
 from emu.isa.wave import EXEC, VCC, Action, Wave
 from emu.native.lanes import Lanes, bits, signed
 from emu.targets import Feature

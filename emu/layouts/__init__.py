@@ -1,1 +1,5 @@
 """Where elements live."""
+
+from emu.layouts.matrix import OperandLayout, matrix_operand
+
+__all__ = ["OperandLayout", "matrix_operand"]

@@ -2,7 +2,6 @@
 
 import ctypes
 import random
-import sys
 import threading
 from dataclasses import dataclass
 
@@ -19,6 +18,7 @@ from emu.machine.memory import GlobalMemory
 from emu.machine.run_loop import QUANTUM, SHUFFLE_WINDOW, TURN, UNANSWERED, Outcome, compile_run_loop
 from emu.machine.state import Block
 from emu.machine.stepper import step
+from emu.native.lanes import require_subnormals
 
 Counts = NDArray[np.uint64]
 
@@ -39,11 +39,7 @@ class Schedule:
 
 def execute(dispatch: Dispatch, schedule: Schedule) -> Counts:
     """How often each instruction ran. Raises KernelFault or UnsupportedError if the launch was stopped."""
-    if sys.float_info.min / 2 == 0:
-        raise UnsupportedError(
-            "this process flushes subnormal floats (torch.set_flush_denormal, or a library built with -ffast-math), "
-            "which would change the emulator's results"
-        )
+    require_subnormals()
     return _Launch(dispatch, schedule).run()
 
 

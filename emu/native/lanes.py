@@ -2,17 +2,28 @@
 
 import ctypes
 import ctypes.util
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from emu.errors import UnsupportedError
 from emu.native.function import Variable
 from emu.native.value import Value
 
 # A NumPy array or scalar, or a traced `Value`. They share operators but no nominal type.
 Lanes: TypeAlias = Any
+
+
+def require_subnormals() -> None:
+    """Float arithmetic on lanes needs the host's default float mode, and that is left alone."""
+    if sys.float_info.min / 2 == 0:
+        raise UnsupportedError(
+            "this process flushes subnormal floats (torch.set_flush_denormal, or a library built with -ffast-math), "
+            "which would change the emulator's results"
+        )
 
 
 def bits(value: Lanes) -> Lanes:

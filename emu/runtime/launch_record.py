@@ -17,6 +17,10 @@ class Launch:
         self.findings: tuple[object, ...] = ()
         self._program, self._executions = dispatch.program, executions
 
+    def _repeats(self, other: "Launch") -> bool:
+        is_same_call = (self._program, self.grid) == (other._program, other.grid)
+        return is_same_call and bool((self._executions == other._executions).all())
+
     def __repr__(self) -> str:
         return f"<launch of {self.kernel}{list(self.grid)} on {self.target}: {self.instructions:,} instructions>"
 

@@ -84,12 +84,25 @@ def _rank_config(tuner: Autotuner, /, *args: Any, config: triton.Config, **meta:
     keywords = meta | config.all_kwargs()
     if config.pre_hook:
         config.pre_hook(tuner.nargs | keywords)
-    try:
-        tuner.fn.run(*args, **keywords | {"warmup": True})._init_handles()
-    except (OutOfResources, CompileTimeAssertionFailure):
+    # The autotuner's own hooks only restore what a run has changed.
+    if tuner.user_defined_pre_hook:
+        tuner.pre_hook(tuner.nargs | keywords)
+    misfit = _try_loading(tuner.fn, args, keywords)
+    if tuner.user_defined_post_hook:
+        tuner.post_hook(tuner.nargs | keywords, exception=misfit)
+    if misfit:
         return [math.inf] * 3
     tuner._has_winner = True
     return [0.0] * 3
+
+
+def _try_loading(kernel: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Exception | None:
+    try:
+        if compiled := kernel.run(*args, **keywords | {"warmup": True}):
+            compiled._init_handles()
+    except (OutOfResources, CompileTimeAssertionFailure) as misfit:
+        return misfit
+    return None
 
 
 # These two run with the globals and the default arguments of the functions that they replace.

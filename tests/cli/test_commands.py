@@ -116,3 +116,15 @@ def test_pytest_plugin_names_a_wrong_target(suite):
 def test_pytest_plugin_is_idle_without_its_option(pytester):
     pytester.makepyfile("import sys\ndef test_light(): assert not {'triton', 'torch'} & set(sys.modules)")
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_formats(emu):
+    summary = {row["format"]: row for row in json.loads(emu("formats", "--json").stdout)}
+    assert (summary["e4m3fnuz"]["max"], summary["e2m1"]["nan"]) == (240, False)
+    values = [row["value"] for row in json.loads(emu("formats", "e2m1", "--json").stdout)]
+    assert values[:8] == [0, 0.5, 1, 1.5, 2, 3, 4, 6]
+    rounded = {row["format"]: row for row in json.loads(emu("formats", "-470", "--json").stdout)}
+    assert [rounded["e4m3fn"][key] for key in ("code", "nearest_even", "up")] == ["0xff", "nan", -448]
+    assert "448.0" in emu("formats", "--saturate", "e4m3fn", "0x1p9").stdout
+    wrong = emu("formats", "e9m9")
+    assert wrong.returncode == 2 and "unknown format 'e9m9'" in wrong.stderr

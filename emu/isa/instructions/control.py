@@ -8,10 +8,11 @@ import numpy as np
 
 from emu.errors import UnsupportedError
 from emu.isa.assembly import CODE_ADDRESS, INSTRUCTION_BYTES
+from emu.isa.fidelity import unverified
 from emu.isa.mode import MODELLED_BITS
 from emu.isa.operands import Field
 from emu.isa.reader import Reader
-from emu.isa.registry import define, instruction, unverified
+from emu.isa.registry import define, instruction
 from emu.isa.wave import CLOCK, EXEC, JUMP_TARGET, MODE, SCC, VCC, Action, InstructionFault, Status, Wave
 from emu.native.lanes import Lanes
 from emu.targets import Feature

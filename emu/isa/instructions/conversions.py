@@ -7,9 +7,9 @@ import numpy as np
 from emu.fp_formats.formats import E4M3FNUZ, E5M2FNUZ, F16, Format
 from emu.fp_formats.rounding import Rounding, round_to_codes, widen_codes
 from emu.isa import floats
+from emu.isa.fidelity import unverified
 from emu.isa.mode import Mode
 from emu.isa.operands import join_words
-from emu.isa.registry import unverified
 from emu.isa.vector_alu import Floats, Type, f16, f32, f64, i16, i32, pack_halves, suffix, u16, u32, u64, vector
 from emu.native.lanes import Lanes, bits
 from emu.targets import Feature

@@ -11,7 +11,7 @@ import numpy as np
 
 from emu.isa import floats
 from emu.isa.exp2 import exp2
-from emu.isa.registry import approximate
+from emu.isa.fidelity import approximate
 from emu.isa.vector_alu import Compute, Floats, f16, f32, f64, vector
 from emu.native.lanes import Lanes, narrow_to_odd
 

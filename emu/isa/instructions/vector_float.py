@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from emu.isa import floats
+from emu.isa.fidelity import EXACT, unverified
 from emu.isa.mode import Mode
 from emu.isa.operands import low_bits_as
 from emu.isa.reader import Reader
-from emu.isa.registry import EXACT, define, unverified
+from emu.isa.registry import define
 from emu.isa.vector_alu import (
     Evaluator,
     Floats,

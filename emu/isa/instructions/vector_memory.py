@@ -12,9 +12,10 @@ from emu.errors import UnsupportedError
 from emu.isa import addressing, atomics
 from emu.isa.addressing import Locator
 from emu.isa.atomics import Atomic
+from emu.isa.fidelity import EXACT, unverified
 from emu.isa.operands import join_words, word_count
 from emu.isa.reader import Reader
-from emu.isa.registry import EXACT, define, unverified
+from emu.isa.registry import define
 from emu.isa.transfers import MEMORY_COST, Payload, load_into, store_from
 from emu.isa.vector_alu import f32, f64, i32, i64, u32, u64
 from emu.isa.wave import Action, InstructionFault, Status, Wave

@@ -1,1 +1,1 @@
-"""Matrix arithmetic: the forms that each target has, and how each one accumulates."""
+"""How each matrix unit accumulates. docs/matrix.md states the rules in words."""

@@ -1,21 +1,21 @@
 """What an accumulation rule is, and the rules that need no model of a matrix unit."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from emu.fp_formats.formats import Format
-from emu.fp_formats.rounding import widen_codes
+from emu.fp_formats.formats import BF16, F16, Format
+from emu.fp_formats.rounding import Rounding, round_to_codes, widen_codes
 from emu.isa import floats
 from emu.isa.operands import low_bits_as
-from emu.native.lanes import Lanes, fma
-
-Element = Format | np.dtype[Any]
+from emu.layouts.matrix_forms import Element, element_bits
+from emu.native.lanes import Lanes, bits, fma, signed
 
 # Zero products take no part in any maximum. This stays far below every true exponent when added to one.
 ZERO_EXPONENT = -4096
+NAN = floats.default_nan(np.float32)
 
 
 class Factor(NamedTuple):
@@ -25,7 +25,15 @@ class Factor(NamedTuple):
     exponent: Lanes  # nominal: a subnormal has the lowest exponent of its format
 
 
-Step = Callable[[Sequence[Factor], Sequence[Factor], Lanes], Lanes]
+class ScaledFactor(NamedTuple):
+    value: Lanes
+    exponent: Lanes
+    scale: Lanes  # float32
+
+
+Factors = Sequence[Factor | ScaledFactor]
+# 16-bit accumulators are passed as the float32 of the same value, and NaNs with the same leading bits.
+Step = Callable[[Factors, Factors, Lanes], Lanes]
 
 
 @dataclass(frozen=True)
@@ -35,18 +43,11 @@ class Rule:
     depth: int
     step: Step
     quick_step: Step | None = None  # gives the same bits if every factor `is_moderate`
+    start: Callable[[Lanes], Lanes] = lambda c: c  # what becomes of C before the first step
 
     def clamping(self) -> "Rule":
-        """The rule under MODE.FP16_OVFL, which keeps each step's result finite and in range."""
-        if self is INTEGER:
-            return Rule(self.depth, _saturating_step)
-        return Rule(self.depth, _clamping(self.step), self.quick_step and _clamping(self.quick_step))
-
-
-def element_bits(element: Element) -> int:
-    if isinstance(element, Format):
-        return 1 + element.exponent_bits + element.fraction_bits + element.padding_bits
-    return 8 * element.itemsize
+        """After each step, NaN becomes +0 and infinity the largest finite value."""
+        return replace(self, step=_clamping(self.step), quick_step=self.quick_step and _clamping(self.quick_step))
 
 
 def factor(code: Lanes, element: Element) -> Factor:
@@ -55,17 +56,40 @@ def factor(code: Lanes, element: Element) -> Factor:
         value = widen_codes(code, element)
         exponent = np.maximum(floats.exponent_field(value) - 127, element.lowest_exponent)
         return Factor(value, np.where(value == 0, ZERO_EXPONENT, exponent))
-    value = low_bits_as(code, element)
-    return Factor(value if element.kind == "f" else value.astype(np.int32), code.astype(np.int32) & 0)
+    if element.kind == "f":
+        return Factor(low_bits_as(code, element), code.astype(np.int32) & 0)
+    spare = 32 - element_bits(element)
+    top = code << spare
+    return Factor(signed(top >> spare) if element.name.startswith("u") else signed(top) >> spare, signed(code) & 0)
 
 
-def is_moderate(element: Factor) -> Lanes:
+def is_moderate(element: Factor | ScaledFactor) -> Lanes:
     """Whether products of two such factors, and the scales that align them, are normal float32 numbers."""
     return (np.abs(element.exponent) <= 50) | (element.value == 0)
 
 
+def is_subnormal(element: Factor | ScaledFactor) -> Lanes:
+    return floats.exponent_field(element.value) - 127 < element.exponent
+
+
+def exact_products(a: Factors, b: Factors) -> list[Lanes]:
+    return [x.value.astype(np.float64) * y.value for x, y in zip(a, b, strict=True)]
+
+
+def round_to(total: Lanes, fmt: Format, saturate: bool = False) -> Lanes:
+    """A float64, rounded to nearest even in an accumulator's format."""
+    if fmt not in (F16, BF16):
+        return total.astype(np.float32)
+    return widen_codes(round_to_codes(total, fmt, Rounding.NEAREST_EVEN, saturate).astype(np.uint32), fmt)
+
+
+def upper_half(value: Lanes) -> Lanes:
+    """A float32, cut to bf16."""
+    return (bits(value) & 0xFFFF0000).view(np.float32)
+
+
 def _clamping(step: Step) -> Step:
-    def clamped(a: Sequence[Factor], b: Sequence[Factor], c: Lanes) -> Lanes:
+    def clamped(a: Factors, b: Factors, c: Lanes) -> Lanes:
         d = step(a, b, c)
         largest = np.finfo(d.dtype).max
         return np.where(np.isnan(d), 0, np.where(d > largest, largest, np.where(d < -largest, -largest, d)))
@@ -73,19 +97,40 @@ def _clamping(step: Step) -> Step:
     return clamped
 
 
-def _fused_step(a: Sequence[Factor], b: Sequence[Factor], c: Lanes) -> Lanes:
+def _fused_step(a: Factors, b: Factors, c: Lanes) -> Lanes:
     inputs = (a[0].value, b[0].value, c)
     return floats.settle_nans(fma(*inputs), inputs)
 
 
-def _integer_step(a: Sequence[Factor], b: Sequence[Factor], c: Lanes) -> Lanes:
+def _integer_step(a: Factors, b: Factors, c: Lanes) -> Lanes:
     return c + sum(x.value * y.value for x, y in zip(a, b, strict=True))
 
 
-def _saturating_step(a: Sequence[Factor], b: Sequence[Factor], c: Lanes) -> Lanes:
+def _saturating_step(a: Factors, b: Factors, c: Lanes) -> Lanes:
     limits = np.iinfo(np.int32)
     return np.clip(_integer_step(a, b, c.astype(np.int64)), limits.min, limits.max).astype(np.int32)
 
 
+def plain_rule(result: Format, saturate: bool) -> Rule:
+    """For a unit that nobody has measured: exact products are summed in float64, and the sum is rounded once."""
+
+    def step(a: Factors, b: Factors, c: Lanes) -> Lanes:
+        total = c.astype(np.float64)
+        for product, x, y in zip(exact_products(a, b), a, b, strict=True):
+            total = total + (
+                product * x.scale * y.scale if isinstance(x, ScaledFactor) and isinstance(y, ScaledFactor) else product
+            )
+        rounded = round_to(total, result)
+        if saturate:
+            rounded = np.where(
+                np.isinf(rounded) & np.isfinite(total), floats.with_sign_of(np.float32(result.max), rounded), rounded
+            )
+        return np.where(np.isnan(total), NAN, rounded)
+
+    return Rule(WHOLE, step)
+
+
+WHOLE = 128  # no instruction has more products
 FUSED_CHAIN = Rule(1, _fused_step)
-INTEGER = Rule(128, _integer_step)
+INTEGER = Rule(WHOLE, _integer_step)
+SATURATING_INTEGER = Rule(WHOLE, _saturating_step)

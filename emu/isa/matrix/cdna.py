@@ -1,16 +1,29 @@
-"""How CDNA3's matrix unit accumulates. docs/fidelity.md states the rules in words."""
+"""How the matrix units of CDNA2, CDNA3 and CDNA4 accumulate."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from emu.isa import floats
-from emu.isa.matrix.rule import Factor, Rule
+from emu.isa.matrix.rule import NAN, Factors, Rule, ScaledFactor, is_subnormal
 from emu.native.lanes import Lanes, power_of_two, rarely, signed
 
-_NAN = floats.default_nan(np.float32)
+
+def cdna2_rule(depth: int) -> Rule:
+    """Separate float32 operations in a tree, with no subnormals anywhere."""
+
+    def tree(terms: list[Lanes]) -> Lanes:
+        half = len(terms) // 2
+        return floats.flush(tree(terms[:half]) + tree(terms[half:]) if half else terms[0])
+
+    def step(a: Factors, b: Factors, c: Lanes) -> Lanes:
+        left, right = ([np.where(is_subnormal(item), 0, item.value) + 0.0 for item in side] for side in (a, b))
+        total = floats.flush(c + tree([x * y for x, y in zip(left, right, strict=True)]))
+        return np.where(np.isnan(total), NAN, total)
+
+    return Rule(depth, step, start=lambda c: floats.flush(c) + 0.0)
 
 
 class Sum(NamedTuple):
@@ -20,7 +33,7 @@ class Sum(NamedTuple):
     exponent: Lanes
 
 
-def chopped_sum(a: Sequence[Factor], b: Sequence[Factor], work: Any, kept_bits: int = 24) -> Sum:
+def chopped_sum(a: Factors, b: Factors, work: Any, kept_bits: int = 24) -> Sum:
     """Each product is exact in the float type `work`, and is cut toward zero `kept_bits` below the largest."""
     top = reduce(np.maximum, (x.exponent + y.exponent for x, y in zip(a, b, strict=True)))
     scale = power_of_two(kept_bits - np.maximum(top, -100 if work == np.float32 else -300), work)
@@ -33,8 +46,20 @@ def add_sums(first: Sum, second: Sum) -> Sum:
     return Sum((first.units >> (top - first.exponent)) + (second.units >> (top - second.exponent)), top)
 
 
-def _even_and_odd_sum(a: Sequence[Factor], b: Sequence[Factor], work: Any) -> Sum:
+def _even_and_odd_sum(a: Factors, b: Factors, work: Any) -> Sum:
     return add_sums(chopped_sum(a[0::2], b[0::2], work), chopped_sum(a[1::2], b[1::2], work))
+
+
+def _chunked_sum(a: Factors, b: Factors, work: Any) -> Sum:
+    chunks = (chopped_sum(a[first : first + 8], b[first : first + 8], work, 13) for first in range(0, len(a), 8))
+    total = reduce(add_sums, chunks)
+    # Only the lowest e8m0 scale is a subnormal float32, so the exponent field is always its code.
+    return total._replace(exponent=total.exponent + sum(floats.exponent_field(scale) - 127 for scale in _scales(a, b)))
+
+
+def _scales(a: Factors, b: Factors) -> list[Lanes]:
+    """A step never spans two blocks."""
+    return [item.scale for item in (a[0], b[0]) if isinstance(item, ScaledFactor)]
 
 
 def merge(products: Sum, c: Lanes, drops_far_c: bool, may_underflow: bool) -> Lanes:
@@ -58,20 +83,22 @@ def merge(products: Sum, c: Lanes, drops_far_c: bool, may_underflow: bool) -> La
     return ((code + ((code >> 63) & below)) & ~below).view(np.float64).astype(np.float32) + 0.0
 
 
-def with_specials(finite_result: Lanes, a: Sequence[Factor], b: Sequence[Factor], c: Lanes) -> Lanes:
+def with_specials(finite_result: Lanes, a: Factors, b: Factors, c: Lanes) -> Lanes:
     """A float32 product overflows exactly where the hardware counts a finite one as infinite."""
-    terms = [c, *(x.value * y.value for x, y in zip(a, b, strict=True))]
+    terms = [c, *_scales(a, b), *(x.value * y.value for x, y in zip(a, b, strict=True))]
     special = reduce(np.add, (np.where(np.isfinite(term), 0, term) for term in terms))
-    return np.where(special == 0, finite_result, np.where(np.isnan(special), _NAN, special))
+    return np.where(special == 0, finite_result, np.where(np.isnan(special), NAN, special))
 
 
 def aligned_rule(depth: int, add_products: Callable[..., Sum], is_narrow: bool) -> Rule:
-    def step(a: Sequence[Factor], b: Sequence[Factor], c: Lanes) -> Lanes:
+    def step(a: Factors, b: Factors, c: Lanes) -> Lanes:
         return with_specials(merge(add_products(a, b, np.float64), c, is_narrow, may_underflow=True), a, b, c)
 
-    def quick_step(a: Sequence[Factor], b: Sequence[Factor], c: Lanes) -> Lanes:
-        result = merge(add_products(a, b, np.float32), c, is_narrow, may_underflow=False)
-        return rarely(~np.isfinite(c), result, lambda: np.where(np.isnan(c), _NAN, c))
+    def quick_step(a: Factors, b: Factors, c: Lanes) -> Lanes:
+        scales = _scales(a, b)
+        result = merge(add_products(a, b, np.float32), c, is_narrow, may_underflow=bool(scales))
+        special = reduce(np.add, (scale * 0 for scale in scales), c)
+        return rarely(~np.isfinite(special), result, lambda: np.where(np.isnan(special), NAN, special))
 
     return Rule(depth, step, quick_step)
 
@@ -79,4 +106,5 @@ def aligned_rule(depth: int, add_products: Callable[..., Sum], is_narrow: bool) 
 _wide_rule = partial(aligned_rule, add_products=chopped_sum, is_narrow=False)
 SIXTEEN_BIT = _wide_rule(8)
 XF32 = _wide_rule(4)
-EIGHT_BIT = aligned_rule(16, _even_and_odd_sum, is_narrow=True)
+CDNA3_EIGHT_BIT = aligned_rule(16, _even_and_odd_sum, is_narrow=True)
+cdna4_rule = partial(aligned_rule, add_products=_chunked_sum, is_narrow=True)

@@ -1,0 +1,59 @@
+"""Which rule each matrix instruction follows, and how well that is established."""
+
+from emu.fp_formats.formats import F32, TF32, Format
+from emu.isa.fidelity import EXACT, Fidelity, unverified
+from emu.isa.matrix import cdna, rdna
+from emu.isa.matrix.rule import FUSED_CHAIN, INTEGER, SATURATING_INTEGER, Rule, plain_rule
+from emu.layouts.matrix_forms import F64, I32, Element, MatrixForm
+from emu.targets import Feature
+
+UNMEASURED = unverified("nobody has published this unit's rounding; exact products are summed and rounded once")
+
+
+def choose_rule(form: MatrixForm, a: Element, b: Element, fp16_overflow: bool) -> Rule:
+    """`fp16_overflow` is MODE.FP16_OVFL."""
+    clamps = fp16_overflow and form.unit in Feature.MATRIX_CDNA3 | Feature.MATRIX_CDNA4
+    if form.d_type == I32:
+        return SATURATING_INTEGER if clamps or (fp16_overflow and form.unit is Feature.MATRIX_CDNA5) else INTEGER
+    if not (isinstance(a, Format) and isinstance(b, Format) and isinstance(form.d_type, Format)):
+        return FUSED_CHAIN
+    rule = _float_rule(form, a, b, form.d_type, fp16_overflow)
+    return rule.clamping() if clamps else rule
+
+
+def _float_rule(form: MatrixForm, a: Format, b: Format, result: Format, saturate: bool) -> Rule:
+    if a is F32:
+        return FUSED_CHAIN
+    match form.unit:
+        case Feature.MATRIX_CDNA2:
+            # A step is as deep as one lane's share of a 32 x 32 tile: 2 in the older bf16 forms, 4 in the rest.
+            return cdna.cdna2_rule(form.k * form.m * form.blocks // 64)
+        case Feature.MATRIX_RDNA3:
+            return rdna.rdna3_rule(a, result, saturate)
+        case Feature.MATRIX_RDNA4:
+            return rdna.rdna4_rule(a, result, saturate)
+        case Feature.MATRIX_CDNA5:
+            return plain_rule(result, saturate)
+    if a.bits > 8:
+        return cdna.XF32 if a is TF32 else cdna.SIXTEEN_BIT
+    return (
+        cdna.CDNA3_EIGHT_BIT
+        if form.unit is Feature.MATRIX_CDNA3
+        else cdna.cdna4_rule(16 if 8 in (a.bits, b.bits) else 32)
+    )
+
+
+def fidelity_of(form: MatrixForm) -> Fidelity:
+    is_chain = form.a_types[0] is F32 or form.d_type == F64
+    if form.d_type == I32:
+        return EXACT
+    if form.unit is Feature.MATRIX_CDNA5:
+        return unverified("one fused multiply-add per k is assumed") if is_chain else UNMEASURED
+    if form.unit is Feature.MATRIX_CDNA2 and not is_chain:
+        return unverified("matches a model that was fitted to the hardware, but no capture of it is published")
+    if form.unit is Feature.MATRIX_CDNA4 and is_chain:
+        return unverified("one fused multiply-add per k, as on CDNA3; not measured on this unit")
+    has_captured_result = form.d_type is F32 or (form.unit is Feature.MATRIX_RDNA3 and form.d_type.name == "f16")
+    if form.unit in Feature.MATRIX_RDNA3 | Feature.MATRIX_RDNA4 and not has_captured_result:
+        return unverified("follows a published model, but no capture with this accumulator is published")
+    return EXACT

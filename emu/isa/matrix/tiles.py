@@ -1,0 +1,148 @@
+"""Matrix instructions on logical tiles, for use without a kernel."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from emu.errors import UnverifiedWarning, UsageError
+from emu.fp_formats.arrays import Array, as_array
+from emu.fp_formats.codec import decode
+from emu.fp_formats.formats import BF16, E2M1, E4M3FN, E8M0, Format
+from emu.isa.matrix.choice import choose_rule, fidelity_of
+from emu.isa.matrix.rule import Factor, Rule, ScaledFactor, factor
+from emu.layouts.matrix_forms import Element, MatrixForm, find_form, forms_of, storage_type
+from emu.native.lanes import bits, require_subnormals
+from emu.targets import Feature, find_target
+
+_RESULTS_AT_ONCE = 1 << 15  # keeps the temporary arrays in the host's cache
+
+
+@dataclass(frozen=True)
+class MatrixInstruction:
+    name: str
+    m: int
+    n: int
+    k: int
+    blocks: int  # tiles that one instruction computes
+    a_dtypes: tuple[np.dtype[Any], ...]
+    b_dtypes: tuple[np.dtype[Any], ...]
+    c_dtype: np.dtype[Any]
+    d_dtype: np.dtype[Any]
+    scale_block: int  # consecutive k that share a scale; 0 if it takes none
+    fidelity: str  # "exact" or "unverified"
+    note: str
+
+
+def matrix_instructions(target: str) -> dict[str, MatrixInstruction]:
+    """The dense MFMA or WMMA instructions of a target, by name."""
+    return {name: _describe(form) for name, form in forms_of(find_target(target)).items()}
+
+
+def _describe(form: MatrixForm) -> MatrixInstruction:
+    a, b = (tuple(map(storage_type, types)) for types in (form.a_types, form.b_types))
+    c, d, fidelity = storage_type(form.c_type), storage_type(form.d_type), fidelity_of(form)
+    return MatrixInstruction(
+        form.name, form.m, form.n, form.k, form.blocks, a, b, c, d, form.scale_block, fidelity.kind, fidelity.note
+    )
+
+
+def mma(
+    target: str,
+    instruction: str,
+    a: Any,
+    b: Any,
+    c: Any,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    fp16_overflow: bool = False,
+) -> Array:
+    """D = A B + C, rounded as the target's matrix unit rounds it.
+
+    a, b, c: tiles (..., M, K), (..., K, N) and (..., M, N) of the instruction's own types, xf32 as float32.
+        Leading dimensions are independent tiles, and broadcast. Where there is a choice, the dtypes make it.
+    scale_a, scale_b: e8m0 codes, (..., M, K / 32) and (..., K / 32, N) or (..., N, K / 32). By default 1.
+    fp16_overflow: MODE.FP16_OVFL.
+    """
+    form = find_form(find_target(target), instruction)
+    require_subnormals()
+    a, a_type = _checked(form, "a", a, (form.m, form.k), form.a_types)
+    b, b_type = _checked(form, "b", b, (form.k, form.n), form.b_types)
+    c, _ = _checked(form, "c", c, (form.m, form.n), (form.c_type,))
+    scales = _scales(form, scale_a, scale_b, a_type, b_type)
+    tiles = [a, b.swapaxes(-1, -2), c, *scales]
+    try:
+        batch = np.broadcast_shapes(*(tile.shape[:-2] for tile in tiles))
+    except ValueError:
+        raise UsageError(f"the leading dimensions do not broadcast: {[tile.shape[:-2] for tile in tiles]}") from None
+    if form.unit is Feature.MATRIX_CDNA5 and (fidelity := fidelity_of(form)).kind == "unverified":
+        warnings.warn(f"{form.name} on {target} is unverified: {fidelity.note}", UnverifiedWarning, stacklevel=2)
+
+    rule = choose_rule(form, a_type, b_type, bool(fp16_overflow))
+    tiles = [np.broadcast_to(tile, batch + tile.shape[-2:]).reshape(-1, *tile.shape[-2:]) for tile in tiles]
+    d = np.empty(tiles[2].shape, storage_type(form.d_type))
+    count = _RESULTS_AT_ONCE // (form.m * form.n)
+    with np.errstate(all="ignore"):
+        for first in range(0, len(d), count):
+            rows, columns, addend, *some_scales = (tile[first : first + count] for tile in tiles)
+            row_scales, column_scales = some_scales or (None, None)
+            left = _factors(rows, a_type, row_scales, np.s_[:, :, None])
+            right = _factors(columns, b_type, column_scales, np.s_[:, None, :])
+            d[first : first + count] = _accumulate(form, rule, left, right, addend)
+    return d.reshape(*batch, form.m, form.n)
+
+
+def _checked(
+    form: MatrixForm, name: str, given: Any, shape: tuple[int, int], types: tuple[Element, ...]
+) -> tuple[Array, Element]:
+    array = as_array(given)
+    if array.shape[-2:] != shape:
+        raise UsageError(f"{name} of {form.name} must have shape (..., {shape[0]}, {shape[1]}), not {array.shape}")
+    for element in types:
+        if array.dtype == storage_type(element):
+            return array, element
+    wanted = " or ".join(storage_type(element).name for element in types)
+    raise UsageError(f"{name} of {form.name} must have dtype {wanted}, not {array.dtype}")
+
+
+def _scales(form: MatrixForm, scale_a: Any, scale_b: Any, a_type: Element, b_type: Element) -> list[Array]:
+    """As float32, (..., M, K / block) and (..., N, K / block)."""
+    if not form.scale_block:
+        if scale_a is not None or scale_b is not None:
+            raise UsageError(f"{form.name} takes no scales")
+        return []
+    count, scales, fp4_formats = form.k // form.scale_block, [], set()
+    for name, given, rows, element in (("scale_a", scale_a, form.m, a_type), ("scale_b", scale_b, form.n, b_type)):
+        array = np.full((rows, count), E8M0.bias) if given is None else as_array(given)
+        if name == "scale_b" and array.shape[-2:] == (count, rows):
+            array = array.swapaxes(-1, -2)
+        if array.shape[-2:] != (rows, count):
+            wanted = (rows, count) if name == "scale_a" else (count, rows)
+            raise UsageError(
+                f"{name} of {form.name} must have shape (..., {wanted[0]}, {wanted[1]}), not {array.shape}"
+            )
+        # CDNA5 manual, 7.12.6: FP4 may have e4m3 scales, which have no sign bit.
+        is_e4m3 = form.unit is Feature.MATRIX_CDNA5 and element is E2M1 and array.dtype == E4M3FN.dtype
+        scales.append(np.abs(decode(array, E4M3FN)) if is_e4m3 else decode(array, E8M0))
+        fp4_formats |= {is_e4m3} if element is E2M1 and given is not None else set()
+    if len(fp4_formats) > 1:
+        raise UsageError("two FP4 operands must have scales of the same format")
+    return scales
+
+
+def _factors(tile: Array, element: Element, scales: Array | None, spread: Any) -> list[Any]:
+    """One factor for each k of a (tiles, rows, K) array."""
+    parts = list(factor(bits(tile).astype(np.uint64 if tile.itemsize == 8 else np.uint32), element))
+    if scales is not None:
+        parts.append(np.repeat(scales, tile.shape[-1] // scales.shape[-1], axis=-1))
+    kind: Any = Factor if scales is None else ScaledFactor
+    return [kind(*(part[..., k][spread] for part in parts)) for k in range(tile.shape[-1])]
+
+
+def _accumulate(form: MatrixForm, rule: Rule, a: list[Any], b: list[Any], c: Array) -> Array:
+    total = rule.start(decode(c, form.c_type) if isinstance(form.c_type, Format) else c)
+    for first in range(0, form.k, rule.depth):
+        total = rule.step(a[first : first + rule.depth], b[first : first + rule.depth], total)
+    # A cast would replace a NaN's payload.
+    return (bits(total) >> 16).astype(np.uint16).view(BF16.dtype) if form.d_type is BF16 else total
