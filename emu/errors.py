@@ -13,7 +13,7 @@ class UnsupportedError(EmuError):
     """The kernel needs something that is not emulated. Nothing is guessed in its place."""
 
 
-class KernelFault(EmuError):
+class KernelFault(EmuError, RuntimeError):
     """The kernel did something wrong, such as an out-of-bounds access, and its launch was stopped."""
 
 

@@ -16,6 +16,7 @@ class Feature(Flag):
     FP8_OCP = auto()
     # Loads carry their scope in sc0 and sc1, and the hardware sets up scratch by itself.
     GFX940 = auto()
+    GFX950 = auto()  # scaled conversions, transposing LDS reads, 16-byte loads into LDS, lane swaps
     # The generation of the matrix unit.
     MATRIX_CDNA2 = auto()
     MATRIX_CDNA3 = auto()
@@ -56,7 +57,7 @@ class Target:
 
 _CDNA2 = Feature.GFX9 | Feature.MATRIX_CDNA2
 _CDNA3 = Feature.GFX9 | Feature.GFX940 | Feature.FP8_FNUZ | Feature.MATRIX_CDNA3
-_CDNA4 = Feature.GFX9 | Feature.GFX940 | Feature.FP8_OCP | Feature.MATRIX_CDNA4
+_CDNA4 = Feature.GFX9 | Feature.GFX940 | Feature.GFX950 | Feature.FP8_OCP | Feature.MATRIX_CDNA4
 _CDNA5 = Feature.FP8_OCP | Feature.MATRIX_CDNA5
 _RDNA3 = Feature.MATRIX_RDNA3
 _RDNA4 = Feature.FP8_OCP | Feature.MATRIX_RDNA4
@@ -64,9 +65,9 @@ _RDNA4 = Feature.FP8_OCP | Feature.MATRIX_RDNA4
 TARGETS = {
     target.name: target
     for target in (
-        Target("gfx90a", "CDNA2", "AMD Instinct MI210", 64, 64 * KIB, 104, 64 * GIB, _CDNA2),
+        Target("gfx90a", "CDNA2", "AMD Instinct MI210", 64, 64 * KIB, 104, 64 * GIB, _CDNA2, emulated=True),
         Target("gfx942", "CDNA3", "AMD Instinct MI300X", 64, 64 * KIB, 304, 192 * GIB, _CDNA3, emulated=True),
-        Target("gfx950", "CDNA4", "AMD Instinct MI355X", 64, 160 * KIB, 256, 288 * GIB, _CDNA4),
+        Target("gfx950", "CDNA4", "AMD Instinct MI355X", 64, 160 * KIB, 256, 288 * GIB, _CDNA4, emulated=True),
         Target("gfx1100", "RDNA3", "AMD Radeon RX 7900 XTX", 32, 64 * KIB, 96, 24 * GIB, _RDNA3),
         Target("gfx1201", "RDNA4", "AMD Radeon RX 9070 XT", 32, 64 * KIB, 64, 16 * GIB, _RDNA4),
         Target("gfx1250", "CDNA5", "AMD Instinct MI450", 32, 320 * KIB, 256, 432 * GIB, _CDNA5),

@@ -45,6 +45,10 @@ def add_floats(old: Lanes, addend: Lanes) -> Lanes:
     return floats.settle_nans(old + addend, [old, addend])
 
 
+def add_flushed(old: Lanes, addend: Lanes) -> Lanes:
+    return floats.flush(add_floats(floats.flush(old), floats.flush(addend)))
+
+
 def minimum_float(old: Lanes, other: Lanes) -> Lanes:
     return floats.minimum(old, other, Mode())
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from emu.errors import UnsupportedError
+from emu.fp_formats.formats import BF16
 from emu.isa.assembly import CODE_ADDRESS, INSTRUCTION_BYTES, Assembly, Statement, code_address
 from emu.isa.mode import Mode
 from emu.isa.operands import Field, Scalars, Source, Uniform, Vectors, word_count
@@ -31,11 +32,12 @@ class Context:
     assembly: Assembly
     target: Target
     first_accumulator: int  # accumulation registers follow the vector ones in one file
+    copy_queue: int = 0  # its first register, if the program loads straight into LDS
 
 
 class Reader:
     def __init__(self, context: Context, index: int, mode: Mode) -> None:
-        self._context, self._index, self._mode = context, index, mode
+        self.context, self._index, self._mode = context, index, mode
         self._statement = context.assembly.statements[index]
         self._tokens = split_tokens(self._statement.operands)
         self.target = context.target
@@ -73,7 +75,7 @@ class Reader:
 
     def _operand(self) -> Operand:
         text = self.token()
-        symbols = self._context.assembly.symbols
+        symbols = self.context.assembly.symbols
         return parse_operand(text) or Operand(constant=evaluate_relocation(text, symbols, code_address(self._index)))
 
     def _registers(self, operand: Operand, banks: tuple[str, ...], count: int) -> Field:
@@ -81,7 +83,7 @@ class Reader:
             kind = "scalar" if banks == ("s",) else "vector"
             raise UnsupportedError(f"expected {count} {kind} register(s)")
         self.note((banks, count))
-        return self.field(operand.index + (self._context.first_accumulator if operand.bank == "a" else 0))
+        return self.field(operand.index + (self.context.first_accumulator if operand.bank == "a" else 0))
 
     def _plain_operand(self) -> Operand:
         operand = self._operand()
@@ -119,7 +121,7 @@ class Reader:
         return self.note(self._tokens[:1] == ["off"] and bool(self.token()))
 
     def label(self) -> Field:
-        index = (find_symbol(self.token(), self._context.assembly.symbols) - CODE_ADDRESS) // INSTRUCTION_BYTES
+        index = (find_symbol(self.token(), self.context.assembly.symbols) - CODE_ADDRESS) // INSTRUCTION_BYTES
         if not 0 <= index <= self.statement_count():
             raise UnsupportedError("the branch leads into data")
         return self.field(index)
@@ -156,6 +158,11 @@ class Reader:
     def offset(self, name: str = "offset", scale: int = 1) -> Field:
         return self.field(_integer(self._take_modifier(name) or "0") * scale)
 
+    def counter(self, name: str) -> Field | None:
+        """A limit such as `vmcnt(3)`."""
+        given = self.ignore(rf"{name}\(\d{{1,2}}\)")
+        return self.field(int(given[0][len(name) + 1 : -1])) if self.note(bool(given)) else None
+
     def ignore(self, pattern: str) -> list[str]:
         """Takes tokens that cannot change a result, such as cache hints. The caller notes what it makes of them."""
         taken = [token for token in self._tokens if re.fullmatch(pattern, token)]
@@ -165,14 +172,14 @@ class Reader:
     # The surroundings. The caller notes whatever it makes of them.
 
     def following(self) -> Iterator[Statement]:
-        statements = self._context.assembly.statements
+        statements = self.context.assembly.statements
         return (statements[index] for index in range(self._index + 1, len(statements)))
 
     def next_index(self) -> int:
         return self._index + 1
 
     def statement_count(self) -> int:
-        return len(self._context.assembly.statements)
+        return len(self.context.assembly.statements)
 
 
 def _integer(text: str) -> int:
@@ -187,6 +194,8 @@ def _constant_bits(constant: int | float, dtype: np.dtype[Any]) -> int:
     if isinstance(constant, float):
         if dtype.itemsize == 8 and abs(constant - 0.5 / np.pi) < 1e-8:
             return _ONE_OVER_TWO_PI
+        if dtype == BF16.dtype:
+            return int(np.float32(constant).view(np.uint32)) >> 16
         size = 2 if dtype == np.float16 else max(dtype.itemsize, 4)
         with np.errstate(over="ignore"):
             return int(np.array(constant, f"f{size}").view(f"u{size}"))

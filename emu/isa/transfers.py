@@ -25,16 +25,18 @@ class Payload:
         return (self.size + 3) // 4
 
 
-def load_into(wave: Wave, destination: Vectors, payload: Payload, accesses: Sequence[Access]) -> None:
-    """Active lanes that no access covers get zeros."""
-    words: list[Lanes] = [np.uint32(0)] * destination.length
+def load_words(wave: Wave, count: int, payload: Payload, accesses: Sequence[Access]) -> list[Lanes]:
+    """Lanes that no access covers get zeros."""
+    words: list[Lanes] = [np.uint32(0)] * count
     for access in accesses:
         for position, word in enumerate(wave.load(access), access.first_word):
             words[position] = np.where(access.mask, word, words[position])
-    if payload.is_signed:
-        spare = 32 - 8 * payload.size
-        words = [bits(signed(words[0] << spare) >> spare)]
-    destination.write_words(wave, words, wave.active())
+    spare = 32 - 8 * payload.size
+    return [bits(signed(words[0] << spare) >> spare)] if payload.is_signed else words
+
+
+def load_into(wave: Wave, destination: Vectors, payload: Payload, accesses: Sequence[Access]) -> None:
+    destination.write_words(wave, load_words(wave, destination.length, payload, accesses), wave.active())
 
 
 def store_from(wave: Wave, words: Sequence[Lanes], payload: Payload, accesses: Sequence[Access]) -> None:

@@ -58,6 +58,7 @@ class Operation:
     takes_mode: bool = False  # `compute` gets the Mode as its last argument
     accumulates: bool = False  # the last operand is the destination
     reads_vcc: bool = False  # the last operand is VCC, though the text does not name it
+    immediate: str = ""  # the last operand is the value of this modifier
     writes_exec: bool = False
     keeps_half: bool = False  # a 16-bit result leaves the register's other half alone
     saturates: bool = False  # `clamp` limits an integer result; `compute` then gets int64 operands
@@ -81,7 +82,8 @@ def vector(
 
     def register(compute: Compute) -> Compute:
         operation = Operation(compute, results if isinstance(results, tuple) else (results,), operands, **traits)
-        define(name, partial(_decode, operation), needs, fidelity)
+        if name:
+            define(name, partial(_decode, operation), needs, fidelity)
         if packed:
             define(packed, partial(_decode_packed, operation), needs, fidelity)
         return compute
@@ -132,12 +134,12 @@ class Evaluator:
         if scales or self.operation.floats not in (Floats.SELECTS, Floats.RAW):
             value = floats.settle_nans(value, inputs)
         if value.dtype == f16 and mode.fp16_overflow:
-            value = _limit_overflow(value, inputs)
+            value = limit_overflow(value, inputs)
         value = self._flush(value, mode.flushes_results)
         return floats.clamp_to_unit(value, mode) if self.clamps else value
 
 
-def _limit_overflow(value: Lanes, inputs: Sequence[Lanes]) -> Lanes:
+def limit_overflow(value: Lanes, inputs: Sequence[Lanes]) -> Lanes:
     """MODE.FP16_OVFL keeps true infinities: those that came in, and poles such as 1 / 0."""
     finite = [np.isfinite(item) for item in inputs if item.dtype.kind == "f"]
     overflowed = reduce(np.bitwise_and, finite, np.isinf(value))
@@ -191,11 +193,14 @@ def _decode(operation: Operation, read: Reader) -> Action:
     destinations = [
         read.lane_mask() if dtype == flag else read.vectors(word_count(dtype)) for dtype in operation.results
     ]
-    written_out = operation.operands[: len(operation.operands) - operation.accumulates - operation.reads_vcc]
+    written_out = operation.operands[
+        : len(operation.operands) - operation.accumulates - operation.reads_vcc - bool(operation.immediate)
+    ]
     sources = [read.lane_mask() if dtype == flag else read.source(dtype) for dtype in written_out]
     *source_halves, result_half = read.numbers("op_sel", len(sources) + 1)
     parts = [_read_part(read, f"src{number}_sel", half) for number, half in enumerate(source_halves)]
     placement = _read_placement(read, operation, result_half)
+    immediate = read.offset(operation.immediate) if operation.immediate else None
     dpp = read_dpp(read)
     evaluate = Evaluator(operation, read)
 
@@ -212,6 +217,8 @@ def _decode(operation: Operation, read: Reader) -> Action:
             inputs.append(source.with_sign_modifiers(low_bits_as(_select(code, part, source), dtype)))
         if operation.accumulates:
             inputs.append(low_bits_as(destinations[0].read(wave), operation.operands[-1]))
+        if immediate:
+            inputs.append(low_bits_as(immediate.read(wave), operation.operands[-1]))
         if operation.reads_vcc:
             inputs.append(wave.flags(VCC))
         for destination, result in zip(destinations, evaluate(inputs), strict=True):

@@ -22,7 +22,8 @@ MODE = 129
 ZERO = 130  # two words that are never written
 JUMP_TARGET = 132
 CLOCK = 134
-SCALAR_SLOTS = 136
+MEMORY_ISSUED, COPIES_QUEUED, COPIES_LANDED = 136, 137, 138  # counters of the copy queue
+SCALAR_SLOTS = 140
 
 # A NaN as f16, bf16, f32 and f64, and far out of range as an index or address.
 POISON = 0x7FF57FF5
@@ -109,6 +110,14 @@ class Wave(ABC):
     @abstractmethod
     def unusual(self, condition: Lanes) -> bool:
         """Whether `condition` holds in any lane. Native code then hands the whole instruction to the stepper."""
+
+    @abstractmethod
+    def repeat(self, condition: Callable[[], Lanes], body: Callable[[], None]) -> None:
+        """A loop, which carries its state in the wave."""
+
+    def interrupt_host(self) -> None:
+        """Only the stepper can."""
+        self.unusual(np.True_)
 
     @abstractmethod
     def load(self, access: Access) -> list[Lanes]:

@@ -18,7 +18,7 @@ from emu.targets import Feature, find_target
 
 Slots = NDArray[np.int64]
 
-_MFMA = Feature.MATRIX_CDNA2 | Feature.MATRIX_CDNA3 | Feature.MATRIX_CDNA4
+MFMA_UNITS = Feature.MATRIX_CDNA2 | Feature.MATRIX_CDNA3 | Feature.MATRIX_CDNA4
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class MatrixSlots:
 @cache
 def matrix_slots(form: MatrixForm, a: Element, b: Element) -> MatrixSlots:
     columns = _input_slots(form, form.n, element_bits(b)).transpose(0, 2, 1)
-    if form.unit in _MFMA:
+    if form.unit in MFMA_UNITS:
         return MatrixSlots(64, _input_slots(form, form.m, element_bits(a)), columns, _mfma_result_slots(form))
     return MatrixSlots(32, _input_slots(form, form.m, element_bits(a)), columns, _wmma_result_slots(form))
 
@@ -52,7 +52,7 @@ def _run_length(form: MatrixForm, lane_groups: int, bits: int) -> int:
 def _input_slots(form: MatrixForm, rows: int, bits: int) -> Slots:
     """CDNA3 manual, 7.1.4.1; CDNA5 manual, 7.12.2 and 7.12.6.1. RDNA3 repeats this in the upper 16 lanes."""
     block, row, depth = np.ogrid[: form.blocks, :rows, : form.k]
-    wave_size, across = (64, rows) if form.unit in _MFMA else (32, 16)
+    wave_size, across = (64, rows) if form.unit in MFMA_UNITS else (32, 16)
     groups = 1 if form.unit is Feature.MATRIX_RDNA3 else wave_size // (across * form.blocks)
     run = _run_length(form, groups, bits)
     item = depth % run + run * (depth // (run * groups)) + form.k // groups * (row // across)
@@ -85,7 +85,7 @@ def _wmma_result_slots(form: MatrixForm) -> Slots:
 def scale_slots(form: MatrixForm, rows: int) -> Slots:
     """[block, row or column, k / scale_block], in items of one byte."""
     block, row, index = np.ogrid[:1, :rows, : form.k // form.scale_block]
-    return block + row + (rows if form.unit in _MFMA else 32) * index
+    return block + row + (rows if form.unit in MFMA_UNITS else 32) * index
 
 
 @dataclass(frozen=True, eq=False)

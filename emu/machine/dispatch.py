@@ -8,15 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from emu.errors import UnsupportedError
+from emu.isa.addressing import PRIVATE_DESCRIPTOR
 from emu.isa.assembly import CODE_ADDRESS, INSTRUCTION_BYTES
 from emu.isa.syntax import find_symbol
-from emu.isa.wave import CLOCK, EXEC, JUMP_TARGET, MODE, SCC, ZERO
+from emu.isa.wave import EXEC, JUMP_TARGET, MODE, SCC
 from emu.machine.address_space import WINDOW_BITS, Allocation
+from emu.machine.hostcall import HOSTCALL_ADDRESS
 from emu.machine.program import Program
 from emu.machine.state import Block, Geometry, aligned
 
 ARGUMENTS_ADDRESS = 3 << WINDOW_BITS
-HOSTCALL_ADDRESS = 4 << WINDOW_BITS  # never mapped, so that print and assert are noticed
 
 _PACKET_BYTES = 64
 _DYNAMIC_STACK_BYTES = 1024  # HIP's default
@@ -66,7 +67,7 @@ class Dispatch:
         target, geometry = self.program.target, self.geometry()
         per_unit = min(
             target.threads_per_unit // self.threads,
-            target.registers_per_unit // (self.threads * geometry.vector_registers),
+            target.registers_per_unit // (self.threads * self.program.visible_registers),
             target.lds_bytes // max(geometry.lds_bytes, 1),
         )
         return target.compute_units * max(per_unit, 1)
@@ -103,8 +104,12 @@ def first_block(dispatch: Dispatch, segment: bytearray, wave_order: Sequence[int
     program, block = dispatch.program, Block(dispatch.geometry())
     scalars, user = block.scalars, _user_registers(program, segment)
     scalars[:, : len(user)] = user
+    id_slots = _id_slots(program)
+    if program.assembly.setting("user_sgpr_private_segment_buffer"):
+        # The wave's offset into scratch follows the ids. Every wave has its own scratch here, so it is 0.
+        scalars[:, max([len(user) - 1, *set(id_slots) - {JUMP_TARGET}]) + 1] = 0
     scalars[:, EXEC : EXEC + program.target.wave_size // 32] = 0xFFFFFFFF
-    scalars[:, [SCC, ZERO, ZERO + 1, CLOCK, CLOCK + 1]] = 0
+    scalars[:, SCC:] = 0
     scalars[:, MODE] = program.first_mode.register
     size = program.target.wave_size
     block.vectors[:, 0] = np.array(wave_order)[:, None] * size + np.arange(size)
@@ -112,22 +117,24 @@ def first_block(dispatch: Dispatch, segment: bytearray, wave_order: Sequence[int
     for place, number in enumerate(wave_order):
         header = block.wave_header(place)
         header.next_instruction, header.awaited_barriers, header.number = entry, 0, number
-    block.header.id_slots = int.from_bytes(bytes(_id_slots(program)), "little")
+    block.header.id_slots = int.from_bytes(bytes(id_slots), "little")
     return block
 
 
 def _user_registers(program: Program, segment: bytearray) -> np.ndarray:
     setting = program.assembly.setting
-    for name in ("private_segment_buffer", "flat_scratch_init", "private_segment_size"):
-        if setting(f"user_sgpr_{name}"):
-            raise UnsupportedError(f"unknown directive .amdhsa_user_sgpr_{name}")
+    if setting("user_sgpr_private_segment_size"):
+        raise UnsupportedError("unknown directive .amdhsa_user_sgpr_private_segment_size")
     pointers = {
-        "dispatch_ptr": ARGUMENTS_ADDRESS + len(segment) - _PACKET_BYTES,
-        "queue_ptr": 0,
-        "kernarg_segment_ptr": ARGUMENTS_ADDRESS,
-        "dispatch_id": 0,
+        "private_segment_buffer": PRIVATE_DESCRIPTOR,
+        "dispatch_ptr": [ARGUMENTS_ADDRESS + len(segment) - _PACKET_BYTES],
+        "queue_ptr": [0],
+        "kernarg_segment_ptr": [ARGUMENTS_ADDRESS],
+        "dispatch_id": [0],
+        "flat_scratch_init": [0],
     }
-    given = b"".join(value.to_bytes(8, "little") for name, value in pointers.items() if setting(f"user_sgpr_{name}"))
+    chosen = [value for name, values in pointers.items() if setting(f"user_sgpr_{name}") for value in values]
+    given = np.array(chosen, np.uint64).tobytes()
     preloaded = segment[4 * setting("user_sgpr_kernarg_preload_offset") :]
     return np.frombuffer(given + preloaded[: 4 * setting("user_sgpr_kernarg_preload_length")], np.uint32)
 

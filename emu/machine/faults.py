@@ -3,7 +3,7 @@
 from emu.errors import EmuError, KernelFault, UnsupportedError
 from emu.isa.wave import AccessFault, Space
 from emu.machine.address_space import DEVICE_ADDRESSES, WINDOW_BITS
-from emu.machine.dispatch import HOSTCALL_ADDRESS, Dispatch, TensorArgument
+from emu.machine.dispatch import Dispatch, TensorArgument
 from emu.machine.memory import GlobalMemory
 from emu.machine.state import Block
 
@@ -20,10 +20,10 @@ def explain(cause: Exception, dispatch: Dispatch, block: Block, memory: GlobalMe
     is_unsupported = isinstance(cause, UnsupportedError)
     if isinstance(cause, AccessFault):
         who += ", all lanes" if cause.lane is None else f", lane {cause.lane}"
-        if cause.address >> WINDOW_BITS == HOSTCALL_ADDRESS >> WINDOW_BITS:
-            headline, is_unsupported = "a device assert failed, or a device print ran; their text is not emulated", True
-        else:
-            headline, details = _describe_access(cause, dispatch, block, memory)
+        headline, details = _describe_access(cause, dispatch, block, memory)
+    if memory.hostcall and memory.hostcall.assertion:
+        # Another wave may go on and fault before the one that failed reaches its trap.
+        headline, details = f"device-side assert: {memory.hostcall.assertion}", [f"then {headline}", *details]
 
     lines = [f"kernel {dispatch.program.name}: {headline}"]
     for depth, frame in enumerate(statement.chain):

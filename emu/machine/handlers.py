@@ -73,6 +73,11 @@ class TracedWave(Wave):
         self._function.finish_if(np.any(self._function.lift(condition)), DECLINED)
         return False
 
+    def repeat(self, condition: Callable[[], Lanes], body: Callable[[], None]) -> None:
+        with self._function.loop() as leave_if:
+            leave_if(~condition())
+            body()
+
     def load(self, access: Access) -> list[Lanes]:
         return gather(*self._locate(access, writes=False), access.mask, access.size)
 

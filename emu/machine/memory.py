@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.machine.address_space import ADDRESS_BITS, DEVICE_ADDRESSES, WINDOW_BITS, Allocation, Extent
+from emu.machine.hostcall import HOSTCALL_ADDRESS, Hostcall
 
 WINDOW_COUNT = 1 << (ADDRESS_BITS - WINDOW_BITS)
 
@@ -55,6 +56,12 @@ class GlobalMemory:
         self.table_address = self._table.ctypes.data
         self._regions: dict[int, list[tuple[Region, RegionRecord]]] = {}
         self._lock = threading.Lock()
+        self.hostcall: Hostcall | None = None
+
+    def add_hostcall(self, waves: int) -> None:
+        self.hostcall = Hostcall(waves)
+        words = self.hostcall.words
+        self._add(Region(HOSTCALL_ADDRESS, Extent(words.ctypes.data, words.nbytes), words))
 
     def add_constant(self, start: int, contents: bytes | bytearray) -> None:
         array = np.frombuffer(contents, np.uint8)

@@ -1,5 +1,6 @@
 """A kernel's assembly, decoded, with the tables that the run loop reads."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 
 from emu.errors import UnsupportedError
 from emu.isa.assembly import Statement, parse_assembly
+from emu.isa.copy_queue import QUEUE_REGISTERS
 from emu.isa.decode import Instruction, decode
 from emu.isa.mode import MODE_COUNT, Mode, mode_number
 from emu.isa.reader import Context
@@ -15,6 +17,8 @@ from emu.isa.syntax import Operand, registers_in
 from emu.machine.handlers import ROW_WORDS, compile_handler, declining_handler
 from emu.native.compiler import Compiler, host_compiler
 from emu.targets import Target
+
+_COPY_TO_LDS = re.compile(r"_load_lds_|\blds\b")
 
 
 class Program:
@@ -30,8 +34,11 @@ class Program:
         for operands in {statement.operands for statement in self.statements}:
             for operand in registers_in(operands):
                 used[operand.bank] = max(used[operand.bank], operand.index + operand.count)
-        self.vector_registers = used["v"] + used["a"]
-        self._context = Context(self.assembly, target, used["v"])
+        self.visible_registers = used["v"] + used["a"]
+        has_copies = any(_COPY_TO_LDS.search(str(statement)) for statement in self.statements)
+        self.vector_registers = self.visible_registers + QUEUE_REGISTERS * has_copies
+        self._context = Context(self.assembly, target, used["v"], self.visible_registers * has_copies)
+        self.calls_host = any(statement.mnemonic == "s_sendmsg" for statement in self.statements)
         self.first_mode = Mode.at_start(self.assembly)
 
         # One more row than statements, for a wave that runs off the end.

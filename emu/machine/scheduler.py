@@ -54,6 +54,8 @@ class _Launch:
         self.memory = GlobalMemory()
         self.memory.add_constant(ARGUMENTS_ADDRESS, segment)
         self.memory.add_constant(DATA_ADDRESS, self.program.assembly.data + bytes(64))
+        if self.program.calls_host:
+            self.memory.add_hostcall(min(dispatch.workgroups, dispatch.residency()) * dispatch.wave_count)
         for tensor in dispatch.tensors:
             self.memory.hold(tensor.allocation)
 

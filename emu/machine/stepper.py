@@ -46,6 +46,14 @@ class ArrayWave(Wave):
     def unusual(self, condition: Lanes) -> bool:
         return bool(np.any(condition))
 
+    def repeat(self, condition: Callable[[], Lanes], body: Callable[[], None]) -> None:
+        while condition():
+            body()
+
+    def interrupt_host(self) -> None:
+        if self._memory.hostcall:
+            self._memory.hostcall.serve()
+
     def load(self, access: Access) -> list[Lanes]:
         loaded = np.zeros((self.size, max(access.size, 4)), np.uint8)
         for lanes, contents, offsets in self._locate(access, "load"):

@@ -20,10 +20,17 @@ from emu.native.compiler import Compiler
 from emu.targets import TARGETS
 from tests.support.wave import Bench
 
-TARGET = TARGETS["gfx942"]
-# These need valid addresses or end the wave; test_memory.py and test_control.py run them on both executors.
-ELSEWHERE = re.compile(r"(buffer|global|flat|scratch)_(load|store|atomic)|s_(load|trap|setpc|swappc|setreg|getreg)")
-DEFINITIONS = {item.name: item for item in definitions_for(TARGET) if not ELSEWHERE.match(item.name)}
+# These need valid addresses, end the wave or only ever run on the stepper; other files run them on both executors.
+ELSEWHERE = re.compile(
+    r"(buffer|global|flat|scratch)_(load|store|atomic)|s_(load|trap|sendmsg|setpc|swappc|setreg|getreg)|v_trig_preop"
+)
+# Each definition once, on the first target that has it.
+_FIRST_TARGETS = {
+    item: target for target in ("gfx90a", "gfx950", "gfx942") for item in definitions_for(TARGETS[target])
+}
+DEFINITIONS = {
+    f"{item.name} {target}": item for item, target in _FIRST_TARGETS.items() if not ELSEWHERE.match(item.name)
+}
 
 SELECTS = ["BYTE_0", "BYTE_1", "BYTE_3", "WORD_0", "WORD_1", "DWORD"]
 BITS = ["[0,1,0,1]", "[1,0,1,0]", "[1,1,1,1]", "[0,0,0,0]"]
@@ -39,7 +46,8 @@ MODIFIERS = {
     "bound_ctrl": ["1"],
     "clamp": [""],
     "mul": ["2", "4"],
-    "cbsz": ["1"],
+    "cbsz": ["1", "2", "4"],
+    "bitop3": ["0x6c", "0xe8"],
     "blgp": ["1", "3", "6"],
     **dict.fromkeys(["offset", "offset0", "offset1"], ("0", "4")),
 }
@@ -49,9 +57,10 @@ MODES = [0x3F0, 0x3C0, 0x000, 0x1A0, 0x8003F0, 0x3FC]
 class InventingReader(Reader):
     """Makes up each operand and modifier as the definition asks for it."""
 
-    def __init__(self, name, chance, rng):
+    def __init__(self, case, chance, rng):
+        name, target = case.split()
         assembly = Assembly([Statement(name, "", ())], {"label": 1 << 35})
-        super().__init__(Context(assembly, TARGET, 256), 0, Mode(rng.choice(MODES) if chance else MODES[0]))
+        super().__init__(Context(assembly, TARGETS[target], 256), 0, Mode(rng.choice(MODES) if chance else MODES[0]))
         self.chance, self.rng, self.text = chance, rng, [name, self._mode]
 
     def offer(self, token):
@@ -59,7 +68,7 @@ class InventingReader(Reader):
         self.text.append(token)
 
     def register(self, bank, count):
-        first = self.rng.randrange(0, 40, 2)
+        first = self.rng.randrange(0, 48, 2)
         return f"{bank}[{first}:{first + count - 1}]"
 
     def vectors(self, count=1):
@@ -147,7 +156,7 @@ def prepare(bench, name, seed):
     bench.lds.view(np.uint32)[:] = random_words(generator, (1024,), seed % 8)
     if name.startswith("ds_") and "permute" not in name:
         bench.v[0:80:2] &= 0x3F8
-    if seed % 3 == 0:
+    if seed % 3 == 0 and not re.search("_tr_|permlane", name):
         bench.s[EXEC : EXEC + 2] = generator.integers(0, 1 << 32, 2)
 
 
@@ -182,8 +191,8 @@ def narrow_compiler():
     "name",
     [
         *sorted(DEFINITIONS)[::23],
-        *("v_exp_f32", "v_cvt_f16_f32", "v_fma_f16", "v_cvt_f64_u32", "ds_bpermute_b32", "ds_read_b128"),
-        *("v_mfma_f32_32x32x8_f16", "v_mfma_f32_16x16x32_bf8_fp8"),
+        *(f"{name} gfx942" for name in ("v_exp_f32", "v_cvt_f16_f32", "v_fma_f16", "ds_bpermute_b32", "ds_read_b128")),
+        *("v_mfma_f32_32x32x8_f16 gfx942", "v_mfma_scale_f32_16x16x128_f8f6f4 gfx950"),
     ],
 )
 def test_without_avx512(name):

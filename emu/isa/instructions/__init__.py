@@ -9,6 +9,7 @@ from emu.isa.instructions import (  # noqa: F401
     matrix,
     scalar_alu,
     scalar_memory,
+    scaled_conversions,
     transcendentals,
     vector_compare,
     vector_float,

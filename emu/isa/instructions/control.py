@@ -8,6 +8,7 @@ import numpy as np
 
 from emu.errors import UnsupportedError
 from emu.isa.assembly import CODE_ADDRESS, INSTRUCTION_BYTES
+from emu.isa.copy_queue import read_queue
 from emu.isa.fidelity import unverified
 from emu.isa.mode import MODELLED_BITS
 from emu.isa.operands import Field
@@ -33,16 +34,36 @@ define("s_sleep", partial(_fixed_status, Status.POLLED, _NUMBER))
 
 @instruction("s_waitcnt", needs=Feature.GFX9)
 def wait_for_memory(read: Reader) -> Action:
-    # Loads complete at once. Letting the other waves run keeps them as closely in step as a GPU's are.
-    waits_for_loads = read.note(bool(read.ignore(r"vmcnt\(\d+\)")))
-    return _fixed_status(Status.STALLED if waits_for_loads else Status.NEXT, rf"(lgkm|exp)cnt\(\d+\)|&|{_NUMBER}", read)
+    outstanding = read.counter("vmcnt")
+    queue = read_queue(read) if outstanding else None
+    read.ignore(r"(lgkm|exp)cnt\(\d+\)|&")
+
+    def run(wave: Wave) -> Status:
+        if queue and outstanding:
+            queue.wait(wave, outstanding.read(wave))
+        # Other loads complete at once. Letting the other waves run keeps them as closely in step as a GPU's are.
+        return Status.STALLED if outstanding else Status.NEXT
+
+    return run
 
 
 # There are no caches or pipelines, so these have nothing to do.
 for _name in ("s_nop", "v_nop", "s_setprio", "s_wakeup", "s_icache_inv", "s_dcache_inv", "s_dcache_wb"):
     define(_name, partial(_fixed_status, Status.NEXT, _NUMBER))
-for _name in ("buffer_wbl2", "buffer_inv"):
-    define(_name, partial(_fixed_status, Status.NEXT, "sc0|sc1"), Feature.GFX9)
+
+
+@instruction("buffer_wbl2", "buffer_inv", "buffer_invl2", "buffer_wbinvl1", "buffer_wbinvl1_vol", needs=Feature.GFX9)
+def maintain_caches(read: Reader) -> Action:
+    queue = read_queue(read)
+    read.ignore("sc0|sc1")
+    return queue.count_issue if queue else lambda wave: None
+
+
+@instruction("s_sendmsg")
+def send_message(read: Reader) -> Action:
+    if (message := read.note(read.token())) != "sendmsg(MSG_INTERRUPT)":
+        raise UnsupportedError(f"{message} is not emulated")
+    return lambda wave: wave.interrupt_host()
 
 
 @instruction("s_trap")

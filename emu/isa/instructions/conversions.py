@@ -4,13 +4,28 @@ from functools import partial
 
 import numpy as np
 
-from emu.fp_formats.formats import E4M3FNUZ, E5M2FNUZ, F16, Format
+from emu.fp_formats.formats import BF16, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, F16, Format
 from emu.fp_formats.rounding import Rounding, round_to_codes, widen_codes
 from emu.isa import floats
 from emu.isa.fidelity import unverified
 from emu.isa.mode import Mode
 from emu.isa.operands import join_words
-from emu.isa.vector_alu import Floats, Type, f16, f32, f64, i16, i32, pack_halves, suffix, u16, u32, u64, vector
+from emu.isa.vector_alu import (
+    Floats,
+    Type,
+    f16,
+    f32,
+    f64,
+    i16,
+    i32,
+    limit_overflow,
+    pack_halves,
+    suffix,
+    u16,
+    u32,
+    u64,
+    vector,
+)
 from emu.native.lanes import Lanes, bits
 from emu.targets import Feature
 
@@ -57,10 +72,28 @@ vector("v_cvt_f16_f32", f16, (f32,), floats=Floats.EXACT, takes_mode=True)(
 )
 
 
-@vector("v_cvt_pkrtz_f16_f32", u32, (f32, f32), takes_mode=True)
-def pack_toward_zero(low: Lanes, high: Lanes, mode: Mode) -> Lanes:
-    halves = [floats.settle_nans(to_half(value, Rounding.TOWARD_ZERO), [value]) for value in (low, high)]
-    return pack_halves(*(floats.flush(half) if mode.flushes_results(f16) else half for half in halves))
+def pack_rounded(rounding: Rounding, low: Lanes, high: Lanes, mode: Mode) -> Lanes:
+    def half(value: Lanes) -> Lanes:
+        result = floats.settle_nans(to_half(value, rounding), [value])
+        result = limit_overflow(result, [value]) if mode.fp16_overflow else result
+        return floats.flush(result) if mode.flushes_results(f16) else result
+
+    return pack_halves(half(low), half(high))
+
+
+_packing = partial(vector, results=u32, operands=(f32, f32), takes_mode=True)
+_packing("v_cvt_pkrtz_f16_f32")(partial(pack_rounded, Rounding.TOWARD_ZERO))
+_packing("v_cvt_pk_f16_f32", needs=Feature.GFX950)(partial(pack_rounded, Rounding.NEAREST_EVEN))
+vector("v_cvt_f32_bf16", f32, (u32,), floats=Floats.RAW, needs=Feature.GFX950)(lambda word: widen_codes(word, BF16))
+
+
+@_packing("v_cvt_pk_bf16_f32", needs=Feature.GFX950)
+def pack_bfloats(low: Lanes, high: Lanes, mode: Mode) -> Lanes:
+    def rounded(value: Lanes) -> Lanes:
+        code = round_to_codes(value, BF16, Rounding.NEAREST_EVEN, saturate=False)
+        return np.where(np.isnan(value), bits(floats.quiet(value)) >> 16, code)
+
+    return pack_halves(rounded(low), rounded(high))
 
 
 @vector("v_cvt_pk_u16_u32", u32, (u32, u32))
@@ -86,3 +119,5 @@ def define_eight_bit(name: str, fmt: Format, needs: Feature) -> None:
 
 define_eight_bit("fp8", E4M3FNUZ, Feature.FP8_FNUZ)
 define_eight_bit("bf8", E5M2FNUZ, Feature.FP8_FNUZ)
+define_eight_bit("fp8", E4M3FN, Feature.GFX950)
+define_eight_bit("bf8", E5M2, Feature.GFX950)

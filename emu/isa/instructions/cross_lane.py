@@ -4,12 +4,14 @@ from functools import partial
 
 import numpy as np
 
+from emu.errors import UnsupportedError
 from emu.isa.lane_patterns import swizzle_sources
 from emu.isa.reader import Reader
-from emu.isa.registry import instruction
+from emu.isa.registry import define, instruction
 from emu.isa.vector_alu import u32, vector
 from emu.isa.wave import EXEC, Action, Wave
 from emu.native.lanes import Lanes, broadcast, take, trailing_zeros
+from emu.targets import Feature
 
 
 @instruction("v_readfirstlane_b32")
@@ -89,6 +91,25 @@ def swap(read: Reader) -> Action:
         second.write(wave, old_first, wave.active())
 
     return run
+
+
+def _swap_rows(distance: int, read: Reader) -> Action:
+    """The upper lanes of each pair of rows in the first register trade with the lower ones in the second."""
+    first, second, lanes = read.vectors(), read.vectors(), np.arange(read.target.wave_size)
+    read.ignore("bound_ctrl:1|fi:1")
+
+    def run(wave: Wave) -> None:
+        if wave.unusual(wave.active() != wave.active()[lanes ^ distance]):
+            raise UnsupportedError("the manual does not say what a lane swap does where only one side is active")
+        old_first, old_second, is_upper = first.read(wave), second.read(wave), lanes & distance != 0
+        first.write(wave, old_second[lanes ^ distance], wave.active() & is_upper)
+        second.write(wave, old_first[lanes ^ distance], wave.active() & ~is_upper)
+
+    return run
+
+
+define("v_permlane16_swap_b32", partial(_swap_rows, 16), Feature.GFX950)
+define("v_permlane32_swap_b32", partial(_swap_rows, 32), Feature.GFX950)
 
 
 @instruction("v_pk_mov_b32")

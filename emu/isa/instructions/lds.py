@@ -7,13 +7,15 @@ import numpy as np
 from emu.errors import UnsupportedError
 from emu.isa import atomics, floats
 from emu.isa.atomics import Atomic
+from emu.isa.fidelity import EXACT, unverified
+from emu.isa.items import pack_items
 from emu.isa.mode import Mode
 from emu.isa.operands import Field, Vectors, word_count
 from emu.isa.reader import Reader
 from emu.isa.registry import define
 from emu.isa.transfers import MEMORY_COST, Payload, load_into, store_from
 from emu.isa.vector_alu import f16, f32, f64, i32, i64, suffix, u32, u64
-from emu.isa.wave import Access, Action, Space, Wave
+from emu.isa.wave import Access, Action, InstructionFault, Space, Wave
 from emu.native.lanes import Lanes
 from emu.targets import Feature
 
@@ -44,6 +46,33 @@ def _read(payload: Payload, pair_stride: int, read: Reader) -> Action:
     destination, address = read.vectors(payload.words * (2 if pair_stride else 1)), read.vectors()
     offsets = _read_offsets(read, pair_stride)
     return lambda wave: load_into(wave, destination, payload, _accesses(wave, address, offsets, payload.size))
+
+
+def _read_transposed(total_bits: int, size: int, read: Reader) -> Action:
+    """Each 16 lanes read a matrix of 16 columns row by row, and each gets one column."""
+    payload, count = Payload(total_bits // 8), total_bits // size
+    destination, address, offsets = read.vectors(payload.words), read.vectors(), _read_offsets(read, 0)
+    lanes = np.arange(read.target.wave_size)
+    word, low = np.divmod((lanes % count * size).astype(u32), 32)
+
+    def run(wave: Wave) -> None:
+        if wave.unusual(~wave.active()):
+            raise InstructionFault("a transposing read needs every lane to be active")
+        (access,) = _accesses(wave, address, offsets, payload.size)
+        loaded, column = wave.load(access), []
+        for row in range(count):
+            sources = lanes - lanes % 16 + lanes % 16 // count + 16 // count * row
+            moved = [value[sources] for value in loaded]
+            item = _pick(moved, word) >> low
+            column.append(item | (_pick(moved, word + 1) << (32 - low)) if 32 % size else item)
+        destination.write_words(wave, pack_items(column, size), None)
+
+    return run
+
+
+def _pick(words: list[Lanes], index: Lanes) -> Lanes:
+    """A different word in each lane."""
+    return words[0] if len(words) == 1 else np.where(index == 0, words[0], _pick(words[1:], index - 1))
 
 
 def _write(payload: Payload, pair_stride: int, read: Reader) -> Action:
@@ -92,6 +121,9 @@ for _name, _payload in _READS.items():
     define(f"ds_read_{_name}", partial(_read, _payload, 0), Feature.GFX9)
 for _name, _payload in _WRITES.items():
     define(f"ds_write_{_name}", partial(_write, _payload, 0), Feature.GFX9)
+for _total, _size in ((64, 16), (64, 8), (64, 4), (96, 6)):
+    _fidelity = unverified("the manual does not give the lanes, and Triton does not use it") if _size == 6 else EXACT
+    define(f"ds_read_b{_total}_tr_b{_size}", partial(_read_transposed, _total, _size), Feature.GFX950, _fidelity)
 for _size in (4, 8):
     for _name, _stride in (("2", _size), ("2st64", 64 * _size)):
         define(f"ds_read{_name}_b{8 * _size}", partial(_read, Payload(_size), _stride), Feature.GFX9)

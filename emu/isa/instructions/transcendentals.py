@@ -5,16 +5,20 @@ Built from basic arithmetic, not the host's maths library, so that every host gi
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from emu.isa import floats
 from emu.isa.exp2 import exp2
 from emu.isa.fidelity import approximate
-from emu.isa.vector_alu import Compute, Floats, f16, f32, f64, vector
+from emu.isa.reader import Reader
+from emu.isa.registry import instruction
+from emu.isa.vector_alu import Compute, Floats, f16, f32, f64, u32, vector
+from emu.isa.wave import Action, Wave
 from emu.native.lanes import Lanes, narrow_to_odd
 
+_PI_BITS = 1201
 _ONE_ULP = approximate("within 1 ULP of the hardware")
 _SINE = approximate("within 7 ULP of captures from RDNA cards")
 _ESTIMATE = approximate("correctly rounded, where the hardware gives a 2^29 ULP estimate for the compiler to refine")
@@ -79,3 +83,35 @@ for _name, _define in (("f16", _half), ("f32", _single)):
     _define(f"v_log_{_name}")(partial(_in_double, log2))
     _define(f"v_sin_{_name}", floats=Floats.EXACT, fidelity=_SINE)(partial(_in_double, sine))
     _define(f"v_cos_{_name}", floats=Floats.EXACT, fidelity=_SINE)(partial(_in_double, cosine))
+
+
+@cache
+def _two_over_pi() -> int:
+    """Its first _PI_BITS fraction bits, by Machin's formula."""
+    one = 1 << (_PI_BITS + 64)
+    quarter_pi = sum(
+        weight * (-1) ** n * (one // base ** (2 * n + 1) // (2 * n + 1))
+        for weight, base in ((4, 5), (-1, 239))
+        for n in range(_PI_BITS // 4)
+    )
+    return (one << _PI_BITS) // (2 * quarter_pi)
+
+
+def _segment_of_two_over_pi(exponent: int, segment: int) -> float:
+    skipped = 53 * (segment & 31) + max(exponent - 1077, 0)
+    digits = (_two_over_pi() << (skipped + 53) >> _PI_BITS) & ((1 << 53) - 1)
+    return math.ldexp(digits, -53 - skipped + (128 if exponent >= 1968 else 0))
+
+
+@instruction("v_trig_preop_f64")
+def reduce_argument(read: Reader) -> Action:
+    """Only the stepper has the long integers. Code runs it for huge angles alone."""
+    destination, angle, segment = read.vectors(2), read.source(f64), read.source(u32)
+
+    def run(wave: Wave) -> None:
+        if wave.unusual(np.True_):
+            exponents = floats.exponent_field(angle.place.read(wave).view(f64))
+            parts = list(map(_segment_of_two_over_pi, exponents.tolist(), segment.place.read(wave).tolist()))
+            destination.write(wave, np.array(parts), wave.active())
+
+    return run

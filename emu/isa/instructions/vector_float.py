@@ -2,9 +2,12 @@
 
 import operator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from emu.fp_formats.formats import BF16, F16, Format
+from emu.fp_formats.rounding import widen_codes
 from emu.isa import floats
 from emu.isa.fidelity import EXACT, unverified
 from emu.isa.mode import Mode
@@ -12,6 +15,7 @@ from emu.isa.operands import low_bits_as
 from emu.isa.reader import Reader
 from emu.isa.registry import define
 from emu.isa.vector_alu import (
+    Compute,
     Evaluator,
     Floats,
     Operation,
@@ -91,32 +95,55 @@ vector("v_fma_legacy_f16", f16, (f16,) * 3, needs=Feature.GFX9)(fma)
 vector("v_mul_legacy_f32", f32, (f32, f32))(lambda a, b: np.where((a == 0) | (b == 0), 0, a * b))
 vector("v_pack_b32_f16", u32, (f16, f16))(pack_halves)
 
+
+def propagating_nan(choose: Compute, *operands: Any) -> Lanes:
+    *values, mode = operands
+    has_nan = np.isnan(values[0]) | np.isnan(values[1]) | np.isnan(values[2])
+    return np.where(has_nan, np.nan, choose(*values, mode))
+
+
+for _name, _choose in (("minimum3", minimum_of_three), ("maximum3", maximum_of_three)):
+    _selection = partial(vector, floats=Floats.EXACT, takes_mode=True, needs=Feature.GFX950)
+    _selection(f"v_{_name}_f32", f32, (f32,) * 3)(partial(propagating_nan, _choose))
+    _selection("", f16, (f16,) * 3, packed=f"v_pk_{_name}_f16")(partial(propagating_nan, _choose))
+
+
+def multiply_then_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return floats.flush(a * b) + c
+
+
+for _name in ("mad", "mac", "madmk", "madak"):
+    _unfused = vector(
+        f"v_{_name}_f32", f32, (f32,) * 3, floats=Floats.FLUSHES, accumulates=_name == "mac", needs=Feature.MATRIX_CDNA2
+    )
+    _unfused(multiply_then_add)
+
 _DOT2 = unverified("the manual gives no rounding; this rounds the exact sum once")
 
 
-@vector(
-    "v_dot2c_f32_f16", f32, (u32, u32, f32), accumulates=True, floats=Floats.FLUSHES, fidelity=_DOT2, needs=Feature.GFX9
-)
-def dot_of_halves(a: Lanes, b: Lanes, total: Lanes) -> Lanes:
+def dot_of_halves(fmt: Format, a: Lanes, b: Lanes, total: Lanes) -> Lanes:
     def factor(word: Lanes) -> Lanes:
-        return floats.flush(low_bits_as(word, f16)).astype(f32).astype(f64)
+        value = widen_codes(word, fmt)
+        return np.where(np.abs(value) < fmt.smallest_normal, value * 0, value).astype(f64)
 
     return factor(a) * factor(b) + factor(a >> 16) * factor(b >> 16) + total
 
 
-def decode_dot2(read: Reader) -> Action:
-    # A float constant is an f16 in the low half, which `vector` cannot express for a uint32 operand.
-    destination, sources = read.vectors(), [read.source(dtype) for dtype in (f16, f16, f32)]
-    evaluate = Evaluator(Operation(dot_of_halves, (f32,), (u32, u32, f32), Floats.FLUSHES), read)
+def decode_dot2(fmt: Format, accumulates: bool, read: Reader) -> Action:
+    destination, factors = read.vectors(), [read.source(fmt.dtype).place for _ in range(2)]
+    addend = destination if accumulates else read.source(f32).place
+    evaluate = Evaluator(Operation(partial(dot_of_halves, fmt), (f32,), (u32, u32, f32), Floats.FLUSHES), read)
 
     def run(wave: Wave) -> None:
-        a, b, total = (source.place.read(wave) for source in sources)
-        destination.write(wave, evaluate([a, b, total.view(f32)])[0], wave.active())
+        inputs = [*(factor.read(wave) for factor in factors), addend.read(wave).view(f32)]
+        destination.write(wave, evaluate(inputs)[0], wave.active())
 
     return run
 
 
-define("v_dot2_f32_f16", decode_dot2, Feature.GFX9, _DOT2)
+for _fmt, _needs in ((F16, Feature.GFX9), (BF16, Feature.GFX950)):
+    define(f"v_dot2_f32_{_fmt.name}", partial(decode_dot2, _fmt, False), _needs, _DOT2)
+    define(f"v_dot2c_f32_{_fmt.name}", partial(decode_dot2, _fmt, True), _needs, _DOT2)
 
 
 def decode_mixed_fma(result: Type, upper: bool, read: Reader) -> Action:

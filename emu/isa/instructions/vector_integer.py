@@ -35,6 +35,26 @@ vector("v_ffbh_i32", i32, (i32,))(integers.first_unlike_sign)
 vector("v_ffbl_b32", i32, (u32,))(integers.lowest_one)
 
 
+@vector("v_bitop3_b16", u16, (u16,) * 4, immediate="bitop3", keeps_half=True, needs=Feature.GFX950)
+@vector("v_bitop3_b32", u32, (u32,) * 4, immediate="bitop3", needs=Feature.GFX950)
+def look_up_bits(a: Lanes, b: Lanes, c: Lanes, truth_table: Lanes) -> Lanes:
+    entries = [0 - ((truth_table >> index) & 1) for index in range(8)]
+    for selector in (c, b, a):
+        entries = [(~selector & low) | (selector & high) for low, high in zip(entries[::2], entries[1::2], strict=True)]
+    return entries[0]
+
+
+def shift_and_pack(lowest: int, low: Lanes, high: Lanes, amount: Lanes) -> Lanes:
+    low, high = (np.clip(integers.shift_right(value, amount), lowest, lowest + 255) & 255 for value in (low, high))
+    return low | (high << 8)
+
+
+for _name, _lowest in (("i8", -128), ("u8", 0)):
+    vector(f"v_ashr_pk_{_name}_i32", u16, (i32, i32, u32), keeps_half=True, needs=Feature.GFX950)(
+        partial(shift_and_pack, _lowest)
+    )
+
+
 @vector("v_bfe_u32", u32, (u32, u32, u32))
 @vector("v_bfe_i32", i32, (i32, u32, u32))
 def extract_field(value: Lanes, lowest: Lanes, count: Lanes) -> Lanes:

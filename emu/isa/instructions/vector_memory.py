@@ -12,13 +12,14 @@ from emu.errors import UnsupportedError
 from emu.isa import addressing, atomics
 from emu.isa.addressing import Locator
 from emu.isa.atomics import Atomic
-from emu.isa.fidelity import EXACT, unverified
+from emu.isa.copy_queue import poison, read_queue
+from emu.isa.fidelity import EXACT, Fidelity, unverified
 from emu.isa.operands import join_words, word_count
 from emu.isa.reader import Reader
-from emu.isa.registry import define
-from emu.isa.transfers import MEMORY_COST, Payload, load_into, store_from
+from emu.isa.registry import Decoder, define
+from emu.isa.transfers import MEMORY_COST, Payload, load_into, load_words, store_from
 from emu.isa.vector_alu import f32, f64, i32, i64, u32, u64
-from emu.isa.wave import Action, InstructionFault, Status, Wave
+from emu.isa.wave import M0, Access, Action, InstructionFault, Space, Status, Wave
 from emu.native.lanes import Lanes
 from emu.targets import Feature
 
@@ -44,7 +45,7 @@ def _seeds_swap_loop(read: Reader) -> bool:
 
 def _load(read_address: Addressing, payload: Payload, read: Reader) -> Action:
     if read.flag("lds"):
-        raise UnsupportedError("loads directly into LDS are not emulated")
+        return _load_into_lds(read_address, payload, read)
     destination = read.vectors(payload.words)
     locate, _ = read_address(read, lambda: None)
     widened = read.note(payload.size == 4 and _seeds_swap_loop(read))
@@ -54,18 +55,62 @@ def _load(read_address: Addressing, payload: Payload, read: Reader) -> Action:
     read.cost = MEMORY_COST
 
     def run(wave: Wave) -> Status:
-        accesses = [replace(access, widened=widened) for access in locate(wave, payload.size, "load")]
+        accesses = [replace(access, widened=widened) for access in locate.accesses(wave, payload.size, "load")]
         load_into(wave, destination, payload, accesses)
         return Status.POLLED if polls else Status.NEXT
 
     return run
 
 
+def _load_into_lds(read_address: Addressing, payload: Payload, read: Reader) -> Action:
+    """CDNA4 manual, 9.1.9 and 10.3. Lanes write side by side, from the address in M0."""
+    locate, _ = read_address(read, lambda: None)
+    queue, lds_limit = read_queue(read), read.target.lds_bytes
+    if queue is None or payload.size == 8 or (payload.size > 4 and not read.target.has(Feature.GFX950)):
+        raise UnsupportedError(f"{read.target.name} cannot load {payload.size} bytes straight into LDS")
+    read.ignore(_CACHE_POLICY)
+    read.cost = 3 * MEMORY_COST
+
+    def run(wave: Wave) -> None:
+        base = wave.scalar(M0) & 0x3FFFC
+        # Triton masks a whole wave's load by pointing it beyond the hardware's LDS.
+        mask = wave.active() & (base < lds_limit)
+        sources = [replace(access, mask=access.mask & mask) for access in locate.accesses(wave, payload.size, "load")]
+        words = load_words(wave, payload.words, payload, sources)
+        addresses = base + locate.offset.read(wave) + wave.lane_numbers * (4 if payload.words == 1 else 16)
+        size = 16 if payload.size == 16 else 4
+        pieces = [
+            Access(Space.LDS, addresses + 4 * word, mask, size, word) for word in range(0, payload.words, size // 4)
+        ]
+        for piece in pieces:
+            poison(wave, piece)
+        for piece in pieces:
+            queue.push(wave, piece, words[piece.first_word :][: size // 4])
+
+    return run
+
+
+def _counted(decode: Decoder, read: Reader) -> Action:
+    action, queue = decode(read), read_queue(read)
+
+    def run(wave: Wave) -> Any:
+        status = action(wave)
+        if queue:
+            queue.count_issue(wave)
+        return status
+
+    return run
+
+
+def _define(name: str, decode: Decoder, needs: Feature = Feature.GFX9, fidelity: Fidelity = EXACT) -> None:
+    define(name, partial(_counted, decode), needs, fidelity)
+
+
 def _store(read_address: Addressing, payload: Payload, read: Reader) -> Action:
     locate, data = read_address(read, lambda: read.vectors(payload.words))
     read.ignore(_CACHE_POLICY)
     read.cost = MEMORY_COST
-    return lambda wave: store_from(wave, data.words(wave), payload, locate(wave, payload.size, "store"))
+    return lambda wave: store_from(wave, data.words(wave), payload, locate.accesses(wave, payload.size, "store"))
 
 
 def _atomic(read_address: Addressing, atomic: Atomic, read: Reader) -> Action:
@@ -81,7 +126,7 @@ def _atomic(read_address: Addressing, atomic: Atomic, read: Reader) -> Action:
         given = data.words(wave)
         operands = [join_words(given[first : first + words]) for first in range(0, len(given), words)]
         old: Lanes = 0
-        for access in locate(wave, size, "atomic update"):
+        for access in locate.accesses(wave, size, "atomic update"):
             if wave.unusual(access.mask & (access.addresses % size != 0)):
                 raise InstructionFault(f"the address of an atomic update is not a multiple of {size}")
             found = wave.update(replace(access, widened=size == 4), atomic.combine, operands)
@@ -94,7 +139,7 @@ def _atomic(read_address: Addressing, atomic: Atomic, read: Reader) -> Action:
 
 
 _ATOMICS = {
-    "add_f32": Atomic(atomics.add_floats, f32),
+    "add_f32": Atomic(atomics.add_flushed, f32),
     "add_f64": Atomic(atomics.add_floats, f64),
     "min_f64": Atomic(atomics.minimum_float, f64),
     "max_f64": Atomic(atomics.maximum_float, f64),
@@ -118,9 +163,15 @@ _ADDRESSING: dict[str, Addressing] = {
 }
 for _segment, _read_address in _ADDRESSING.items():
     for _name, _payload in _LOADS.items():
-        define(f"{_segment}_load_{_name}", partial(_load, _read_address, _payload), Feature.GFX9)
+        _define(f"{_segment}_load_{_name}", partial(_load, _read_address, _payload))
+        if _segment == "global" and _payload.size != 8:
+            _needs = Feature.GFX950 if _payload.size > 4 else Feature.GFX940
+            _define(f"global_load_lds_{_name}", partial(_load_into_lds, _read_address, _payload), _needs)
     for _name, _payload in _STORES.items():
-        define(f"{_segment}_store_{_name}", partial(_store, _read_address, _payload), Feature.GFX9)
-    for _name, _operation in _ATOMICS.items() if _segment != "scratch" else ():
-        _fidelity = _SUBNORMAL_SUMS if _name == "add_f32" else EXACT
-        define(f"{_segment}_atomic_{_name}", partial(_atomic, _read_address, _operation), Feature.GFX9, _fidelity)
+        _define(f"{_segment}_store_{_name}", partial(_store, _read_address, _payload))
+    if _segment != "scratch":
+        # The first definition that a target can have is the one it gets.
+        _keeping = partial(_atomic, _read_address, Atomic(atomics.add_floats, f32))
+        _define(f"{_segment}_atomic_add_f32", _keeping, Feature.GFX940, _SUBNORMAL_SUMS)
+        for _name, _operation in _ATOMICS.items():
+            _define(f"{_segment}_atomic_{_name}", partial(_atomic, _read_address, _operation))

@@ -1,0 +1,145 @@
+"""Conversions to and from FP8, FP6 and FP4 with a scale or stochastic rounding (CDNA4 manual, 7.3 and 12.11)."""
+
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+
+from emu.fp_formats.formats import BF16, E2M1, E2M3, E3M2, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, E8M0, F16, F32, Format
+from emu.fp_formats.rounding import Rounding, round_to_codes, widen_codes
+from emu.isa import floats
+from emu.isa.fidelity import unverified
+from emu.isa.items import pack_items, unpack_items
+from emu.isa.mode import Mode
+from emu.isa.operands import Source, Vectors
+from emu.isa.reader import Reader
+from emu.isa.registry import define
+from emu.isa.vector_alu import f32, f64, u32, vector
+from emu.isa.wave import Action, Wave
+from emu.native.lanes import Lanes
+from emu.targets import Feature
+
+_NARROW = {"fp8": E4M3FN, "bf8": E5M2, "fp6": E2M3, "bf6": E3M2, "fp4": E2M1}
+_UNCAPTURED = unverified("follows the manual, which is silent on NaN and on the extreme scales; no capture is known")
+_STOCHASTIC = unverified("adds the random bits and cuts, as the manual's text says; its pseudo-code differs")
+
+
+@vector("v_prng_b32", u32, (u32,), needs=Feature.GFX950)
+def next_random(state: Lanes) -> Lanes:
+    return (state << 1) ^ ((state >> 31) * 197)
+
+
+def _read_selects(read: Reader) -> tuple[int, int]:
+    """Which byte of the source and of the destination `op_sel` points into. The last entry is always bit 3."""
+    given = [bit for bit in read.numbers("op_sel", 4, -1) if bit >= 0] or [0]
+    low, high, third = [*given[:-1], 0, 0, 0][:3]
+    return low + 2 * high, third + 2 * given[-1]
+
+
+def _write_part(wave: Wave, destination: Vectors, words: list[Lanes], size: int, byte: int) -> None:
+    """Results narrower than a register leave its other bits alone."""
+    if size < 32:
+        lowest = 8 * byte // size * size
+        words = [(destination.read(wave) & (0xFFFFFFFF ^ ((1 << size) - 1) << lowest)) | (words[0] << lowest)]
+    destination.write_words(wave, words, wave.active())
+
+
+def _scale(wave: Wave, source: Source) -> Lanes:
+    """Only the exponent field of a float32 counts."""
+    return widen_codes(source.place.read(wave) >> 23, E8M0).astype(f64)
+
+
+def _rounded(value: Lanes, fmt: Format, mode: Mode, random: Lanes = None) -> Lanes:
+    saturate = mode.fp16_overflow and fmt.bits <= 8
+    rounding = Rounding.NEAREST_EVEN if random is None else Rounding.STOCHASTIC
+    # Formats without NaN get their largest value for one.
+    value = np.where(np.isnan(value), np.nan if fmt.has_nan else np.inf, value)
+    if fmt is F16 and mode.fp16_overflow:
+        value = np.where(
+            np.isfinite(value) & (np.abs(value) > F16.max), floats.with_sign_of(f64.type(F16.max), value), value
+        )
+    return round_to_codes(value, fmt, rounding, saturate, random)
+
+
+def _widening(narrow: Format, wide: Format, count: int, read: Reader) -> Action:
+    size = count * narrow.bits
+    destination = read.vectors(-(-count * wide.bits // 32))
+    source, scale = read.source(u32, -(-size // 32)), read.source(f32)
+    (source_byte, result_byte), mode = _read_selects(read), read.mode()
+    read.cost = 4 * count
+
+    def run(wave: Wave) -> None:
+        words, factor = source.place.words(wave), _scale(wave, scale)
+        codes = unpack_items([words[0] >> source_byte * size % 32] if size < 32 else words, narrow.bits)[:count]
+        results = [_rounded(widen_codes(code, narrow) * factor, wide, mode) for code in codes]
+        _write_part(wave, destination, pack_items(results, wide.bits), count * wide.bits, result_byte)
+
+    return run
+
+
+def _narrowing(
+    narrow: Format, wide: Format, count: int, parts: int, is_scaled: bool, is_random: bool, read: Reader
+) -> Action:
+    """The `count` inputs come from `parts` operands in turn."""
+    destination = read.vectors(-(-count * narrow.bits // 32))
+    sources = [read.source(wide.dtype, -(-count // parts * wide.bits // 32)) for _ in range(parts)]
+    seed, scale = read.source(u32) if is_random else None, read.source(f32) if is_scaled else None
+    (source_byte, result_byte), mode = _read_selects(read), read.mode()
+    read.cost = 4 * count
+
+    def values(wave: Wave, source: Source) -> list[Lanes]:
+        codes = unpack_items(source.place.words(wave), wide.bits)
+        widened = (
+            widen_codes(code, wide) for code in (codes[source_byte % 2 % len(codes) :][:1] if count == 1 else codes)
+        )
+        flushes = wide is F32 and mode.flushes_inputs(f32)
+        return [source.with_sign_modifiers(floats.flush(value) if flushes else value) for value in widened]
+
+    def run(wave: Wave) -> None:
+        inputs = [value for turn in zip(*(values(wave, source) for source in sources), strict=True) for value in turn]
+        factor = 1 / _scale(wave, scale) if scale else 1.0
+        randoms = [None] * count
+        if seed:
+            randoms = list(
+                accumulate(range(count - 1), lambda state, _: next_random(state), initial=seed.place.read(wave))
+            )
+        codes = [
+            _rounded(value.astype(f64) * factor, narrow, mode, random)
+            for value, random in zip(inputs, randoms, strict=True)
+        ]
+        _write_part(wave, destination, pack_items(codes, narrow.bits), count * narrow.bits, result_byte)
+
+    return run
+
+
+def _define_scaled(name: str, narrow: Format, wide: Format) -> None:
+    prefix, count = ("pk32", 32) if narrow.bits == 6 else ("pk", 2)
+    widen, shrink = partial(_widening, narrow, wide), partial(_narrowing, narrow, wide)
+    parts = 2 if wide is F32 else 1
+    plain = {
+        f"{prefix}_{wide.name}_{name}": partial(widen, count),
+        f"{'2xpk16' if (count, wide) == (32, F32) else prefix}_{name}_{wide.name}": partial(
+            shrink, count, parts, True, False
+        ),
+    }
+    if narrow.bits == 8 and wide is not BF16:
+        plain[f"{wide.name}_{name}"] = partial(widen, 1)
+    for ending, decode in plain.items():
+        define(f"v_cvt_scalef32_{ending}", decode, Feature.GFX950, _UNCAPTURED)
+    ending, count = (f"{name}_{wide.name}", 1) if narrow.bits == 8 else (f"{prefix}_{name}_{wide.name}", count)
+    define(f"v_cvt_scalef32_sr_{ending}", partial(shrink, count, 1, True, True), Feature.GFX950, _STOCHASTIC)
+
+
+for _name, _narrow in _NARROW.items():
+    for _wide in (F32, F16, BF16):
+        _define_scaled(_name, _narrow, _wide)
+
+for _name, _narrow, _needs in (
+    ("fp8", E4M3FNUZ, Feature.FP8_FNUZ),
+    ("bf8", E5M2FNUZ, Feature.FP8_FNUZ),
+    ("fp8", E4M3FN, Feature.GFX950),
+    ("bf8", E5M2, Feature.GFX950),
+    ("f16", F16, Feature.GFX950),
+    ("bf16", BF16, Feature.GFX950),
+):
+    define(f"v_cvt_sr_{_name}_f32", partial(_narrowing, _narrow, F32, 1, 1, False, True), _needs, _STOCHASTIC)
