@@ -2,16 +2,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
+TRITON_RELEASES ?= 3.6.0 3.7.1 3.8.0 3.9.0
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-triton-range lint benchmark
 
 demo: $(READY)
 	$(BIN)/emu run --target gfx942 -m kernels.matmul
 
 test: $(READY)
 	$(BIN)/pytest -n auto
+
+# Each release is unpacked beside the environment, and shadows the one inside it.
+test-triton-range: $(READY)
+	set -e; for release in $(TRITON_RELEASES); do \
+		$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/triton-$$release triton==$$release; \
+		PYTHONPATH=$(abspath $(VENV))/triton-$$release $(BIN)/pytest -n auto tests/kernels tests/machine tests/runtime; \
+	done
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -11,7 +11,7 @@ import emu
 from emu.runtime.options import make_options
 
 _OPTIONS = ("engine", "check", "seed", "threads", "autotune", "budget")
-_ACTIVE = pytest.StashKey[bool]()
+_TALLY = pytest.StashKey[Any]()  # present once the device is active
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -21,7 +21,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--emu-check", metavar="NAMES", help="Extra checks. This version has none.")
     group.addoption("--emu-seed", type=int, metavar="N", help="Any other value than 0 shuffles workgroups and waves.")
     group.addoption("--emu-threads", type=int, metavar="N", help="Host threads for a launch.")
-    group.addoption("--emu-autotune", metavar="POLICY", help="first takes the first config that fits.")
+    group.addoption("--emu-autotune", metavar="POLICY", help="first takes the first config that fits; all compares.")
     group.addoption("--emu-budget", type=int, metavar="N", help="Instructions that one program may run.")
 
 
@@ -33,26 +33,26 @@ def _options(given: Namespace) -> dict[str, Any]:
     return {name: value for name in _OPTIONS if (value := getattr(given, f"emu_{name}")) is not None}
 
 
-def _device(target: str, options: dict[str, Any]) -> AbstractContextManager[Any]:
+def _device(config: pytest.Config, target: str, options: dict[str, Any]) -> AbstractContextManager[Any]:
     # Imported late: pytest loads this plugin for every suite.
     from emu.runtime.device import stand_in_device
+    from emu.runtime.tally import Tally
 
-    return stand_in_device(target=target, **options)
+    return stand_in_device(config.stash.setdefault(_TALLY, Tally()), target=target, **options)
 
 
 def _activate(config: pytest.Config, given: Namespace) -> None:
     targets = _targets(given)
-    if not targets or config.stash.get(_ACTIVE, False):
+    if not targets or _TALLY in config.stash:
         return
     stack = ExitStack()
     config.add_cleanup(stack.close)
     try:
         for target in targets:
             make_options(target, **_options(given))
-        stack.enter_context(_device(targets[0], _options(given)))
+        stack.enter_context(_device(config, targets[0], _options(given)))
     except emu.UsageError as error:
         raise pytest.UsageError(f"--emu: {error}") from None
-    config.stash[_ACTIVE] = True
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -74,7 +74,7 @@ def _each_target(targets: list[str], options: dict[str, Any]) -> object:
     class EachTarget:
         @pytest.fixture(autouse=True, scope="session", params=targets)
         def _emulated_target(self, request: pytest.FixtureRequest) -> Iterator[None]:
-            with _device(request.param, options):
+            with _device(request.config, request.param, options):
                 yield
 
     return EachTarget()
@@ -82,3 +82,21 @@ def _each_target(targets: list[str], options: dict[str, Any]) -> object:
 
 def pytest_report_header(config: pytest.Config) -> list[str]:
     return [f"emu: {', '.join(_targets(config.option))}"] if config.option.emu else []
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    if _TALLY in session.config.stash and hasattr(session.config, "workeroutput"):
+        session.config.workeroutput["emu"] = session.config.stash[_TALLY].rows()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    """pytest-xdist hands over what a worker ran."""
+    if _TALLY in node.config.stash:
+        node.config.stash[_TALLY].merge(getattr(node, "workeroutput", {}).get("emu", []))
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    if _TALLY in config.stash and (summary := config.stash[_TALLY].fidelity_summary()):
+        terminalreporter.section("emu")
+        terminalreporter.line("\n".join(summary))

@@ -16,6 +16,12 @@ def gpu():
         yield device
 
 
+@pytest.fixture(params=["gfx90a", "gfx942", "gfx950"])
+def cdna(request):
+    with emu.device(request.param) as device:
+        yield device
+
+
 @pytest.fixture(params=["native", "stepper"])
 def executor(request, monkeypatch):
     monkeypatch.setenv("EMU_STEPPER", "1" if request.param == "stepper" else "0")

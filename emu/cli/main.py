@@ -32,7 +32,12 @@ def main() -> None:
 @click.option("--check", metavar="NAMES", help="Extra checks. This version has none; bounds are always checked.")
 @click.option("--seed", default=0, metavar="N", help="Any other value than 0 shuffles workgroups and waves.")
 @click.option("--threads", type=int, metavar="N", help="Host threads for a launch.  [default: all cores]")
-@click.option("--autotune", default="first", metavar="POLICY", help="first takes the first config that fits.")
+@click.option(
+    "--autotune",
+    default="first",
+    metavar="POLICY",
+    help="first takes the first config that fits; all compares every one.",
+)
 @click.option("--budget", default=DEFAULT_BUDGET, metavar="N", help="Instructions that one program may run.")
 @click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Write what ran to FILE as JSON.")
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, as in `python -m`.")
@@ -51,11 +56,14 @@ def run(script: str, arguments: tuple[str, ...], is_module: bool, report: Path |
 @main.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 def targets(as_json: bool) -> None:
-    """List the GPUs, and which of them run kernels."""
+    """List the GPUs, which of them run kernels, and how many instructions each has of each fidelity."""
     from emu.cli.tables import show_rows
+    from emu.isa.decode import coverage
 
     facts = ("name", "family", "product", "wave_size", "lds_bytes", "emulated")
-    show_rows([{fact: getattr(target, fact) for fact in facts} for target in TARGETS.values()], as_json)
+    show_rows(
+        [{fact: getattr(target, fact) for fact in facts} | coverage(target) for target in TARGETS.values()], as_json
+    )
 
 
 @main.command(context_settings={"ignore_unknown_options": True})

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import emu.isa.instructions  # noqa: F401  (fills the registry)
 from emu.errors import UnsupportedError
+from emu.isa.fidelity import FIDELITY_KINDS
 from emu.isa.mode import Mode
 from emu.isa.reader import Context, Reader
-from emu.isa.registry import Definition, find_definition
+from emu.isa.registry import Definition, definitions_for, find_definition
 from emu.isa.wave import Action
 from emu.targets import Target
 
@@ -29,6 +30,12 @@ def definition_of(mnemonic: str, target: Target) -> Definition:
     if definition is None:
         raise UnsupportedError(f"unknown instruction {mnemonic} for {target.name}")
     return definition
+
+
+def coverage(target: Target) -> dict[str, int]:
+    """How many instructions of each fidelity a kernel for the target can use."""
+    kinds = [definition.fidelity.kind for definition in definitions_for(target) if target.emulated]
+    return {kind: kinds.count(kind) for kind in FIDELITY_KINDS}
 
 
 def decode(context: Context, index: int, mode: Mode) -> Instruction:

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+FIDELITY_KINDS = ("exact", "approximate", "unverified")
+
 
 @dataclass(frozen=True)
 class Fidelity:
-    kind: str  # "exact", "approximate" or "unverified"
+    kind: str
     note: str = ""
 
 

@@ -104,6 +104,8 @@ class Reader:
         return self._uniform(self._plain_operand(), dtype, word_count(dtype))
 
     def _uniform(self, operand: Operand, dtype: Any, count: int) -> Uniform:
+        if count > 2:
+            raise UnsupportedError(f"expected {count} vector register(s)")
         literal = 0 if operand.bank else _constant_bits(operand.constant, np.dtype(dtype))
         registers = self._registers(operand if operand.bank else Operand("s", ZERO, count), ("s",), count)
         return Uniform(Scalars(registers, count), tuple(self.field(literal >> 32 * word) for word in range(count)))

@@ -37,6 +37,19 @@ def call_chain(path: str, number: int, comment: str, files: tuple[str, ...]) -> 
     return tuple(frame for frame in frames if frame.number and not _is_tritons(frame.path, files))
 
 
+@lru_cache(maxsize=4096)
+def moved_chain(chain: tuple[SourceLine, ...], old: str, new: str) -> tuple[SourceLine, ...]:
+    """The kernel's file is now `new`. Other files follow it, where they exist in the same relative place."""
+
+    def moved(path: str) -> str:
+        beside = os.path.normpath(
+            os.path.join(os.path.dirname(new), os.path.relpath(path, os.path.dirname(old) or "."))
+        )
+        return new if path == old else beside if os.path.isfile(beside) else path
+
+    return tuple(SourceLine(moved(frame.path), frame.number) for frame in chain)
+
+
 def _is_tritons(path: str, files: tuple[str, ...]) -> bool:
     if os.sep in path:
         return bool(_TRITON_LIBRARY.search(path))

@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+from collections.abc import Callable
 from ctypes import c_uint64
 from dataclasses import dataclass
 from functools import cached_property
@@ -51,7 +52,8 @@ class GlobalMemory:
     Native code sees only what is held, so nothing that it touches can be freed under it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, on_hold: Callable[[Allocation], None] | None = None) -> None:
+        self._on_hold = on_hold
         self._table = np.zeros(WINDOW_COUNT, np.uint64)
         self.table_address = self._table.ctypes.data
         self._regions: dict[int, list[tuple[Region, RegionRecord]]] = {}
@@ -69,6 +71,8 @@ class GlobalMemory:
 
     def hold(self, allocation: Allocation) -> None:
         if (owner := allocation.pin()) is not None and self._held(allocation.start) is None:
+            if self._on_hold:
+                self._on_hold(allocation)
             self._add(Region(allocation.start, allocation.extent, owner))
 
     def find(self, address: int) -> Region | None:

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.errors import UnsupportedError
-from emu.isa.assembly import Statement, parse_assembly
+from emu.isa.assembly import CODE_ADDRESS, INSTRUCTION_BYTES, Statement, parse_assembly
 from emu.isa.copy_queue import QUEUE_REGISTERS
 from emu.isa.decode import Instruction, decode
 from emu.isa.mode import MODE_COUNT, Mode, mode_number
 from emu.isa.reader import Context
-from emu.isa.source import SourceLine
+from emu.isa.source import SourceLine, moved_chain
 from emu.isa.syntax import Operand, registers_in
 from emu.machine.handlers import ROW_WORDS, compile_handler, declining_handler
 from emu.native.compiler import Compiler, host_compiler
@@ -84,6 +84,13 @@ class Program:
         self._write_row(index, instruction)
         handlers[self._forms == self._forms[index]] = compile_handler(self.compiler, instruction, self.target.wave_size)
         return True
+
+    def move_source(self, path: str) -> None:
+        """Triton's cache ignores paths, so the assembly may name another file that once held the same kernel."""
+        start = (self.assembly.symbols.get(self.name, CODE_ADDRESS) - CODE_ADDRESS) // INSTRUCTION_BYTES
+        old = next((statement.chain[-1].path for statement in self.statements[start:] if statement.chain), path)
+        if old != path:
+            self.statements[:] = [replace(item, chain=moved_chain(item.chain, old, path)) for item in self.statements]
 
     def trace_back(self, index: int) -> tuple[Statement, bool]:
         """The statement, and whether its source lines had to be inferred because the compiler merged them."""

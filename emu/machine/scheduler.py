@@ -3,6 +3,7 @@
 import ctypes
 import random
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from emu.errors import UnsupportedError
 from emu.isa.assembly import DATA_ADDRESS
 from emu.isa.mode import Mode
 from emu.isa.wave import MODE, InstructionFault
+from emu.machine.address_space import Allocation
 from emu.machine.dispatch import ARGUMENTS_ADDRESS, Dispatch, argument_segment, first_block
 from emu.machine.faults import explain
 from emu.machine.memory import GlobalMemory
@@ -35,6 +37,8 @@ class Schedule:
     threads: int
     budget: int  # instructions for one workgroup
     stepper: bool = False  # run every instruction on NumPy arrays
+    on_hold: Callable[[Allocation], None] | None = None  # before the launch can first touch a tensor
+    on_progress: Callable[[int], None] | None = None  # every few milliseconds, with the workgroups started
 
 
 def execute(dispatch: Dispatch, schedule: Schedule) -> Counts:
@@ -51,7 +55,7 @@ class _Launch:
     def __init__(self, dispatch: Dispatch, schedule: Schedule) -> None:
         self.dispatch, self.schedule, self.program = dispatch, schedule, dispatch.program
         segment = argument_segment(dispatch)
-        self.memory = GlobalMemory()
+        self.memory = GlobalMemory(schedule.on_hold)
         self.memory.add_constant(ARGUMENTS_ADDRESS, segment)
         self.memory.add_constant(DATA_ADDRESS, self.program.assembly.data + bytes(64))
         if self.program.calls_host:
@@ -150,6 +154,8 @@ class _Launch:
             outcome = self.run_block(
                 block.address, counts_address, _FUEL_BEFORE_THREADS if self.helpers_wanted else _FUEL
             )
+            if self.schedule.on_progress and threading.current_thread() not in self.helpers:
+                self.schedule.on_progress(self.next_ticket.value)
             if outcome == Outcome.PAUSED:
                 self._start_helpers()
             elif outcome in (Outcome.DRAINED, Outcome.PREEMPTED):

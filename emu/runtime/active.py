@@ -2,13 +2,17 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from emu.errors import UsageError
 from emu.machine.dispatch import Dispatch
+from emu.machine.journal import Journal
 from emu.machine.scheduler import Schedule, execute
 from emu.runtime.launch_record import Launch
 from emu.runtime.options import Options
+from emu.runtime.progress import LaunchProgress
+from emu.runtime.tally import Tally
 
 KEPT_LAUNCHES = 1000
 
@@ -16,11 +20,11 @@ KEPT_LAUNCHES = 1000
 class Device:
     """What `with emu.device(...)` gives."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, tally: Tally | None) -> None:
         self.target = options.target.name
         self.launches: list[Launch] = []  # the latest KEPT_LAUNCHES, oldest first
-        self._options = options
-        self._listeners: list[Callable[[Launch], None]] = []
+        self._options, self._tally = options, tally
+        self._journal: Journal | None = None
 
 
 # Innermost last. Shared by all threads, as a real device is.
@@ -45,15 +49,27 @@ def active_options() -> Options:
 
 def run_launch(dispatch: Dispatch) -> None:
     options, device = active_options(), DEVICES[-1]
-    schedule = Schedule(options.seed, options.threads, options.budget, os.environ.get("EMU_STEPPER") == "1")
     with _stream:
-        launch = Launch(dispatch, execute(dispatch, schedule))
+        with LaunchProgress(dispatch.program.name, dispatch.workgroups) as progress:
+            steps = os.environ.get("EMU_STEPPER") == "1"
+            on_hold = device._journal.note if device._journal else None
+            schedule = Schedule(options.seed, options.threads, options.budget, steps, on_hold, progress.update)
+            launch = Launch(dispatch, execute(dispatch, schedule))
         # A loop of equal launches shares one record, and so passes users' tests for leaks.
         device.launches += [next((last for last in device.launches[-1:] if launch._repeats(last)), launch)]
         del device.launches[:-KEPT_LAUNCHES]
-        for listener in device._listeners:
-            listener(launch)
+        # A front end's report covers the devices that its script opens too.
+        for tally in {outer._tally for outer in DEVICES if outer._tally}:
+            tally.add(launch)
 
 
-def listen(device: Device, listener: Callable[[Launch], None]) -> None:
-    device._listeners.append(listener)
+@contextmanager
+def journaling(journal: Journal) -> Iterator[None]:
+    """Other threads' launches wait, so that taking these back cannot undo theirs."""
+    with _stream:
+        device = DEVICES[-1]
+        device._journal = journal
+        try:
+            yield
+        finally:
+            device._journal = None

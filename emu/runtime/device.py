@@ -12,6 +12,7 @@ from emu.runtime import triton_hooks
 from emu.runtime.active import DEVICES, Device
 from emu.runtime.options import DEFAULT_BUDGET, DEFAULT_TARGET, Options, make_options
 from emu.runtime.patches import Patches
+from emu.runtime.tally import Tally
 
 _installed = Patches()  # while any device is active
 _lock = threading.RLock()
@@ -32,6 +33,7 @@ def device(
 
     seed: 0 starts workgroups and waves in their natural order; any other value shuffles them, repeatably.
     threads: host threads for a launch; all cores by default. Results do not depend on it.
+    autotune: "first" takes the first config that fits; "all" also runs the others, and compares their results.
     budget: instructions that one program (workgroup) may run before it counts as an endless loop.
     """
     options = make_options(
@@ -40,14 +42,14 @@ def device(
     return _activated(options)
 
 
-def stand_in_device(**options: Any) -> AbstractContextManager[Device]:
+def stand_in_device(tally: Tally, **options: Any) -> AbstractContextManager[Device]:
     """For the front ends, which run programs that do not know of the emulator."""
-    return _activated(replace(make_options(**options), for_real_gpu=True))
+    return _activated(replace(make_options(**options), for_real_gpu=True), tally)
 
 
 @contextmanager
-def _activated(options: Options) -> Iterator[Device]:
-    gpu = Device(options)
+def _activated(options: Options, tally: Tally | None = None) -> Iterator[Device]:
+    gpu = Device(options, tally)
     with ExitStack() as undo:
         with _lock:
             DEVICES.append(gpu)

@@ -102,7 +102,7 @@ def _flatten(name: str, kind: Any, value: Any) -> Iterator[tuple[str, str, Any]]
 
 def _pack(name: str, kind: str, value: Any, tensors: list[TensorArgument]) -> bytes:
     if kind.startswith("*"):
-        tensor = _tensor_argument(name, value)
+        tensor = find_tensor(name, value)
         tensors += [tensor] if tensor else []
         return (tensor.address if tensor else _raw_pointer(name, value)).to_bytes(8, "little")
     if kind in ("fp16", "fp64"):
@@ -118,7 +118,7 @@ def _pack(name: str, kind: str, value: Any, tensors: list[TensorArgument]) -> by
     raise UnsupportedError(f"argument {name} has type {kind}, which cannot be passed")
 
 
-def _tensor_argument(name: str, value: Any) -> TensorArgument | None:
+def find_tensor(name: str, value: Any) -> TensorArgument | None:
     torch = sys.modules.get("torch")
     # `triton.reinterpret` and similar wrappers keep the tensor as their base.
     for candidate in (value, getattr(value, "base", None)):

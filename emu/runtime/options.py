@@ -17,6 +17,7 @@ _PLANNED_CHECKS = ("all", "race", "wait", "init", "sync", "hint")
 @dataclass(frozen=True)
 class Options:
     target: Target
+    autotune: str
     seed: int
     threads: int
     budget: int
@@ -41,12 +42,14 @@ def make_options(
         ready = ", ".join(name for name, other in TARGETS.items() if other.emulated)
         raise UsageError(f"kernels for {target} are not supported by this version; it runs {ready}")
     _require_choice("engine", engine, ("isa",), ("tl",))
-    _require_choice("autotune", autotune, ("first",), ("all",))
+    _require_choice("autotune", autotune, ("first", "all"), ())
     for name in check if isinstance(check, list | tuple | set) else str(check or "").split(","):
         if name:
             _require_choice("check", name, (), _PLANNED_CHECKS)
     threads = _usable_cores() if threads is None else threads
-    return Options(found, _integer("seed", seed, 0), _integer("threads", threads, 1), _integer("budget", budget, 1))
+    return Options(
+        found, autotune, _integer("seed", seed, 0), _integer("threads", threads, 1), _integer("budget", budget, 1)
+    )
 
 
 def _require_choice(option: str, value: str, available: tuple[str, ...], planned: tuple[str, ...]) -> None:

@@ -1,5 +1,6 @@
 """The driver that Triton compiles for and launches through."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -103,6 +104,8 @@ class EmulatedKernel(CompiledKernel):
         if hooks.kernel_load_start_hook is not None:
             hooks.kernel_load_start_hook(None, None, self.name, self.metadata_group, self.hash)
         program = Program(self.asm["amdgcn"], target)
+        if function := getattr(getattr(self.src, "fn", None), "fn", None):
+            program.move_source(os.path.abspath(function.__code__.co_filename))
         self._run = Launcher(program, self.src, metadata)
         self.n_regs = program.assembly.metadata[".vgpr_count"]
         self.n_spills = program.assembly.metadata[".private_segment_fixed_size"] // 4

@@ -46,11 +46,16 @@ def test_fault_is_reported_without_library_frames(emu, tmp_path):
 
 
 def test_report_of_a_clean_run(emu, tmp_path):
-    assert emu("run", "--report", "report.json", "script.py", "64").returncode == 0
+    done = emu("run", "--report", "report.json", "script.py", "64")
+    assert done.returncode == 0
     report = json.loads((tmp_path / "report.json").read_text())
     fill = report["kernels"]["fill"]
     assert (report["error"], fill["launches"], fill["counts"]["v_exp_f32"]) == (None, 1, 1)
-    assert list(fill["fidelity"]["approximate"]) == ["v_exp_f32"]
+    line = f"{tmp_path / 'kernel.py'}:5"
+    assert {name: entry["lines"] for name, entry in fill["fidelity"]["approximate"].items()} == {"v_exp_f32": [line]}
+    assert (fill["lines"][line]["memory"], fill["lines"][line]["matrix"]) == (2, 0)
+    assert sum(entry["instructions"] for entry in fill["lines"].values()) == fill["instructions"]
+    assert "1 approximate, 0 unverified" in done.stderr and f"at {line}" in done.stderr
 
 
 def test_host_tensor_runs_with_a_warning(emu, tmp_path):
@@ -88,6 +93,7 @@ def test_wrong_call(emu, arguments, named):
 def test_targets(emu):
     rows = {row["name"]: row for row in json.loads(emu("targets", "--json").stdout)}
     assert (rows["gfx942"]["wave_size"], rows["gfx1250"]["lds_bytes"]) == (64, 320 * 1024)
+    assert rows["gfx950"]["exact"] > rows["gfx90a"]["exact"] > rows["gfx1100"]["exact"] == 0
     table = emu("targets").stdout
     assert all(name in table for name in rows) and "\x1b" not in table
 
@@ -104,7 +110,17 @@ def suite(pytester):
 def test_pytest_plugin(suite, workers):
     result = suite.runpytest_subprocess("--emu", "gfx942", *workers)
     result.assert_outcomes(passed=2, failed=1)
-    result.stdout.fnmatch_lines(["*out of bounds*", "*kernel.py:5"])
+    result.stdout.fnmatch_lines(
+        ["*out of bounds*", "*kernel.py:5", "instructions run: * exact, 2 approximate, 0 unverified"]
+    )
+
+
+def test_pytest_plugin_runs_each_test_on_each_target(suite):
+    source = "import torch\ndef test_lds(): assert torch.cuda.get_device_properties().shared_memory_per_block == 65536"
+    suite.makepyfile(test_kernel=source)
+    result = suite.runpytest_subprocess("--emu", "gfx90a,gfx942,gfx950")
+    result.assert_outcomes(passed=2, failed=1)
+    result.stdout.fnmatch_lines(["FAILED *test_lds?gfx950*"])
 
 
 def test_pytest_plugin_names_a_wrong_target(suite):

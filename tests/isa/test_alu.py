@@ -212,7 +212,7 @@ def test_mode_changes_flushing_rounding_and_overflow(wave):
         ("s_branch nowhere", "unknown operand nowhere"),
         (".sparkle 3", "unknown directive .sparkle"),
         (".long 0xbf800000", "unknown instruction .long"),
-        ("s_getreg_b32 s0, hwreg(HW_REG_HW_ID)", "HW_REG_HW_ID"),
+        ("s_getreg_b32 s0, hwreg(HW_REG_TRAPSTS)", "HW_REG_TRAPSTS"),
         ("s_setreg_imm32_b32 hwreg(HW_REG_MODE, 28, 1), 1", "MODE bits 0x10000000"),
         ("s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 2), 3\nv_add_f32 v0, v1, v2", "rounding mode toward_zero"),
     ],

@@ -59,3 +59,9 @@ def test_damaged_text_is_read_or_refused_clearly(position, removed, inserted):
         assert "assembly line" in str(error)
     else:
         assert len(program.rows) == len(program.statements) + 1
+
+
+def test_kernel_from_tritons_cache_is_reported_in_its_present_file():
+    program = Program(TEXT, TARGETS["gfx942"])
+    program.move_source("/elsewhere/copy.py")
+    assert [str(frame) for frame in program.trace_back(1)[0].chain] == ["/elsewhere/copy.py:9", "/elsewhere/copy.py:20"]

@@ -13,7 +13,7 @@ ROWS = [(1, 1), (3, 63), (5, 257), (2, 1025), (67, 781)]
 
 
 @pytest.fixture(autouse=True)
-def seeded(gpu):
+def seeded(cdna):
     torch.manual_seed(0)
 
 
@@ -80,12 +80,12 @@ def test_benchmark_case_is_right(name):
         lambda: flash_attention.flash_attention(*normal(3, 1, 70, 32, dtype=torch.float16)),
     ],
 )
-def test_stepper_gives_the_same_bits_and_counts(run, gpu, monkeypatch):
+def test_stepper_gives_the_same_bits_and_counts(run, cdna, monkeypatch):
     native = run()
     monkeypatch.setenv("EMU_STEPPER", "1")
     torch.manual_seed(0)
     assert torch.equal(run(), native)
-    assert gpu.launches[0].counts == gpu.launches[1].counts
+    assert cdna.launches[0].counts == cdna.launches[1].counts
 
 
 @pytest.mark.parametrize("example", [vector_add, softmax, rms_norm, prefix_sum, recurrence, matmul, flash_attention])

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-pytestmark = pytest.mark.usefixtures("gpu")
+pytestmark = pytest.mark.usefixtures("cdna")
 
 
 @triton.jit
@@ -124,6 +124,16 @@ def test_device_library(dtype):
     np.testing.assert_allclose(apply(mixed_functions, a, b), expected, rtol=0, atol=16 * np.finfo(dtype).eps)
 
 
+@triton.jit
+def sine(a, b):
+    return libdevice.sin(a)
+
+
+def test_sine_of_huge_angles():
+    angles = np.ldexp(np.random.default_rng(0).uniform(1, 2, 1024), np.arange(1024))
+    np.testing.assert_allclose(apply(sine, angles, enable_fp_fusion=False), np.sin(angles), rtol=2**-51)
+
+
 @triton.jit(noinline=True)
 def steps_to_one(number, out):
     steps = 0
@@ -164,12 +174,12 @@ def subtract_total(source, out, SIZE: tl.constexpr):
     tl.store(out + tl.arange(0, SIZE), values - tl.sum(values))
 
 
-def test_spills_to_scratch(gpu):
+def test_spills_to_scratch():
     source = np.arange(1 << 15, dtype=np.int64)
     out = np.empty_like(source)
-    subtract_total[(1,)](source, out, len(source), num_warps=16, waves_per_eu=8)
+    kernel = subtract_total[(1,)](source, out, len(source), num_warps=16, waves_per_eu=8)
     np.testing.assert_array_equal(out, source - source.sum())
-    assert any(name.startswith("scratch_store") for name in gpu.launches[-1].counts)
+    assert kernel.n_spills
 
 
 @triton.jit

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import textwrap
@@ -99,6 +100,47 @@ def test_autotuning_runs_only_the_first_config_that_fits(gpu, start, reset):
     tuned, out = triton.autotune(configs, key=[], reset_to_zero=reset)(transpose), np.full(1, 5.0)
     tuned[(1,)](np.ones(256), out)
     assert (tuned.best_config, len(gpu.launches), out[0]) == (configs[2], 1, start + 64)
+
+
+@triton.jit
+def add_sum(source, out, length, BLOCK: tl.constexpr, MASKED: tl.constexpr):
+    total = tl.zeros([BLOCK], tl.float32)
+    for start in range(0, length if MASKED != "short" else length - BLOCK, BLOCK):
+        index = start + tl.arange(0, BLOCK)
+        total += tl.load(source + index, (index < length) | (MASKED == "no"), other=0.0)
+    tl.store(out, tl.load(out) + tl.sum(total))
+
+
+def tuned_sum(*variants):
+    configs = [triton.Config({"BLOCK": block, "MASKED": masked}, num_warps=1) for block, masked in variants]
+    return triton.autotune(configs, key=[])(add_sum)[(1,)]
+
+
+def test_every_config_starts_from_the_same_inputs_and_rounding_is_no_disagreement():
+    source, out = torch.rand(1000), torch.full((1,), 7.0)
+    with emu.device(autotune="all") as gpu:
+        tuned_sum((64, "yes"), (256, "yes"), (1024, "yes"))(source, out, 1000)
+    assert len(gpu.launches) == 4
+    torch.testing.assert_close(out[0], 7 + source.sum())
+
+
+def test_configs_that_fault_or_disagree_are_all_reported():
+    out = np.zeros(1, np.float32)
+    with emu.device(autotune="all"), pytest.raises(emu.KernelFault) as caught:
+        tuned_sum((64, "yes"), (128, "no"), (256, "short"), (512, "yes"))(np.ones(1000, np.float32), out, 1000)
+    assert re.search(
+        r"(?s)^2 .*BLOCK: 128.*out of bounds.*BLOCK: 256.*in out: .*768.0 against 1000.0", str(caught.value)
+    )
+    assert "BLOCK: 512" not in str(caught.value) and out[0] == 0
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_progress_shows_on_a_terminal_only(gpu, is_terminal, monkeypatch, capsys):
+    monkeypatch.setattr("emu.runtime.progress.QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    store_value[(50_000,)](np.zeros(1), 2)
+    assert ("store_value (50000 programs)" in capsys.readouterr().err) == is_terminal
 
 
 def test_do_bench_runs_once_even_if_imported_earlier(gpu):

@@ -14,7 +14,7 @@ from emu.isa.mode import MODELLED_BITS
 from emu.isa.operands import Field
 from emu.isa.reader import Reader
 from emu.isa.registry import define, instruction
-from emu.isa.wave import CLOCK, EXEC, JUMP_TARGET, MODE, SCC, VCC, Action, InstructionFault, Status, Wave
+from emu.isa.wave import CLOCK, EXEC, JUMP_TARGET, MODE, SCC, VCC, ZERO, Action, InstructionFault, Status, Wave
 from emu.native.lanes import Lanes
 from emu.targets import Feature
 
@@ -137,9 +137,12 @@ def _read_mode_field(read: Reader) -> tuple[int, int]:
     return lowest, (((1 << int(match[2] or 32)) - 1) << lowest) & 0xFFFFFFFF
 
 
-@instruction("s_getreg_b32")
-def get_mode(read: Reader) -> Action:
-    destination, (lowest, mask) = read.scalars(), _read_mode_field(read)
+@instruction("s_getreg_b32", fidelity=unverified("exact for MODE; every wave reads 0 for where on the chip it runs"))
+def get_hardware_register(read: Reader) -> Action:
+    destination = read.scalars()
+    if read.note(bool(read.ignore(r"hwreg\((HW_REG_HW_ID|HW_REG_XCC_ID|4|20)\b.*"))):
+        return lambda wave: destination.write(wave, wave.scalar(ZERO))
+    lowest, mask = _read_mode_field(read)
     return lambda wave: destination.write(wave, (wave.scalar(MODE) & mask) >> lowest)
 
 

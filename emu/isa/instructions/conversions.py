@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from emu.fp_formats.formats import BF16, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, F16, Format
+from emu.fp_formats.formats import BF16, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, F16, F32, Format
 from emu.fp_formats.rounding import Rounding, round_to_codes, widen_codes
 from emu.isa import floats
 from emu.isa.fidelity import unverified
@@ -58,7 +58,13 @@ for _byte in range(4):
 
 vector("v_cvt_f32_f16", f32, (f16,), floats=Floats.EXACT)(lambda value: value)
 vector("v_cvt_f64_f32", f64, (f32,), floats=Floats.EXACT)(lambda value: value)
-vector("v_cvt_f32_f64", f32, (f64,))(lambda value: value)
+
+
+@vector("v_cvt_f32_f64", f32, (f64,), floats=Floats.EXACT, takes_mode=True)
+def to_single(value: Lanes, mode: Mode) -> Lanes:
+    if mode.rounding(f32) is Rounding.NEAREST_EVEN:
+        return value
+    return round_to_codes(value, F32, mode.rounding(f32), saturate=False).astype(u32).view(f32)
 
 
 def to_half(value: Lanes, rounding: Rounding) -> Lanes:

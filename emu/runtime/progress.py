@@ -1,0 +1,27 @@
+"""A progress bar for a launch that takes long, on a terminal only."""
+
+import sys
+import time
+from contextlib import ExitStack
+from typing import Any
+
+QUIET_SECONDS = 2.0
+
+
+class LaunchProgress(ExitStack):
+    def __init__(self, kernel: str, programs: int) -> None:
+        super().__init__()
+        self._kernel, self._programs, self._start = kernel, programs, time.monotonic()
+        self._bar: Any = None
+
+    def update(self, started: int) -> None:
+        if self._bar is None:
+            if time.monotonic() - self._start < QUIET_SECONDS or not (sys.stderr and sys.stderr.isatty()):
+                return
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False)
+            self._bar = self.enter_context(bar)
+            self._task = bar.add_task(f"{self._kernel} ({self._programs} programs)", total=self._programs)
+        self._bar.update(self._task, completed=min(started, self._programs) - 1)

@@ -1,0 +1,87 @@
+"""Sums launches by kernel, instruction and source line, for reports."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import numpy as np
+
+from emu.isa.decode import definition_of
+from emu.isa.fidelity import FIDELITY_KINDS
+from emu.machine.program import Program
+from emu.machine.scheduler import Counts
+from emu.runtime.launch_record import Launch
+
+_MEMORY = ("buffer_load", "buffer_store", "buffer_atomic", "global_", "flat_", "scratch_", "ds_", "s_load")
+_PROGRAMS_KEPT = 32
+_LINES_SHOWN = 3
+NO_LINE = "(no line)"
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.launches: Counter[str] = Counter()
+        self._recent: dict[Program, Counts] = {}
+        # By kernel, source line, instruction, and the kind and note of its fidelity.
+        self._executions: Counter[tuple[str, str, str, str, str]] = Counter()
+
+    def add(self, launch: Launch) -> None:
+        self.launches[launch.kernel] += 1
+        self._recent[launch._program] = launch._executions + self._recent.get(launch._program, np.uint64(0))
+        if len(self._recent) > _PROGRAMS_KEPT:
+            self._fold()
+
+    def _fold(self) -> None:
+        for program, counts in self._recent.items():
+            for index in np.flatnonzero(counts):
+                statement = program.statements[index]
+                definition = definition_of(statement.mnemonic, program.target)
+                line = str(statement.chain[0]) if statement.chain else NO_LINE
+                fidelity = definition.fidelity
+                self._executions[program.name, line, definition.name, fidelity.kind, fidelity.note] += int(
+                    counts[index]
+                )
+        self._recent.clear()
+
+    def rows(self) -> list[list[Any]]:
+        """Plain data, which `merge` takes from another process."""
+        self._fold()
+        return [[*key, count] for key, count in self._executions.items()]
+
+    def merge(self, rows: list[list[Any]]) -> None:
+        self._executions.update({tuple(row[:-1]): row[-1] for row in rows})
+
+    def kernels(self) -> dict[str, Any]:
+        """As `--report` writes it."""
+        kernels: dict[str, Any] = {
+            name: {"launches": count, "instructions": 0, "counts": Counter(), "fidelity": {}, "lines": {}}
+            for name, count in self.launches.items()
+        }
+        for kernel, line, name, kind, note, count in self.rows():
+            entry = kernels[kernel]
+            entry["instructions"] += count
+            entry["counts"][name] += count
+            entry["fidelity"].setdefault(kind, {}).setdefault(name, {"note": note, "lines": []})["lines"].append(line)
+            totals = entry["lines"].setdefault(line, dict.fromkeys(("instructions", "memory", "matrix"), 0))
+            totals["instructions"] += count
+            totals["memory"] += count * name.startswith(_MEMORY)
+            totals["matrix"] += count * name.startswith(("v_mfma", "v_wmma"))
+        return kernels
+
+    def fidelity_summary(self) -> list[str]:
+        """Empty if nothing ran."""
+        totals: Counter[str] = Counter()
+        doubts: defaultdict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
+        for _, line, name, kind, note, count in self.rows():
+            totals[kind] += count
+            if kind != "exact":
+                doubts[kind, name, note][line] += count
+        if not totals:
+            return []
+        summary = ["instructions run: " + ", ".join(f"{totals[kind]:,} {kind}" for kind in FIDELITY_KINDS)]
+        for (kind, name, note), lines in sorted(doubts.items()):
+            more = f" and {len(lines) - _LINES_SHOWN} more" if len(lines) > _LINES_SHOWN else ""
+            summary += [
+                f"  {kind}: {name}, {note}",
+                f"    at {', '.join(line for line, _ in lines.most_common(_LINES_SHOWN))}{more}",
+            ]
+        return summary

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+import triton
+import triton.language as tl
+
+import emu
+
+pytestmark = pytest.mark.usefixtures("cdna")
+
+
+@triton.jit
+def show(values, HEX: tl.constexpr):
+    tl.device_print("value", tl.load(values + tl.program_id(0) * 256 + tl.arange(0, 256)), hex=HEX)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "is_hex", "spell"),
+    [(np.int64, False, str), (np.float32, False, "{:f}".format), (np.int32, True, lambda x: f"0x{int(x) % 2**32:08x}")],
+)
+def test_print_gives_every_element_once(capsys, dtype, is_hex, spell):
+    values = (np.arange(512) * 12345 - 99_999).astype(dtype)
+    show[(2,)](values, is_hex)
+    expected = [f"pid ({i // 256}, 0, 0) idx ({i % 256:3}) value: {spell(value)}" for i, value in enumerate(values)]
+    assert sorted(capsys.readouterr().out.splitlines()) == sorted(expected)
+
+
+@triton.jit(debug=True)
+def checked(values):
+    index = tl.program_id(0) * 256 + tl.arange(0, 256)
+    tl.device_assert(tl.load(values + index) >= 0, "no negative values, please")
+    tl.store(values + index, 1)
+
+
+def test_failed_assert_ends_the_launch_with_its_message():
+    values = np.zeros(1024, np.int32)
+    checked[(4,)](values)
+    assert values.all()
+    values[700] = -1
+    with pytest.raises(emu.KernelFault) as caught:
+        checked[(4,)](values)
+    for part in ("device-side assert", "no negative values, please", "tl.device_assert(", "program id (2, 0, 0)"):
+        assert part in str(caught.value)
