@@ -131,6 +131,7 @@ def sine(a, b):
 
 def test_sine_of_huge_angles():
     angles = np.ldexp(np.random.default_rng(0).uniform(1, 2, 1024), np.arange(1024))
+    # Fusion would let the compiler contract the library's exact products, and so spoil its reduction.
     np.testing.assert_allclose(apply(sine, angles, enable_fp_fusion=False), np.sin(angles), rtol=2**-51)
 
 
