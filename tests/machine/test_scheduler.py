@@ -73,7 +73,10 @@ def test_spin_lock(seed, executor):
     assert (total == 36).all()
 
 
-@pytest.mark.parametrize("poll", ["volatile", "atomic"])
+HOISTS_VOLATILE = pytest.mark.skipif(triton.__version__ < "3.9", reason="this release hoists the load out of its loop")
+
+
+@pytest.mark.parametrize("poll", [pytest.param("volatile", marks=HOISTS_VOLATILE), "atomic"])
 @pytest.mark.parametrize("seed", [0, 5])
 def test_programs_may_wait_for_later_ones(seed, poll):
     flags = zeros(100)

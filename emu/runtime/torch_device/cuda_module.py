@@ -51,6 +51,9 @@ class Stream(nullcontext[Any]):
     def query(self) -> bool:
         return True
 
+    def is_capturing(self) -> bool:
+        return False
+
     def record_event(self, event: Event | None = None) -> Event:
         event = event or Event()
         event.record()
@@ -151,6 +154,13 @@ def install(patches: Patches) -> None:
     replacements |= dict.fromkeys(untracked, lambda device=None: 0)
     for name, value in replacements.items():
         patches.set(torch.cuda, name, value)
+    # torch's own optimisers ask these, and a CUDA build would pass the question on to its driver.
+    generic = {
+        name: replacements.get(name.removesuffix("_index").removesuffix("_idx")) for name in dir(torch.accelerator)
+    }
+    for name, value in (generic | {"current_accelerator": lambda check_available=False: torch.device("cuda")}).items():
+        if value:
+            patches.set(torch.accelerator, name, value)
     for name in ("range_push", "range_pop", "mark"):
         patches.set(torch.cuda.nvtx, name, _nothing)
     patches.set(torch.version, "hip", _HIP_VERSION)
