@@ -48,6 +48,7 @@ ON_DEVICE = {
     "deepcopy": lambda: copy.deepcopy(ones()),
     "load": lambda: saved_and_loaded(map_location="cuda"),
     "thread": lambda: ThreadPoolExecutor(1).submit(lambda: ones() * 2).result(),
+    "compiled": lambda: torch.compile(fullgraph=True)(lambda x: x + 1)(ones()),
     "pinned": lambda: torch.ones(2, pin_memory=True).pin_memory().cuda(),
 }
 ON_HOST = {

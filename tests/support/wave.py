@@ -22,7 +22,7 @@ _HANDLER = ctypes.CFUNCTYPE(ctypes.c_uint32, *[ctypes.c_uint64] * 3)
 class Bench:
     def __init__(self, executor, mode=0x3F0, target="gfx942", compiler=None):
         self.executor, self.target, self.compiler = executor, TARGETS[target], compiler or host_compiler()
-        self.block, self.memory = Block(Geometry(64, 1, 512, scratch_bytes=64, lds_bytes=4096)), GlobalMemory()
+        self.block, self.memory = Block(Geometry(64, 1, 1024, scratch_bytes=64, lds_bytes=4096)), GlobalMemory()
         header, geometry = self.block.header, self.block.geometry
         header.regions, header.lds_offset, header.lds_bytes = self.memory.table_address, geometry.lds_offset, 4096
         header.scratch_offset, header.scratch_bytes = geometry.scratch_offset, 64

@@ -23,9 +23,15 @@ def _move_storage(original: Callable[..., Any], storage: torch.UntypedStorage, *
     return moved
 
 
+def _run_eagerly(_: Callable[..., Any], model: Any = None, **options: Any) -> Any:
+    """torch's compiler would see through the tags, so compiled code runs as it is written."""
+    return (lambda function: function) if model is None else model
+
+
 def install(patches: Patches) -> None:
     cuda_module.install(patches)
     randomness.install(patches)
     callbacks.install(patches)
+    patches.wrap(torch, "compile", _run_eagerly)
     patches.wrap(torch.UntypedStorage, "data_ptr", _storage_pointer)
     patches.wrap(torch.UntypedStorage, "to", _move_storage)
