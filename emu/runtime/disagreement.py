@@ -48,5 +48,6 @@ def describe_disagreement(outputs: Outputs, baseline: Outputs) -> str | None:
                 differs &= ~is_rounding
         if differs.any():
             first = int(np.argmax(differs))
-            return f"in {tensor.name}: {differs.sum()} of {got.size} elements; at element {first}, {got[first]} against {wanted[first]}"
+            example = f"at element {first}, {got[first]} against {wanted[first]}"
+            return f"in {tensor.name}: {differs.sum()} of {got.size} elements; {example}"
     return None
