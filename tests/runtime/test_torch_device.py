@@ -133,6 +133,23 @@ def test_cuda_module():
         torch.cuda.CUDAGraph()
 
 
+def test_a_generator_is_a_seed_and_an_offset():
+    torch.manual_seed(2**40 + 5)
+    generator = torch.cuda.default_generators[0]
+    first = torch.rand(4, device="cuda")
+    offset, state, twin = generator.get_offset(), torch.cuda.get_rng_state(), copy.deepcopy(generator)
+    assert generator.initial_seed() == 2**40 + 5 and state.view(torch.int64).tolist() == [2**40 + 5, offset]
+    second = torch.rand(4, device="cuda")
+    assert not torch.equal(first, second)
+    assert torch.equal(torch.rand(4, device="cuda", generator=twin), second) and twin.get_offset() > offset
+    torch.cuda.set_rng_state(state)
+    assert torch.equal(torch.rand(4, device="cuda"), second)
+    generator.set_offset(0)
+    assert torch.equal(torch.rand(4, device="cuda"), first)
+    with pytest.raises(RuntimeError, match="multiple of 4"):
+        generator.set_offset(3)
+
+
 def test_generators():
     generator = torch.Generator(device="cuda").manual_seed(3)
     assert isinstance(generator, torch.Generator) and generator.device.type == "cuda"
