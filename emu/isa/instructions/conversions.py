@@ -26,7 +26,7 @@ from emu.isa.vector_alu import (
     u64,
     vector,
 )
-from emu.native.lanes import Lanes, bits
+from emu.native.lanes import Lanes, bits, signed
 from emu.targets import Feature
 
 
@@ -51,6 +51,7 @@ for _float, _integers in ((f16, (i16, u16)), (f32, (i32, u32)), (f64, (i32, u32)
 
 vector("v_cvt_flr_i32_f32", i32, (f32,))(lambda value: to_integer(i32, np.floor(value)))
 vector("v_cvt_rpi_i32_f32", i32, (f32,))(lambda value: to_integer(i32, np.floor(value + 0.5)))
+vector("v_cvt_off_f32_i4", f32, (u32,), floats=Floats.EXACT)(lambda word: (signed(word << 28) >> 28).astype(f32) / 16)
 for _byte in range(4):
     vector(f"v_cvt_f32_ubyte{_byte}", f32, (u32,), floats=Floats.EXACT)(
         partial(lambda shift, word: (word >> shift) & 255, 8 * _byte)

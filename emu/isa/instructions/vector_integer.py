@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from emu.isa import integers
+from emu.isa.items import unpack_items
 from emu.isa.vector_alu import Type, flag, i16, i32, i64, suffix, u16, u32, u64, vector
 from emu.native.lanes import Lanes, bits, reverse_bits, signed
 from emu.targets import Feature
@@ -53,6 +54,11 @@ for _name, _lowest in (("i8", -128), ("u8", 0)):
     vector(f"v_ashr_pk_{_name}_i32", u16, (i32, i32, u32), keeps_half=True, needs=Feature.GFX950)(
         partial(shift_and_pack, _lowest)
     )
+
+
+@vector("v_sat_pk_u8_i16", u16, (u32,))
+def saturate_halves(word: Lanes) -> Lanes:
+    return np.clip(signed(word << 16) >> 16, 0, 255) | (np.clip(signed(word) >> 16, 0, 255) << 8)
 
 
 @vector("v_bfe_u32", u32, (u32, u32, u32))
@@ -121,6 +127,22 @@ vector("v_add3_u32", u32, (u32, u32, u32))(lambda a, b, c: a + b + c)
 vector("v_xad_u32", u32, (u32, u32, u32))(lambda a, b, addend: (a ^ b) + addend)
 vector("v_add_lshl_u32", u32, (u32, u32, u32))(lambda a, b, amount: (a + b) << (amount & 31))
 vector("v_sad_u32", u32, (u32, u32, u32), saturates=True)(lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c)
+
+
+def sum_differences(size: int, values: Lanes, references: Lanes, skips_zeros: bool = False) -> Lanes:
+    total: Lanes = 0
+    for pair in zip(unpack_items([values], size), unpack_items([references], size), strict=True):
+        value, reference = (item & ((1 << size) - 1) for item in pair)
+        difference = np.maximum(value, reference) - np.minimum(value, reference)
+        total = total + (np.where(reference == 0, 0, difference) if skips_zeros else difference)
+    return total
+
+
+_summing = partial(vector, results=u32, operands=(u32, u32, u32))
+_summing("v_sad_u8")(lambda a, b, addend: sum_differences(8, a, b) + addend)
+_summing("v_sad_hi_u8")(lambda a, b, addend: (sum_differences(8, a, b) << 16) + addend)
+_summing("v_sad_u16")(lambda a, b, addend: sum_differences(16, a, b) + addend)
+_summing("v_msad_u8")(lambda a, b, addend: sum_differences(8, a, b, skips_zeros=True) + addend)
 
 vector("v_add_co_u32", (u32, flag), (u32, u32))(integers.add_with_carry)
 vector("v_addc_co_u32", (u32, flag), (u32, u32, flag))(integers.add_with_carry)
