@@ -1,4 +1,5 @@
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -130,6 +131,15 @@ def test_budget_is_for_each_program():
     assert gpu.launches[-1].instructions > 10_000
 
 
+@pytest.fixture
+def interruptible():
+    """A process that was started in the background inherits an ignored SIGINT."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("threads", [1, 3])
 def test_interrupt_stops_every_thread(threads):
     with emu.device(threads=threads, budget=2**62):
