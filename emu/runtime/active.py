@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from emu.errors import UsageError
@@ -25,6 +25,7 @@ class Device:
         self.launches: list[Launch] = []  # the latest KEPT_LAUNCHES, oldest first
         self._options, self._tally = options, tally
         self._journal: Journal | None = None
+        self._on_launch: Callable[[Dispatch], None] | None = None
 
 
 # Innermost last. Shared by all threads, as a real device is.
@@ -55,6 +56,8 @@ def run_launch(dispatch: Dispatch) -> None:
             on_hold = device._journal.note if device._journal else None
             schedule = Schedule(options.seed, options.threads, options.budget, steps, on_hold, progress.update)
             launch = Launch(dispatch, execute(dispatch, schedule))
+        if device._on_launch:
+            device._on_launch(dispatch)
         # A loop of equal launches shares one record, and so passes users' tests for leaks.
         device.launches += [next((last for last in device.launches[-1:] if launch._repeats(last)), launch)]
         del device.launches[:-KEPT_LAUNCHES]
@@ -64,12 +67,14 @@ def run_launch(dispatch: Dispatch) -> None:
 
 
 @contextmanager
-def journaling(journal: Journal) -> Iterator[None]:
+def journaling(journal: Journal, on_launch: Callable[[Dispatch], None] | None = None) -> Iterator[None]:
     """Other threads' launches wait, so that taking these back cannot undo theirs."""
     with _stream:
         device = DEVICES[-1]
-        device._journal = journal
+        if device._journal:
+            raise UsageError("autotuning configs cannot be compared while a graph is captured; launch once before")
+        device._journal, device._on_launch = journal, on_launch
         try:
             yield
         finally:
-            device._journal = None
+            device._journal = device._on_launch = None

@@ -5,8 +5,7 @@ import triton
 import triton.language as tl
 
 import emu
-
-RELEASE = tuple(map(int, triton.__version__.split(".")[:2]))
+from tests.support.release import RELEASE
 
 
 @triton.jit

@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 import emu
+from tests.support.release import RELEASE
 
 
 @triton.jit
@@ -74,7 +75,7 @@ def test_spin_lock(seed, executor):
     assert (total == 36).all()
 
 
-HOISTS_VOLATILE = pytest.mark.skipif(triton.__version__ < "3.9", reason="this release hoists the load out of its loop")
+HOISTS_VOLATILE = pytest.mark.skipif(RELEASE < (3, 9), reason="this release hoists the load out of its loop")
 
 
 @pytest.mark.parametrize("poll", [pytest.param("volatile", marks=HOISTS_VOLATILE), "atomic"])

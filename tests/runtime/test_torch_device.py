@@ -129,8 +129,6 @@ def test_cuda_module():
         end.record(torch.cuda.current_stream())
         torch.cuda.synchronize()
     assert start.elapsed_time(end) > 0
-    with pytest.raises(emu.UnsupportedError, match="graphs"):
-        torch.cuda.CUDAGraph()
 
 
 def test_a_generator_is_a_seed_and_an_offset():

@@ -1,6 +1,7 @@
 """Turns the device back on where torch calls the user's code: backward passes, custom operators and threads."""
 
 import threading
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -89,7 +90,8 @@ class _CustomOperators:
                 return device_kernel.call_boxed(keys, *args, **kwargs)
 
         library: Any = torch._C._dispatch_library("IMPL", namespace, "CPU")
-        library.impl(name, "CPU", run, True)
+        with warnings.catch_warnings(action="ignore"):  # torch warns of any override
+            library.impl(name, "CPU", run, True)
         self._patches.callback(library.reset)
 
 

@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
-from emu.errors import UnsupportedError
 from emu.runtime.active import active_options
 from emu.runtime.patches import Patches
+from emu.runtime.torch_device.graphs import is_capturing
 from emu.runtime.torch_device.placement import CUDA, names_device
 
 _HIP_VERSION = "7.0.0"
@@ -52,7 +52,7 @@ class Stream(nullcontext[Any]):
         return True
 
     def is_capturing(self) -> bool:
-        return False
+        return is_capturing()
 
     def record_event(self, event: Event | None = None) -> Event:
         event = event or Event()
@@ -98,10 +98,6 @@ def _scope(*args: Any, **kwargs: Any) -> AbstractContextManager[None]:
     return nullcontext()
 
 
-def _refuse_graphs(*args: Any, **kwargs: Any) -> NoReturn:
-    raise UnsupportedError("CUDA graphs are not emulated")
-
-
 def _with_host_autocast(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return original(*("cpu" if isinstance(arg, str) and arg == "cuda" else arg for arg in args), **kwargs)
 
@@ -120,7 +116,6 @@ def install(patches: Patches) -> None:
         "is_available": lambda: True,
         "is_initialized": lambda: True,
         "is_bf16_supported": lambda including_emulation=True: True,
-        "is_current_stream_capturing": lambda: False,
         "device_count": lambda: 1,
         "current_device": lambda: 0,
         "set_device": _select,
@@ -137,8 +132,6 @@ def install(patches: Patches) -> None:
         "stream": _scope,
         "current_stream": lambda device=None: stream,
         "default_stream": lambda device=None: stream,
-        "CUDAGraph": _refuse_graphs,
-        "graph": _refuse_graphs,
     }
     idle = (
         "init",

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from emu.runtime.patches import Patches
-from emu.runtime.torch_device import callbacks, cuda_module, randomness
+from emu.runtime.torch_device import callbacks, cuda_module, graphs, randomness
 from emu.runtime.torch_device.placement import is_tagged, names_device, storage_address, tag
 
 
@@ -32,6 +32,7 @@ def install(patches: Patches) -> None:
     cuda_module.install(patches)
     randomness.install(patches)
     callbacks.install(patches)
+    graphs.install(patches)
     patches.wrap(torch, "compile", _run_eagerly)
     patches.wrap(torch.UntypedStorage, "data_ptr", _storage_pointer)
     patches.wrap(torch.UntypedStorage, "to", _move_storage)

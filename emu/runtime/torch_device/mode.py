@@ -9,7 +9,9 @@ import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils import _device as default_device
 
+from emu.errors import UsageError
 from emu.runtime.active import DEVICES
+from emu.runtime.torch_device.graphs import is_capturing
 from emu.runtime.torch_device.operators import OPERATORS
 from emu.runtime.torch_device.placement import any_on_device, names_device, place_results
 from emu.runtime.torch_device.randomness import draw_on_device, draws_numbers
@@ -39,6 +41,10 @@ class DeviceMode(TorchFunctionMode):
             kwargs["device"] = default_device.CURRENT_DEVICE
         if kwargs.get("pin_memory"):
             kwargs["pin_memory"] = False
+        if is_capturing() and func in (torch.Tensor.tolist, torch.Tensor.cpu) and any_on_device(args):
+            raise UsageError(
+                f"{func.__name__}() reads the device, which is not permitted while a graph is captured"
+            )
         if func in METHODS:
             return _with_host_default(METHODS[func], func, *args, **kwargs)
         inputs, requested = (args, list(kwargs.values())), kwargs.get("device")
