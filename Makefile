@@ -15,10 +15,14 @@ test: $(READY)
 	$(BIN)/pytest -n auto
 
 # Each release is unpacked beside the environment, and shadows the one inside it.
+# Targets get processes of their own, which Triton 3.6 needs.
 test-triton-range: $(READY)
 	set -e; for release in $(TRITON_RELEASES); do \
 		$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/triton-$$release triton==$$release; \
-		PYTHONPATH=$(abspath $(VENV))/triton-$$release $(BIN)/pytest -n auto tests/kernels tests/machine tests/runtime; \
+		for target in gfx90a gfx950 "not gfx90a and not gfx950"; do \
+			PYTHONPATH=$(abspath $(VENV))/triton-$$release \
+				$(BIN)/pytest -n auto -k "$$target" tests/kernels tests/machine tests/runtime; \
+		done; \
 	done
 
 lint: $(READY)

@@ -2,12 +2,19 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import emu
+from tests.support.release import known_defect
 
 pytest_plugins = ["pytester"]
 
 # The first example of a test may compile; and a run must not depend on earlier ones.
 settings.register_profile("emu", deadline=None, derandomize=True, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("emu")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if defect := known_defect(item.name):
+            item.add_marker(pytest.mark.xfail(reason=f"in this release of Triton, {defect}", strict=True))
 
 
 @pytest.fixture

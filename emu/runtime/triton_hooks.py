@@ -2,29 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import triton
 import triton.testing
-from triton.backends.amd.compiler import HIPBackend
 from triton.compiler.compiler import CompiledKernel
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
 from emu.errors import UsageError
-from emu.runtime import autotuning
+from emu.runtime import autotuning, triton_releases
 from emu.runtime.active import active_options
 from emu.runtime.arrays import as_device_arguments
 from emu.runtime.patches import Patches
 from emu.runtime.triton_driver import EmulatedDriver, load_on_emulator
 
-_RELEASES = ("3.6", "3.7", "3.8", "3.9")
-
 
 def install(patches: Patches) -> None:
-    if ".".join(triton.__version__.split(".")[:2]) not in _RELEASES:
-        raise UsageError(f"Triton {triton.__version__} is not supported; use {_RELEASES[0]} to {_RELEASES[-1]}")
+    triton_releases.install(patches)
     if triton.knobs.runtime.interpret:
         raise UsageError("TRITON_INTERPRET is set, so kernels would run in Triton's interpreter instead; unset it")
     driver = EmulatedDriver()
@@ -36,8 +31,6 @@ def install(patches: Patches) -> None:
     )
     patches.set(Autotuner, "cache", _per_device("cache", _target_and_policy, lambda tuner: {}))
     autotuning.install(patches)
-    if triton.__version__.startswith("3.6."):
-        patches.set(HIPBackend, "is_within_2gb", staticmethod(partial(_is_within_2gb, HIPBackend.is_within_2gb)))
     patches.wrap(JITFunction, "run", _with_device_arrays)
     patches.wrap(Autotuner, "run", _with_device_arrays)
     for name in ("do_bench", "do_bench_cudagraph", "do_bench_proton", "do_bench_cudagraph_proton"):
@@ -45,11 +38,6 @@ def install(patches: Patches) -> None:
             # Replacing the code also reaches modules that imported the function earlier.
             stand_in = _bench_graph_once if "cudagraph" in name else _bench_once
             patches.set(getattr(triton.testing, name), "__code__", stand_in.__code__)
-
-
-def _is_within_2gb(original: Callable[[Any], bool], argument: Any) -> bool:
-    """Triton 3.6 imports torch here, even for an array."""
-    return argument.ptr_range() < 2**31 if hasattr(argument, "ptr_range") else original(argument)
 
 
 def _target() -> str:

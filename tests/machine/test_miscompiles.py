@@ -1,5 +1,8 @@
 """Defects of released compilers show as wrong answers, as on a GPU. `make test-triton-range` runs both sides."""
 
+import subprocess
+import sys
+
 import numpy as np
 import triton
 import triton.language as tl
@@ -40,3 +43,25 @@ def test_a_narrow_int8_dot_sums_in_float32_before_3_8():
     """ROCm/triton report 958."""
     assert is_right("gfx950", np.int8, np.int32(0), 4, 2)
     assert is_right("gfx950", np.int8, np.int32(2**24 + 1), 4, 2) == (RELEASE >= (3, 8))
+
+
+TWO_TARGETS = """
+import emu, ml_dtypes, numpy as np, triton, triton.language as tl
+
+@triton.jit
+def convert(x, out):
+    tl.store(out + tl.arange(0, 1024), tl.load(x + tl.arange(0, 1024)).to(out.dtype.element_ty))
+
+for target in ("gfx942", "gfx950"):
+    x, out = np.full(1024, 3, np.float32), np.zeros(1024, ml_dtypes.float8_e4m3fnuz)
+    with emu.device(target):
+        convert[(1,)](x, out)
+    assert (out == x).all()
+"""
+
+
+def test_a_second_target_converts_rightly_or_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    (tmp_path / "script.py").write_text(TWO_TARGETS)
+    done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
+    assert "one process for each target" in done.stderr if RELEASE < (3, 7) else done.returncode == 0

@@ -42,9 +42,7 @@ class DeviceMode(TorchFunctionMode):
         if kwargs.get("pin_memory"):
             kwargs["pin_memory"] = False
         if is_capturing() and func in (torch.Tensor.tolist, torch.Tensor.cpu) and any_on_device(args):
-            raise UsageError(
-                f"{func.__name__}() reads the device, which is not permitted while a graph is captured"
-            )
+            raise UsageError(f"{func.__name__}() reads the device, which is not permitted while a graph is captured")
         if func in METHODS:
             return _with_host_default(METHODS[func], func, *args, **kwargs)
         inputs, requested = (args, list(kwargs.values())), kwargs.get("device")

@@ -1,0 +1,40 @@
+"""Which releases of Triton are supported, and what the older ones need."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import triton
+from triton.backends.amd.compiler import HIPBackend
+
+from emu.errors import UnsupportedError, UsageError
+from emu.runtime.patches import Patches
+
+_RELEASES = ("3.6", "3.7", "3.8", "3.9")
+# It mirrors state inside the compiler, so it outlives a device.
+_first_targets: dict[str, str] = {}
+
+
+def _is_within_2gb(original: Callable[[Any], bool], argument: Any) -> bool:
+    """The original imports torch, even for an array."""
+    return argument.ptr_range() < 2**31 if hasattr(argument, "ptr_range") else original(argument)
+
+
+def _lower_for_one_target(original: Callable[..., Any], module: Any, metadata: Any, options: Any) -> Any:
+    """The compiler picks its float conversions once, and would give a second target those of the first."""
+    if "tt.fp_to_fp" in str(module) and (first := _first_targets.setdefault("fp_to_fp", options.arch)) != options.arch:
+        raise UnsupportedError(
+            f"Triton 3.6 has compiled float conversions for {first} in this process, and would miscompile them for "
+            f"{options.arch}; use one process for each target, or a later Triton"
+        )
+    return original(module, metadata, options)
+
+
+def install(patches: Patches) -> None:
+    release = ".".join(triton.__version__.split(".")[:2])
+    if release not in _RELEASES:
+        raise UsageError(f"Triton {triton.__version__} is not supported; use {_RELEASES[0]} to {_RELEASES[-1]}")
+    if release in ("3.6", "3.7"):
+        patches.set(HIPBackend, "is_within_2gb", staticmethod(partial(_is_within_2gb, HIPBackend.is_within_2gb)))
+    if release == "3.6":
+        patches.set(HIPBackend, "make_llir", staticmethod(partial(_lower_for_one_target, HIPBackend.make_llir)))
