@@ -10,7 +10,7 @@ RELEASE = tuple(map(int, triton.__version__.split(".")[:2]))
 _DEFECTS = [
     ((3, 8), r"test_mx_matmul\[.*gfx(90a|942)", "widening a scaled dot fails to compile"),
     ((3, 8), r"test_gluon_matmul\[(2-3|130-75)-|kernels\.gluon_matmul", "a masked copy's fill value is never written"),
-    ((3, 8), r"test_gather\[shape2-", "the layout pass for gathers fails an assertion"),
+    ((3, 9), r"test_gather\[shape2-", "the layout pass for gathers fails an assertion"),
     (
         (3, 8),
         r"(test_silu_multiply\[[59]|test_rms_norm_quantized\[).*gfx90a",
