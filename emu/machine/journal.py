@@ -18,10 +18,11 @@ class Journal:
             region = Region(allocation.start, allocation.extent, owner)
             self._entries[allocation] = region, region.bytes.copy()
 
-    def take_back(self) -> dict[Allocation, NDArray[np.uint8]]:
-        """Restores everything noted, and returns what it held instead."""
-        results = {allocation: region.bytes.copy() for allocation, (region, _) in self._entries.items()}
+    def contents(self) -> dict[Allocation, NDArray[np.uint8]]:
+        """A copy of what everything noted holds now."""
+        return {allocation: region.bytes.copy() for allocation, (region, _) in self._entries.items()}
+
+    def take_back(self) -> None:
         for region, before in self._entries.values():
             if region.extent.writable:
                 region.bytes[:] = before
-        return results

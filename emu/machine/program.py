@@ -73,6 +73,7 @@ class Program:
     def install_handler(self, index: int, mode: Mode) -> bool:
         """For every statement of the same form, under this MODE. False if it was there already."""
         if mode not in self._handlers:
+            # Two threads may both get here, and the table that one is running must not be freed.
             self.native_tables[mode_number(mode.register)] = self._handlers.setdefault(
                 mode, self._all_declining.copy()
             ).ctypes.data

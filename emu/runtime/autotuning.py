@@ -99,7 +99,8 @@ def _run_and_compare(
         tuning.problems.append(f"{config}:\n  " + str(fault).replace("\n", "\n  "))
         return False
     finally:
-        outputs = Outputs(tensors, journal.take_back())
+        outputs = Outputs(tensors, journal.contents())
+        journal.take_back()
     if fits and tuning.baseline is None:
         tuning.baseline = config, outputs
     elif fits and tuning.baseline and (difference := describe_disagreement(outputs, tuning.baseline[1])):

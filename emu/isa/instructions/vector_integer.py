@@ -58,7 +58,7 @@ for _name, _lowest in (("i8", -128), ("u8", 0)):
 
 @vector("v_sat_pk_u8_i16", u16, (u32,))
 def saturate_halves(word: Lanes) -> Lanes:
-    return np.clip(signed(word << 16) >> 16, 0, 255) | (np.clip(signed(word) >> 16, 0, 255) << 8)
+    return shift_and_pack(0, signed(word << 16), signed(word), u32.type(16))
 
 
 @vector("v_bfe_u32", u32, (u32, u32, u32))
