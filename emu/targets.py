@@ -1,5 +1,6 @@
 """Each GPU as data. Other code asks what a target has, never which target it is."""
 
+import re
 from dataclasses import dataclass
 from enum import Flag, auto
 
@@ -11,12 +12,18 @@ GIB = 1024**3
 
 class Feature(Flag):
     NONE = 0
-    GFX9 = auto()  # the CDNA encodings: SDWA, wave-wide DPP, accumulation registers, one wait instruction
+    GFX9 = auto()  # the CDNA encodings: SDWA, wave-wide DPP, accumulation registers
     FP8_FNUZ = auto()
     FP8_OCP = auto()
     # Loads carry their scope in sc0 and sc1, and the hardware sets up scratch by itself.
     GFX940 = auto()
     GFX950 = auto()  # scaled conversions, transposing LDS reads, 16-byte loads into LDS, lane swaps
+    GFX11 = auto()  # and later: dual issue, register halves, row permutes, and new names for many instructions
+    BEFORE_GFX12 = auto()  # one wait instruction, one barrier instruction, and MODE's IEEE and clamp bits
+    GFX12 = auto()  # and later: split waits and barriers, memory scopes, program ids in ttmp registers
+    GFX1250 = auto()  # 1,024 registers, asynchronous copies, tensor DMA, named barriers, clusters, bf16 arithmetic
+    RDNA = auto()  # buffer descriptors that choose their range check; no ECC, so loads can keep half a register
+    SCALAR_FLOATS = auto()
     # The generation of the matrix unit.
     MATRIX_CDNA2 = auto()
     MATRIX_CDNA3 = auto()
@@ -31,15 +38,18 @@ class Target:
     name: str
     family: str
     product: str
-    wave_size: int
     lds_bytes: int
     compute_units: int
     memory_bytes: int
     features: Feature
-    emulated: bool = False  # whether kernels run; the other rows only describe the hardware
+    nicknames: str  # products with this instruction set
     max_threads: int = 1024  # in one workgroup
     threads_per_unit: int = 2048
     registers_per_unit: int = 512 * 64 * 4  # 32-bit words of vector registers
+
+    @property
+    def wave_size(self) -> int:
+        return 64 if self.has(Feature.GFX9) else 32
 
     @property
     def full_name(self) -> str:
@@ -55,27 +65,44 @@ class Target:
         return features in self.features
 
 
-_CDNA2 = Feature.GFX9 | Feature.MATRIX_CDNA2
-_CDNA3 = Feature.GFX9 | Feature.GFX940 | Feature.FP8_FNUZ | Feature.MATRIX_CDNA3
-_CDNA4 = Feature.GFX9 | Feature.GFX940 | Feature.GFX950 | Feature.FP8_OCP | Feature.MATRIX_CDNA4
-_CDNA5 = Feature.FP8_OCP | Feature.MATRIX_CDNA5
-_RDNA3 = Feature.MATRIX_RDNA3
-_RDNA4 = Feature.FP8_OCP | Feature.MATRIX_RDNA4
+_GFX9 = Feature.GFX9 | Feature.BEFORE_GFX12
+_GFX12 = Feature.GFX11 | Feature.GFX12 | Feature.SCALAR_FLOATS | Feature.FP8_OCP
+_CDNA2 = _GFX9 | Feature.MATRIX_CDNA2
+_CDNA3 = _GFX9 | Feature.GFX940 | Feature.FP8_FNUZ | Feature.MATRIX_CDNA3
+_CDNA4 = _GFX9 | Feature.GFX940 | Feature.GFX950 | Feature.FP8_OCP | Feature.MATRIX_CDNA4
+_CDNA5 = _GFX12 | Feature.GFX1250 | Feature.MATRIX_CDNA5
+_RDNA3 = Feature.GFX11 | Feature.BEFORE_GFX12 | Feature.RDNA | Feature.MATRIX_RDNA3
+_RDNA35 = _RDNA3 | Feature.SCALAR_FLOATS
+_RDNA4 = _GFX12 | Feature.RDNA | Feature.MATRIX_RDNA4
 
+# The last three numbers are KiB of LDS, compute units as HIP counts them (pairs, on RDNA), and GiB of memory.
+_ROWS = (
+    ("gfx90a", "CDNA2", "Instinct MI210", _CDNA2, "mi200 mi210 mi250 mi250x", 64, 104, 64),
+    ("gfx942", "CDNA3", "Instinct MI300X", _CDNA3, "mi300 mi300a mi300x mi308x mi325x", 64, 304, 192),
+    ("gfx950", "CDNA4", "Instinct MI355X", _CDNA4, "mi350 mi350x mi355 mi355x", 160, 256, 288),
+    ("gfx1100", "RDNA3", "Radeon RX 7900 XTX", _RDNA3, "rx7900xt rx7900xtx w7900", 64, 48, 24),
+    ("gfx1101", "RDNA3", "Radeon RX 7800 XT", _RDNA3, "rx7700xt rx7800xt w7700", 64, 30, 16),
+    ("gfx1102", "RDNA3", "Radeon RX 7600", _RDNA3, "rx7600 rx7600xt w7600", 64, 16, 8),
+    ("gfx1150", "RDNA3.5", "Radeon 890M", _RDNA35, "880m 890m strixpoint", 64, 8, 16),
+    ("gfx1151", "RDNA3.5", "Radeon 8060S", _RDNA35, "8050s 8060s strixhalo", 64, 20, 96),
+    ("gfx1200", "RDNA4", "Radeon RX 9060 XT", _RDNA4, "rx9060 rx9060xt", 64, 16, 16),
+    ("gfx1201", "RDNA4", "Radeon RX 9070 XT", _RDNA4, "r9700 rx9070 rx9070xt", 64, 32, 16),
+    ("gfx1250", "CDNA5", "Instinct MI450", _CDNA5, "mi450 mi455x", 320, 256, 432),
+)
 TARGETS = {
-    target.name: target
-    for target in (
-        Target("gfx90a", "CDNA2", "AMD Instinct MI210", 64, 64 * KIB, 104, 64 * GIB, _CDNA2, emulated=True),
-        Target("gfx942", "CDNA3", "AMD Instinct MI300X", 64, 64 * KIB, 304, 192 * GIB, _CDNA3, emulated=True),
-        Target("gfx950", "CDNA4", "AMD Instinct MI355X", 64, 160 * KIB, 256, 288 * GIB, _CDNA4, emulated=True),
-        Target("gfx1100", "RDNA3", "AMD Radeon RX 7900 XTX", 32, 64 * KIB, 96, 24 * GIB, _RDNA3),
-        Target("gfx1201", "RDNA4", "AMD Radeon RX 9070 XT", 32, 64 * KIB, 64, 16 * GIB, _RDNA4),
-        Target("gfx1250", "CDNA5", "AMD Instinct MI450", 32, 320 * KIB, 256, 432 * GIB, _CDNA5),
-    )
+    name: Target(name, family, f"AMD {product}", lds * KIB, units, memory * GIB, features, nicknames)
+    for name, family, product, features, nicknames, lds, units, memory in _ROWS
 }
+_BY_ANY_NAME = {name: target for target in TARGETS.values() for name in (target.name, *target.nicknames.split())}
+# Neither setting changes the code that Triton compiles.
+_SPELLING = re.compile(r"(?:amd)?(?:instinct|radeon)?(?:ai)?(?:pro)?(\w+)(?::(?:sramecc|xnack)[+-])*")
 
 
 def find_target(name: str) -> Target:
-    if not isinstance(name, str) or name not in TARGETS:
-        raise UsageError(f"unknown target {name!r}; the targets are {', '.join(TARGETS)}")
-    return TARGETS[name]
+    """By its gfx name, with or without settings as in `gfx942:sramecc+:xnack-`, or by a product's, in any case."""
+    spelling = _SPELLING.fullmatch(re.sub(r"[ _]|-(?=\w)", "", name.lower())) if isinstance(name, str) else None
+    if spelling is None or spelling[1] not in _BY_ANY_NAME:
+        raise UsageError(
+            f"unknown target {name!r}; the targets are {', '.join(TARGETS)}, or a product's name such as mi300x"
+        )
+    return _BY_ANY_NAME[spelling[1]]

@@ -60,7 +60,7 @@ def targets(as_json: bool) -> None:
     from emu.cli.tables import show_rows
     from emu.isa.decode import coverage
 
-    facts = ("name", "family", "product", "wave_size", "lds_bytes", "emulated")
+    facts = ("name", "family", "product", "wave_size", "lds_bytes", "nicknames")
     show_rows(
         [{fact: getattr(target, fact) for fact in facts} | coverage(target) for target in TARGETS.values()], as_json
     )

@@ -24,7 +24,7 @@ _CONSTANT_SECTIONS = (".rodata", ".data.rel.ro")
 _INTEGER_DATA = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
 # None of these changes what a kernel computes.
 _DESCRIPTIVE = re.compile(
-    r"\.(cfi_\w+|amdgcn_target|amdhsa_code_object_version|globl|weak|local|hidden|protected|type|size|set|ident"
+    r"\.(cfi_\w+|amdgcn_target|amdhsa_code_object_version|globl|weak|local|hidden|protected|type|size|set|ident|comm"
     r"|addrsig(_sym)?|amdhsa_kernel|end_amdhsa_kernel)"
 )
 

@@ -2,6 +2,7 @@
 
 import operator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -49,12 +50,17 @@ def add_flushed(old: Lanes, addend: Lanes) -> Lanes:
     return floats.flush(add_floats(floats.flush(old), floats.flush(addend)))
 
 
-def minimum_float(old: Lanes, other: Lanes) -> Lanes:
-    return floats.minimum(old, other, Mode())
+def subtract_if_enough(old: Lanes, amount: Lanes) -> Lanes:
+    return np.where(old >= amount, old - amount, old)
 
 
-def maximum_float(old: Lanes, other: Lanes) -> Lanes:
-    return floats.maximum(old, other, Mode())
+def subtract_down_to_zero(old: Lanes, amount: Lanes) -> Lanes:
+    return np.maximum(old, amount) - amount
+
+
+def selecting(choose: Compute, dtype: Type, is_gfx12: bool) -> Atomic:
+    """A float minimum or maximum, which MODE does not steer."""
+    return Atomic(partial(choose, mode=Mode(is_gfx12=is_gfx12)), dtype)
 
 
 def add_f16_pairs(old: Lanes, addend: Lanes) -> Lanes:

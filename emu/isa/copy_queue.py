@@ -1,76 +1,67 @@
-"""Loads straight into LDS that have been issued but not yet waited for.
+"""Asynchronous copies in which each lane moves a few bytes between global memory and LDS.
 
-Such a load poisons its destination at once and lands only when a wait covers it, so a missing wait or an early
-refill gives a wrong answer. Each wave keeps its queue in hidden vector registers.
+A copy poisons its destination when it is issued. A load reads its source then; a store, when it lands.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from emu.isa.operands import Field
+from emu.isa.lds_barrier import arrive_once
+from emu.isa.operands import join_words, split_words
+from emu.isa.queue import Queue
 from emu.isa.reader import Reader
-from emu.isa.wave import COPIES_LANDED, COPIES_QUEUED, MEMORY_ISSUED, POISON, Access, Space, Wave
-from emu.native.lanes import Lanes, broadcast
+from emu.isa.wave import COPY_COUNTERS, POISON, Access, Space, Wave
+from emu.native.lanes import Lanes
+from emu.targets import Feature
 
-_CAPACITY = 64  # the hardware's counter holds no more
-# An entry's registers: four words of data, then these.
-_ADDRESSES, _SIZES, _NUMBER = 4, 5, 6
-_ENTRY_REGISTERS = 7
-QUEUE_REGISTERS = _CAPACITY * _ENTRY_REGISTERS
+# An entry's registers: a load's four words of data or a store's global addresses, then these.
+_LDS_ADDRESSES, _SIZES = 4, 5
 
 
 @dataclass(frozen=True)
-class CopyQueue:
-    first_register: Field
+class CopyQueue(Queue):
+    first_counter = COPY_COUNTERS
+    payload_registers = 6
+    is_two_way: bool  # whether the target also has stores and arrivals
 
-    def _entry(self, wave: Wave, counter: int) -> Lanes:
-        return self.first_register.read(wave) + wave.scalar(counter) % _CAPACITY * _ENTRY_REGISTERS
+    def push_load(self, wave: Wave, destination: Access, words: Sequence[Lanes]) -> None:
+        self.push(wave, dict(enumerate(words)) | _describe(destination))
 
-    def count_issue(self, wave: Wave) -> None:
-        """Every vector memory instruction counts, after it can no longer be declined."""
-        wave.set_scalar(MEMORY_ISSUED, wave.scalar(MEMORY_ISSUED) + 1)
+    def push_store(self, wave: Wave, source: Access, addresses: Lanes) -> None:
+        self.push(wave, dict(enumerate(split_words(addresses))) | _describe(source), is_store=True)
 
-    def push(self, wave: Wave, access: Access, words: Sequence[Lanes]) -> None:
-        """For 4 or 16 bytes per lane, which `poison` has already placed."""
-        wave.repeat(
-            lambda: wave.scalar(COPIES_QUEUED) - wave.scalar(COPIES_LANDED) >= _CAPACITY, lambda: self._land(wave)
-        )
-        entry = self._entry(wave, COPIES_QUEUED)
-        sizes = np.where(access.mask, np.uint32(access.size), 0)
-        labels = {
-            _ADDRESSES: access.addresses,
-            _SIZES: sizes,
-            _NUMBER: broadcast(wave.scalar(MEMORY_ISSUED), wave.size),
-        }
-        for offset, value in (dict(enumerate(words)) | labels).items():
-            wave.set_vector(entry, offset, value, None)
-        wave.set_scalar(COPIES_QUEUED, wave.scalar(COPIES_QUEUED) + 1)
+    def push_arrival(self, wave: Wave, barrier: Access) -> None:
+        self.push(wave, _describe(barrier), signals=1)
 
-    def wait(self, wave: Wave, outstanding: Lanes) -> None:
-        """Lands every copy that is not among the last `outstanding` memory instructions."""
+    def _transfer(self, wave: Wave, payload: Callable[[int], Lanes], is_store: Lanes, signals: Lanes) -> None:
+        def load(in_lds: Access) -> None:
+            wave.store(in_lds, [payload(word) for word in range((in_lds.size + 3) // 4)])
 
-        def is_due() -> Lanes:
-            age = wave.scalar(MEMORY_ISSUED) - wave.vector(self._entry(wave, COPIES_LANDED), _NUMBER)[0]
-            return (wave.scalar(COPIES_LANDED) != wave.scalar(COPIES_QUEUED)) & (age > outstanding)
+        def store(in_lds: Access) -> None:
+            addresses = join_words([payload(0), payload(1)])
+            wave.store(Access(Space.GLOBAL, addresses, in_lds.mask, in_lds.size), wave.load(in_lds))
 
-        wave.repeat(is_due, lambda: self._land(wave))
+        for size in (1, 4, 8, 16) if self.is_two_way else (4, 16):
+            in_lds = Access(Space.LDS, payload(_LDS_ADDRESSES), payload(_SIZES) == size, size)
+            wave.when(np.any(in_lds.mask) & ~is_store & ~signals, partial(load, in_lds))
+            if self.is_two_way:
+                wave.when(np.any(in_lds.mask) & is_store, partial(store, in_lds))
+        if self.is_two_way:
+            wave.when(signals, lambda: arrive_once(wave, payload(_LDS_ADDRESSES), payload(_SIZES) != 0))
 
-    def _land(self, wave: Wave) -> None:
-        entry = self._entry(wave, COPIES_LANDED)
-        addresses, sizes = wave.vector(entry, _ADDRESSES), wave.vector(entry, _SIZES)
-        for size in (4, 16):
-            words = [wave.vector(entry, word) for word in range(size // 4)]
-            wave.store(Access(Space.LDS, addresses, sizes == size, size), words)
-        wave.set_scalar(COPIES_LANDED, wave.scalar(COPIES_LANDED) + 1)
+
+def _describe(in_lds: Access) -> dict[int, Lanes]:
+    return {_LDS_ADDRESSES: in_lds.addresses, _SIZES: np.where(in_lds.mask, np.uint32(in_lds.size), 0)}
 
 
 def poison(wave: Wave, access: Access) -> None:
-    wave.store(access, [access.addresses & 0 | POISON] * (access.size // 4))
+    wave.store(access, [access.addresses.astype(np.uint32) & 0 | POISON] * ((access.size + 3) // 4))
 
 
-def read_queue(read: Reader) -> CopyQueue | None:
-    """None in a program without such loads, which then pays nothing for them."""
+def read_copy_queue(read: Reader) -> CopyQueue | None:
+    """None in a program without such copies, which then pays nothing for them."""
     first = read.context.copy_queue
-    return CopyQueue(read.field(first)) if read.note(bool(first)) else None
+    return CopyQueue(read.field(first), read.target.has(Feature.GFX1250)) if read.note(bool(first)) else None

@@ -34,7 +34,7 @@ def definition_of(mnemonic: str, target: Target) -> Definition:
 
 def coverage(target: Target) -> dict[str, int]:
     """How many instructions of each fidelity a kernel for the target can use."""
-    kinds = [definition.fidelity.kind for definition in definitions_for(target) if target.emulated]
+    kinds = [definition.fidelity.kind for definition in definitions_for(target)]
     return {kind: kinds.count(kind) for kind in FIDELITY_KINDS}
 
 

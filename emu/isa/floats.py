@@ -1,10 +1,12 @@
 """Float behaviour that instructions share. NaN bits are chosen here, never left to the host."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from emu.fp_formats.formats import BF16
+from emu.fp_formats.rounding import Rounding, round_to_codes
 from emu.isa.mode import Mode
 from emu.native.lanes import Lanes, bits, leading_zeros, power_of_two, rarely, signed, width
 
@@ -87,11 +89,35 @@ def minimum(a: Lanes, b: Lanes, mode: Mode) -> Lanes:
 def _prefer_numbers(ordered: Lanes, a: Lanes, b: Lanes, mode: Mode) -> Lanes:
     def unordered() -> Lanes:
         other = np.where(np.isnan(a), b, a)
+        if mode.is_gfx12:
+            return np.where(np.isnan(other), quiet(a), other)
         if not mode.ieee:
             return other
         return np.where(is_signalling(a), quiet(a), np.where(is_signalling(b), quiet(b), other))
 
     return rarely(np.isnan(a) | np.isnan(b), ordered, unordered)
+
+
+def prefer_nans(choose: Callable[[Lanes, Lanes, Mode], Lanes], a: Lanes, b: Lanes, mode: Mode) -> Lanes:
+    """Makes IEEE 754-2019's minimum or maximum of `choose`."""
+
+    def unordered() -> Lanes:
+        return quiet(np.where(is_signalling(a) | (np.isnan(a) & ~is_signalling(b)), a, b))
+
+    return rarely(np.isnan(a) | np.isnan(b), choose(a, b, mode), unordered)
+
+
+def limit_finite(value: Lanes, largest: float) -> Lanes:
+    """What MODE.FP16_OVFL does before rounding: only true infinities stay beyond the largest value."""
+    is_beyond = np.isfinite(value) & (np.abs(value) > largest)
+    return np.where(is_beyond, with_sign_of(value.dtype.type(largest), value), value)
+
+
+def to_bfloat(value: Lanes, mode: Mode) -> Lanes:
+    """From float32 or float64, as uint16. Only gfx1250 applies FP16_OVFL to bf16 (CDNA5 manual, 7.6 and 7.7)."""
+    limited = limit_finite(value, BF16.max) if mode.fp16_overflow and mode.is_gfx12 else value
+    code = round_to_codes(limited, BF16, Rounding.NEAREST_EVEN, saturate=False).astype(np.uint32)
+    return np.where(np.isnan(value), bits(convert_nan(value, np.float32)) >> 16, code).astype(np.uint16)
 
 
 def clamp_to_unit(value: Lanes, mode: Mode) -> Lanes:

@@ -1,4 +1,4 @@
-"""The float controls in a wave's MODE register (CDNA3 manual, 3.5)."""
+"""The float controls in a wave's MODE register (CDNA3 manual, 3.5; CDNA5 manual, 3.4.3 and 7.2.3.1)."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from emu.fp_formats.rounding import Rounding
 from emu.isa.assembly import Assembly
 from emu.native.lanes import Lanes
+from emu.targets import Feature, Target
 
 _ROUNDINGS = (Rounding.NEAREST_EVEN, Rounding.UP, Rounding.DOWN, Rounding.TOWARD_ZERO)
 _FP16_OVERFLOW = 23
@@ -18,16 +19,18 @@ MODE_COUNT = 2048
 @dataclass(frozen=True)
 class Mode:
     register: int = 0x3F0
+    is_gfx12: bool = False  # which has no IEEE and clamp bits
 
     @classmethod
-    def at_start(cls, assembly: Assembly) -> "Mode":
+    def at_start(cls, assembly: Assembly, target: Target) -> "Mode":
+        has_ieee_bits = int(target.has(Feature.BEFORE_GFX12))
         return cls(
             assembly.setting("float_round_mode_32")
             | assembly.setting("float_round_mode_16_64") << 2
             | assembly.setting("float_denorm_mode_32") << 4
             | assembly.setting("float_denorm_mode_16_64", 3) << 6
-            | assembly.setting("dx10_clamp", 1) << 8
-            | assembly.setting("ieee_mode", 1) << 9
+            | assembly.setting("dx10_clamp", has_ieee_bits) << 8
+            | assembly.setting("ieee_mode", has_ieee_bits) << 9
             | assembly.setting("fp16_overflow") << _FP16_OVERFLOW
         )
 
@@ -45,11 +48,15 @@ class Mode:
 
     @property
     def clamps_nan(self) -> bool:
-        return bool(self.register >> 8 & 1)
+        return self.is_gfx12 or bool(self.register >> 8 & 1)
 
     @property
     def ieee(self) -> bool:
-        return bool(self.register >> 9 & 1)
+        return not self.is_gfx12 and bool(self.register >> 9 & 1)
+
+    def scales_results(self, dtype: Any) -> bool:
+        """Whether an output modifier counts (CDNA3 manual, 6.2.2)."""
+        return self.is_gfx12 or (not self.ieee and self.flushes_results(dtype))
 
     @property
     def fp16_overflow(self) -> bool:

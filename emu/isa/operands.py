@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from emu.isa.wave import Wave
-from emu.native.lanes import Lanes, bits, broadcast
+from emu.isa.wave import ZERO, Wave
+from emu.native.lanes import Lanes, bits, broadcast, pack_mask
 
 
 def join_words(words: Sequence[Lanes]) -> Lanes:
@@ -38,21 +38,30 @@ class Field(NamedTuple):
         return self.read(wave).view(np.int32).astype(np.uint64)
 
 
+def replace_half(old: Lanes, half: Lanes, upper: bool) -> Lanes:
+    code = bits(half).astype(np.uint32)
+    return (old & 0xFFFF) | (code << 16) if upper else (old & 0xFFFF0000) | (code & 0xFFFF)
+
+
 class Vectors(NamedTuple):
-    """Consecutive vector or accumulation registers."""
+    """Consecutive vector or accumulation registers, or half of one."""
 
     first: Field
     length: int
+    half: str = ""  # "l" or "h"
 
     def words(self, wave: Wave) -> list[Lanes]:
         index = self.first.read(wave)
-        return [wave.vector(index, offset) for offset in range(self.length)]
+        words = [wave.vector(index, offset) for offset in range(self.length)]
+        return [words[0] >> 16 if self.half == "h" else words[0] & 0xFFFF] if self.half else words
 
     def read(self, wave: Wave) -> Lanes:
         return join_words(self.words(wave))
 
     def write_words(self, wave: Wave, words: Sequence[Lanes], mask: Lanes | None) -> None:
         index = self.first.read(wave)
+        if self.half:
+            words = [replace_half(wave.vector(index), words[0], self.half == "h")]
         for offset, word in enumerate(words):
             wave.set_vector(index, offset, word, mask)
 
@@ -65,15 +74,23 @@ class Scalars(NamedTuple):
 
     first: Field
     length: int
+    is_null: bool = False  # reads zero and drops what is written
 
     def word(self, wave: Wave, offset: int) -> Lanes:
-        return wave.scalar(self.first.read(wave) + offset)
+        return wave.scalar(ZERO if self.is_null else self.first.read(wave) + offset)
 
     def read(self, wave: Wave) -> Lanes:
         return join_words([self.word(wave, offset) for offset in range(self.length)])
 
     def write(self, wave: Wave, value: Lanes) -> None:
-        wave.set_scalar(self.first.read(wave), bits(value))
+        if not self.is_null:
+            wave.set_scalar(self.first.read(wave), bits(value))
+
+    def read_flags(self, wave: Wave) -> Lanes:
+        return wave.flags(self.first.read(wave))
+
+    def write_flags(self, wave: Wave, flags: Lanes) -> None:
+        self.write(wave, pack_mask(flags))
 
 
 class Uniform(NamedTuple):

@@ -5,8 +5,8 @@ statement's form, so statements of equal form behave alike and can share compile
 """
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,15 +14,17 @@ import numpy as np
 from emu.errors import UnsupportedError
 from emu.fp_formats.formats import BF16
 from emu.isa.assembly import CODE_ADDRESS, INSTRUCTION_BYTES, Assembly, Statement, code_address
+from emu.isa.high_registers import LOW_REGISTERS, Banks
 from emu.isa.mode import Mode
 from emu.isa.operands import Field, Scalars, Source, Uniform, Vectors, word_count
 from emu.isa.syntax import Operand, evaluate_relocation, find_symbol, parse_operand, split_tokens
 from emu.isa.wave import ZERO
-from emu.targets import Target
+from emu.targets import Feature, Target
 
 T = TypeVar("T")
 
 _ONE_OVER_TWO_PI = 0x3FC45F306DC9C882
+_RELOCATION_REACH = 8  # statements
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,10 @@ class Context:
     assembly: Assembly
     target: Target
     first_accumulator: int  # accumulation registers follow the vector ones in one file
-    copy_queue: int = 0  # its first register, if the program loads straight into LDS
+    # The first hidden register of each queue, if the program needs it.
+    copy_queue: int = 0
+    tensor_queue: int = 0
+    banks: Sequence[Banks | None] = ()  # for each statement, if the program reaches beyond v255
 
 
 class Reader:
@@ -40,6 +45,7 @@ class Reader:
         self.context, self._index, self._mode = context, index, mode
         self._statement = context.assembly.statements[index]
         self._tokens = split_tokens(self._statement.operands)
+        self._role = 0  # of the next operand: the destination, then each source
         self.target = context.target
         self.form: list[object] = [context.target.name, self._statement.mnemonic]
         self.fields: list[int] = []
@@ -55,7 +61,7 @@ class Reader:
         return Field(len(self.fields) - 1)
 
     def mode(self) -> Mode:
-        return self.note(self._mode)
+        return self.note(replace(self._mode, is_gfx12=True) if self.target.has(Feature.GFX12) else self._mode)
 
     def finish(self) -> None:
         if self._tokens:
@@ -69,6 +75,20 @@ class Reader:
             raise UnsupportedError("too few operands")
         return self._tokens.pop(0)
 
+    def rest(self) -> list[str]:
+        """Takes all that is left. The caller notes whatever it makes of it."""
+        taken, self._tokens = self._tokens, []
+        return taken
+
+    def restart(self, tokens: list[str]) -> None:
+        """Goes on with the operands of another instruction, for a statement that holds two."""
+        self.finish()
+        self._tokens, self._role = tokens, 0
+
+    def sources_follow(self) -> None:
+        """Says that only sources are left, which decides their banks of registers."""
+        self._role = max(self._role, 1)
+
     def peek(self) -> Operand:
         """The next operand, without taking it. The caller notes whatever it makes of it."""
         return (parse_operand(self._tokens[0]) if self._tokens else None) or Operand()
@@ -76,14 +96,39 @@ class Reader:
     def _operand(self) -> Operand:
         text = self.token()
         symbols = self.context.assembly.symbols
-        return parse_operand(text) or Operand(constant=evaluate_relocation(text, symbols, code_address(self._index)))
+        return parse_operand(text) or Operand(constant=evaluate_relocation(text, symbols, self._address()))
 
-    def _registers(self, operand: Operand, banks: tuple[str, ...], count: int) -> Field:
-        if operand.bank not in banks or operand.count != count:
-            kind = "scalar" if banks == ("s",) else "vector"
-            raise UnsupportedError(f"expected {count} {kind} register(s)")
-        self.note((banks, count))
-        return self.field(operand.index + (self.context.first_accumulator if operand.bank == "a" else 0))
+    def _address(self) -> int:
+        """As a relocation sees it: only the distance from the instruction that read the PC must be true."""
+        distance = 0
+        for index in range(self._index - 1, max(self._index - _RELOCATION_REACH, -1), -1):
+            earlier = self.context.assembly.statements[index]
+            if earlier.mnemonic in ("s_getpc_b64", "s_get_pc_i64"):
+                return code_address(index + 1) + distance
+            distance += 8 if "@rel" in earlier.operands else 4
+        return code_address(self._index)
+
+    def _next_bank(self) -> int:
+        """The first register of the bank that the next operand is in."""
+        role, self._role = self._role, self._role + 1
+        if not self.context.banks or role >= len(Banks._fields):
+            return 0
+        if (banks := self.context.banks[self._index]) is None:
+            raise UnsupportedError("s_set_vgpr_msb differs between the paths that lead here")
+        return banks[role] * LOW_REGISTERS
+
+    def _vectors(self, operand: Operand, count: int) -> Vectors:
+        if operand.bank not in ("v", "a") or operand.count != count:
+            raise UnsupportedError(f"expected {count} vector register(s)")
+        self.note(("v", count, operand.half))
+        first = self._next_bank() + (self.context.first_accumulator if operand.bank == "a" else 0)
+        return Vectors(self.field(first + operand.index), count, operand.half)
+
+    def _scalars(self, operand: Operand, count: int) -> Scalars:
+        if operand.bank != "s" or (operand.count != count and not operand.is_null):
+            raise UnsupportedError(f"expected {count} scalar register(s)")
+        self.note(("s", count))
+        return Scalars(self.field(operand.index), count)
 
     def _plain_operand(self) -> Operand:
         operand = self._operand()
@@ -92,10 +137,12 @@ class Reader:
         return operand
 
     def vectors(self, count: int = 1) -> Vectors:
-        return Vectors(self._registers(self._plain_operand(), ("v", "a"), count), count)
+        return self._vectors(self._plain_operand(), count)
 
     def scalars(self, count: int = 1) -> Scalars:
-        return Scalars(self._registers(self._plain_operand(), ("s",), count), count)
+        operand = self._plain_operand()
+        self.sources_follow()
+        return self._scalars(operand, count)._replace(is_null=self.note(operand.is_null))
 
     def lane_mask(self) -> Scalars:
         return self.scalars(self.target.wave_size // 32)
@@ -106,21 +153,31 @@ class Reader:
     def _uniform(self, operand: Operand, dtype: Any, count: int) -> Uniform:
         if count > 2:
             raise UnsupportedError(f"expected {count} vector register(s)")
-        literal = 0 if operand.bank else _constant_bits(operand.constant, np.dtype(dtype))
-        registers = self._registers(operand if operand.bank else Operand("s", ZERO, count), ("s",), count)
-        return Uniform(Scalars(registers, count), tuple(self.field(literal >> 32 * word) for word in range(count)))
+        self._role += 1
+        literal = 0 if operand.bank else _constant_bits(operand, np.dtype(dtype), self.target)
+        registers = self._scalars(operand if operand.bank else Operand("s", ZERO, count), count)
+        return Uniform(registers, tuple(self.field(literal >> 32 * word) for word in range(count)))
 
     def source(self, dtype: Any, count: int | None = None) -> Source:
         """Any input of a vector instruction; `dtype` says how to encode a constant."""
         operand, count = self._operand(), count or word_count(dtype)
         modifiers = self.note((operand.negated, operand.absolute, operand.sign_extended))
         if operand.bank in ("v", "a"):
-            return Source(Vectors(self._registers(operand, ("v", "a"), count), count), *modifiers)
+            return Source(self._vectors(operand, count), *modifiers)
         return Source(self._uniform(operand, dtype, count), *modifiers)
 
     def off(self) -> bool:
         """Takes the word `off` if it stands in place of the next operand."""
-        return self.note(self._tokens[:1] == ["off"] and bool(self.token()))
+        is_off = self._tokens[:1] == ["off"] and bool(self.token())
+        self._role += is_off
+        return self.note(is_off)
+
+    def constant(self) -> int:
+        """An integer, or a distance between labels. The caller notes whatever it makes of it."""
+        operand = self._plain_operand()
+        if operand.bank or not isinstance(operand.constant, int):
+            raise UnsupportedError("only a constant is emulated here")
+        return operand.constant
 
     def label(self) -> Field:
         index = (find_symbol(self.token(), self.context.assembly.symbols) - CODE_ADDRESS) // INSTRUCTION_BYTES
@@ -157,6 +214,13 @@ class Reader:
         given = [] if text is None else [_integer(item) for item in text.strip("[]").split(",")]
         return [*given, *[default] * count][:count]
 
+    def choice(self, name: str, choices: Mapping[str, T]) -> T:
+        """A modifier with named values. The first is the default."""
+        text = self.option(name) or next(iter(choices))
+        if text not in choices:
+            raise UnsupportedError(f"unknown modifier {name}:{text}")
+        return choices[text]
+
     def offset(self, name: str = "offset", scale: int = 1) -> Field:
         return self.field(_integer(self._take_modifier(name) or "0") * scale)
 
@@ -191,8 +255,9 @@ def _integer(text: str) -> int:
         raise UnsupportedError(f"{text!r} is not an integer") from None
 
 
-def _constant_bits(constant: int | float, dtype: np.dtype[Any]) -> int:
+def _constant_bits(operand: Operand, dtype: np.dtype[Any], target: Target) -> int:
     """CDNA3 manual, 6.2.1.1. Integer operands below 64 bits see a float constant as float32."""
+    constant = operand.constant
     if isinstance(constant, float):
         if dtype.itemsize == 8 and abs(constant - 0.5 / np.pi) < 1e-8:
             return _ONE_OVER_TWO_PI
@@ -201,9 +266,10 @@ def _constant_bits(constant: int | float, dtype: np.dtype[Any]) -> int:
         size = 2 if dtype == np.float16 else max(dtype.itemsize, 4)
         with np.errstate(over="ignore"):
             return int(np.array(constant, f"f{size}").view(f"u{size}"))
-    is_literal = not -16 <= constant <= 64 and -(1 << 31) <= constant < 1 << 32
+    is_literal = not -16 <= constant <= 64 and -(1 << 31) <= constant < 1 << 32 and not operand.is_whole
     if is_literal and dtype == np.float64:
         return constant << 32
-    if is_literal and dtype == np.int64:
+    # Where 64-bit literals exist, the assembler picks one that keeps the value as written.
+    if is_literal and dtype == np.int64 and not target.has(Feature.GFX1250):
         return (constant & 0x7FFFFFFF) - (constant & 0x80000000)
     return constant

@@ -10,12 +10,19 @@ from emu.isa import wave
 
 _TOKEN = re.compile(r'(?:"(?:[^"\\]|\\.)*"|\[[^\]]*\]|\((?:[^()]|\([^()]*\))*\)|[^\s,])+')
 _REGISTER = re.compile(r"(v|a|s|ttmp)(?:(\d{1,4})|\[(\d{1,4})(?::(\d{1,4}))?\])")
+_REMARK = re.compile(r"\s*/\*[^*]*\*/")
 _INTEGER = re.compile(r"-?(0x[0-9a-fA-F]{1,16}|0|[1-9]\d{0,19})")
 _FLOAT = re.compile(r"-?\d+\.\d*(e[-+]?\d+)?")
 _RELOCATION = re.compile(r"(.+)@rel(?:32@(lo|hi)|64)([-+]\d+)?")
-_LONG_JUMP = re.compile(r"\(([\w.$]+)-([\w.$]+)\)(&4294967295|>>32)")
+_LONG_JUMP = re.compile(r"\(?([\w.$]+)-([\w.$]+)\)?(&4294967295|>>32)?")
 _BANK_SIZES = {"v": 256, "a": 256, "s": wave.SGPR_COUNT, "ttmp": 16}
-_APERTURES = {"src_shared_base": wave.LDS_APERTURE, "src_private_base": wave.SCRATCH_APERTURE}
+_OVERHANG = 31  # on gfx1250 a run of vector registers may go on into the next bank
+_APERTURES = {
+    "src_shared_base": wave.LDS_APERTURE,
+    "src_private_base": wave.SCRATCH_APERTURE,
+    "src_flat_scratch_base_lo": wave.LANE_SCRATCH_APERTURE,
+    "src_flat_scratch_base_hi": wave.LANE_SCRATCH_APERTURE >> 32,
+}
 _NAMED_REGISTERS = {
     "vcc": (wave.VCC, 2),
     "vcc_lo": (wave.VCC, 1),
@@ -29,6 +36,7 @@ _NAMED_REGISTERS = {
     "m0": (wave.M0, 1),
     "scc": (wave.SCC, 1),
     "src_scc": (wave.SCC, 1),
+    "null": (wave.ZERO, 1),
 }
 
 
@@ -43,6 +51,12 @@ class Operand:
     negated: bool = False
     absolute: bool = False
     sign_extended: bool = False
+    half: str = ""  # "l" or "h"
+    is_whole: bool = False  # a 64-bit literal that is written out in full
+
+    @property
+    def is_null(self) -> bool:
+        return (self.bank, self.index) == ("s", wave.ZERO)
 
     def overlaps(self, other: "Operand") -> bool:
         apart = self.index + self.count <= other.index or other.index + other.count <= self.index
@@ -51,7 +65,7 @@ class Operand:
 
 def split_tokens(text: str) -> list[str]:
     """Operands and modifiers, in order."""
-    return _TOKEN.findall(text)
+    return _TOKEN.findall(_REMARK.sub("", text) if "/*" in text else text)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -60,9 +74,11 @@ def parse_operand(text: str) -> Operand | None:
     if match := _REGISTER.fullmatch(text):
         bank, first = match[1], int(match[2] or match[3])
         count = int(match[4] or first) - first + 1
-        if count < 1 or first + count > _BANK_SIZES[bank]:
+        if count < 1 or first + count > _BANK_SIZES[bank] + _OVERHANG * (bank == "v" and first < 256):
             return None
         return Operand("s", wave.TTMP0 + first, count) if bank == "ttmp" else Operand(bank, first, count)
+    if match := re.fullmatch(r"(v\d+)\.([lh])", text):
+        return (inner := parse_operand(match[1])) and replace(inner, half=match[2])
     if text in _NAMED_REGISTERS:
         return Operand("s", *_NAMED_REGISTERS[text])
     if text in _APERTURES:
@@ -75,6 +91,8 @@ def parse_operand(text: str) -> Operand | None:
         return (inner := parse_operand(match[1] or match[2])) and replace(inner, negated=True)
     if match := re.fullmatch(r"\|(.+)\||abs\((.*)\)", text[:64]):
         return (inner := parse_operand(match[1] or match[2])) and replace(inner, absolute=True)
+    if match := re.fullmatch(r"lit(64)?\((.*)\)", text[:64]):
+        return (inner := parse_operand(match[2])) and replace(inner, is_whole=bool(match[1]))
     if match := re.fullmatch(r"sext\((.*)\)", text[:64]):
         return (inner := parse_operand(match[1])) and replace(inner, sign_extended=True)
     return None
@@ -97,5 +115,5 @@ def evaluate_relocation(text: str, symbols: Mapping[str, int], instruction_addre
         return {"lo": distance & 0xFFFFFFFF, "hi": distance >> 32, None: distance}[match[2]]
     if match := _LONG_JUMP.fullmatch(text):
         distance = find_symbol(match[1], symbols) - find_symbol(match[2], symbols)
-        return distance >> 32 if match[3] == ">>32" else distance & 0xFFFFFFFF
+        return {">>32": distance >> 32, None: distance}.get(match[3], distance & 0xFFFFFFFF)
     raise UnsupportedError(f"unknown operand {text}")

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emu.isa.operands import Vectors
+from emu.isa.operands import Vectors, replace_half
+from emu.isa.reader import Reader
 from emu.isa.wave import Access, Wave
 from emu.native.lanes import Lanes, bits, signed
 
@@ -18,7 +19,7 @@ class Payload:
 
     size: int
     is_signed: bool = False
-    from_upper_half: bool = False
+    half: str = ""  # of the register: "l" or "h"
 
     @property
     def words(self) -> int:
@@ -31,16 +32,29 @@ def load_words(wave: Wave, count: int, payload: Payload, accesses: Sequence[Acce
     for access in accesses:
         for position, word in enumerate(wave.load(access), access.first_word):
             words[position] = np.where(access.mask, word, words[position])
-    spare = 32 - 8 * payload.size
-    return [bits(signed(words[0] << spare) >> spare)] if payload.is_signed else words
+    return [extend(words[0], payload)] if payload.is_signed else words
+
+
+def extend(word: Lanes, payload: Payload) -> Lanes:
+    """From the payload's own bits to a whole word."""
+    spare = max(32 - 8 * payload.size, 0)
+    return bits(signed(word << spare) >> spare) if payload.is_signed else word << spare >> spare
+
+
+def read_loaded(read: Reader, payload: Payload, elements: int = 1, keeps_half: bool = True) -> Vectors:
+    destination = read.vectors(payload.words * elements)
+    return destination._replace(half=payload.half) if keeps_half else destination
 
 
 def load_into(wave: Wave, destination: Vectors, payload: Payload, accesses: Sequence[Access]) -> None:
-    destination.write_words(wave, load_words(wave, destination.length, payload, accesses), wave.active())
+    words = load_words(wave, destination.length, payload, accesses)
+    if payload.half and not destination.half:
+        words = [replace_half(words[0] & 0, words[0], payload.half == "h")]
+    destination.write_words(wave, words, wave.active())
 
 
 def store_from(wave: Wave, words: Sequence[Lanes], payload: Payload, accesses: Sequence[Access]) -> None:
-    if payload.from_upper_half:
+    if payload.half == "h":
         words = [words[0] >> 16]
     for access in accesses:
         wave.store(access, words[access.first_word :][: (access.size + 3) // 4])

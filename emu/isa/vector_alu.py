@@ -1,5 +1,6 @@
 """Everything around a vector instruction's arithmetic: operand fetch, modifiers, DPP, SDWA, `op_sel` and EXEC."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -9,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from emu.errors import UnsupportedError
+from emu.fp_formats.formats import BF16
 from emu.fp_formats.rounding import Rounding
 from emu.isa import floats
 from emu.isa.fidelity import EXACT, Fidelity
 from emu.isa.lane_patterns import read_dpp
 from emu.isa.mode import Mode
-from emu.isa.operands import Scalars, Source, low_bits_as, word_count
+from emu.isa.operands import Scalars, Source, Uniform, Vectors, low_bits_as, word_count
 from emu.isa.reader import Reader
-from emu.isa.registry import define
+from emu.isa.registry import Needs, define
 from emu.isa.wave import EXEC, VCC, Action, Wave
 from emu.native.lanes import Lanes, bits, signed
 from emu.targets import Feature
@@ -60,12 +62,18 @@ class Operation:
     reads_vcc: bool = False  # the last operand is VCC, though the text does not name it
     immediate: str = ""  # the last operand is the value of this modifier
     writes_exec: bool = False
-    keeps_half: bool = False  # a 16-bit result leaves the register's other half alone
+    keeps_half: bool = False  # a 16-bit result leaves the register's other half alone even before gfx11
+    selects_byte: bool = False  # `byte_sel` picks a byte of the first operand
+    on_bfloats: bool = False  # its uint16 operands hold bf16
     saturates: bool = False  # `clamp` limits an integer result; `compute` then gets int64 operands
 
     @property
     def uses_floats(self) -> bool:
         return any(dtype.kind == "f" for dtype in (*self.results, *self.operands))
+
+
+# For scalar instructions to borrow.
+OPERATIONS: defaultdict[str, list[tuple[Operation, Any, Fidelity]]] = defaultdict(list)
 
 
 def vector(
@@ -74,7 +82,7 @@ def vector(
     operands: tuple[Type, ...],
     *,
     packed: str = "",
-    needs: Feature = Feature.NONE,
+    needs: Needs = Feature.NONE,
     fidelity: Fidelity = EXACT,
     **traits: Any,
 ) -> Callable[[Compute], Compute]:
@@ -83,6 +91,7 @@ def vector(
     def register(compute: Compute) -> Compute:
         operation = Operation(compute, results if isinstance(results, tuple) else (results,), operands, **traits)
         if name:
+            OPERATIONS[name].append((operation, needs, fidelity))
             define(name, partial(_decode, operation), needs, fidelity)
         if packed:
             define(packed, partial(_decode_packed, operation), needs, fidelity)
@@ -104,7 +113,9 @@ class Evaluator:
             rounding = self.mode.rounding(result)
             if rounding is not Rounding.NEAREST_EVEN:
                 raise UnsupportedError(f"rounding mode {rounding} is not emulated for this instruction")
-        if self.clamps and not (operation.uses_floats or operation.saturates):
+        # On FP8 conversions the bit means another format, E5M3.
+        may_be_fp8 = operation.selects_byte or (operation.takes_mode and result.kind != "f")
+        if self.clamps and (may_be_fp8 or not (operation.uses_floats or operation.saturates)):
             raise UnsupportedError("unknown modifier clamp")
 
     def __call__(self, inputs: Sequence[Lanes]) -> list[Lanes]:
@@ -127,8 +138,7 @@ class Evaluator:
 
     def _finish_float(self, value: Lanes, inputs: Sequence[Lanes]) -> Lanes:
         mode = self.mode
-        # CDNA3 manual, 6.2.2: the output modifier is ignored in IEEE mode and while subnormals are kept.
-        scales = self.scale != 1 and not mode.ieee and mode.flushes_results(value.dtype)
+        scales = self.scale != 1 and mode.scales_results(value.dtype)
         if scales:
             value = floats.flush(value * self.scale) + 0.0
         if scales or self.operation.floats not in (Floats.SELECTS, Floats.RAW):
@@ -165,18 +175,22 @@ class _Placement:
         return placed
 
 
-def _read_part(read: Reader, name: str, upper_half: int) -> tuple[int, int]:
+def _read_part(read: Reader, name: str, place: object, upper_half: int) -> tuple[int, int]:
+    """A register written as `.l` or `.h` already is the half that `op_sel` would pick."""
+    if isinstance(place, Vectors) and place.half:
+        return _WHOLE
     text = read.option(name) or ("WORD_1" if upper_half else "DWORD")
     if text not in _PARTS:
         raise UnsupportedError(f"unknown modifier {name}:{text}")
     return _PARTS[text]
 
 
-def _read_placement(read: Reader, operation: Operation, upper_half: int) -> _Placement:
-    part, others = _read_part(read, "dst_sel", upper_half), read.option("dst_unused")
+def _read_placement(read: Reader, operation: Operation, place: Vectors | Scalars, upper_half: int) -> _Placement:
+    part, others = _read_part(read, "dst_sel", place, upper_half), read.option("dst_unused")
     if others not in (None, "UNUSED_PAD", "UNUSED_SEXT", "UNUSED_PRESERVE"):
         raise UnsupportedError(f"unknown modifier dst_unused:{others}")
-    if operation.keeps_half and part == _WHOLE:
+    keeps_half = operation.keeps_half or (read.target.has(Feature.GFX11) and operation.results[0].itemsize == 2)
+    if keeps_half and part == _WHOLE and not (isinstance(place, Vectors) and place.half):
         part = _PARTS["WORD_0"]
     return _Placement(part, others or "UNUSED_PRESERVE")
 
@@ -189,17 +203,30 @@ def _select(code: Lanes, part: tuple[int, int], source: Source) -> Lanes:
     return bits(signed(top) >> (32 - size)) if source.sign_extended else top >> (32 - size)
 
 
+def _read_destinations(operation: Operation, read: Reader) -> list[Vectors | Scalars]:
+    if operation.writes_exec and read.target.has(Feature.GFX11):
+        read.sources_follow()
+        return [Scalars(read.field(EXEC), 1)]
+    return [read.lane_mask() if dtype == flag else read.vectors(word_count(dtype)) for dtype in operation.results]
+
+
 def _decode(operation: Operation, read: Reader) -> Action:
-    destinations = [
-        read.lane_mask() if dtype == flag else read.vectors(word_count(dtype)) for dtype in operation.results
-    ]
+    destinations = _read_destinations(operation, read)
     written_out = operation.operands[
         : len(operation.operands) - operation.accumulates - operation.reads_vcc - bool(operation.immediate)
     ]
-    sources = [read.lane_mask() if dtype == flag else read.source(dtype) for dtype in written_out]
-    *source_halves, result_half = read.numbers("op_sel", len(sources) + 1)
-    parts = [_read_part(read, f"src{number}_sel", half) for number, half in enumerate(source_halves)]
-    placement = _read_placement(read, operation, result_half)
+    sources = [
+        read.lane_mask() if dtype == flag else read.source(BF16.dtype if operation.on_bfloats else dtype)
+        for dtype in written_out
+    ]
+    *source_halves, result_half = read.numbers("op_sel", len(sources) + operation.accumulates + 1)
+    parts = [
+        _read_part(read, f"src{number}_sel", getattr(source, "place", None), source_halves[number])
+        for number, source in enumerate(sources)
+    ]
+    if operation.selects_byte and (byte := read.number("byte_sel")):
+        parts[0] = _PARTS[f"BYTE_{byte % 4}"]
+    placement = _read_placement(read, operation, destinations[0], result_half)
     immediate = read.offset(operation.immediate) if operation.immediate else None
     dpp = read_dpp(read)
     evaluate = Evaluator(operation, read)
@@ -209,21 +236,22 @@ def _decode(operation: Operation, read: Reader) -> Action:
         inputs: list[Lanes] = []
         for source, dtype, part in zip(sources, written_out, parts, strict=True):
             if isinstance(source, Scalars):
-                inputs.append(wave.flags(source.first.read(wave)))
+                inputs.append(source.read_flags(wave))
                 continue
             code = source.place.read(wave)
             if dpp and not inputs:
                 code, written = dpp.apply(code, written)
             inputs.append(source.with_sign_modifiers(low_bits_as(_select(code, part, source), dtype)))
         if operation.accumulates:
-            inputs.append(low_bits_as(destinations[0].read(wave), operation.operands[-1]))
+            old = destinations[0].read(wave)
+            inputs.append(low_bits_as(old >> placement.part[0], operation.operands[-1]))
         if immediate:
             inputs.append(low_bits_as(immediate.read(wave), operation.operands[-1]))
         if operation.reads_vcc:
             inputs.append(wave.flags(VCC))
         for destination, result in zip(destinations, evaluate(inputs), strict=True):
             if isinstance(destination, Scalars):
-                wave.set_flags(destination.first.read(wave), result & written)
+                destination.write_flags(wave, result & written)
                 if operation.writes_exec:
                     wave.set_flags(EXEC, result & written)
             elif placement.part == _WHOLE:
@@ -238,8 +266,14 @@ def _decode_packed(operation: Operation, read: Reader) -> Action:
     """Two results side by side: 16-bit halves of one register, or two 32-bit registers."""
     count, size = len(operation.operands), operation.results[0].itemsize
     destination = read.vectors(size // 2)
-    sources = [read.source(dtype, size // 2) for dtype in operation.operands]
+    sources = [read.source(dtype, size // 2) for dtype in operation.operands[: count - operation.accumulates]]
+    sources += [Source(destination, False, False, False)] * operation.accumulates
     picks = read.numbers("op_sel", count), read.numbers("op_sel_hi", count, 1)
+    if size == 4 and read.target.has(Feature.GFX1250):
+        # CDNA5 manual, 7.7.1: one scalar word serves both results.
+        for number, source in enumerate(sources):
+            if isinstance(source.place, Uniform):
+                picks[0][number] = picks[1][number] = 0
     negations = read.numbers("neg_lo", count), read.numbers("neg_hi", count)
     evaluate = Evaluator(operation, read)
 
@@ -265,7 +299,3 @@ def _decode_packed(operation: Operation, read: Reader) -> Action:
 
 def pack_halves(low: Lanes, high: Lanes) -> Lanes:
     return bits(low).astype(u32) | (bits(high).astype(u32) << 16)
-
-
-def replace_half(old: Lanes, half: Lanes, upper: bool) -> Lanes:
-    return _Placement(_PARTS["WORD_1" if upper else "WORD_0"], "UNUSED_PRESERVE").word(half, old)

@@ -22,13 +22,19 @@ MODE = 129
 ZERO = 130  # two words that are never written
 JUMP_TARGET = 132
 CLOCK = 134
-MEMORY_ISSUED, COPIES_QUEUED, COPIES_LANDED = 136, 137, 138  # counters of the copy queue
-SCALAR_SLOTS = 140
+COPY_COUNTERS, TENSOR_COUNTERS = 136, 141  # five for each queue
+OWN_BARRIERS = 146  # where those of the wave's workgroup start among the shared words
+JOINED_BARRIER = 147
+COMPLETIONS_SEEN = 148  # of the named, the workgroup and the cluster barrier
+SLEEPS_SEEN = 151
+CLUSTER_STATUS = 152  # the hardware's IB_STS2
+SCALAR_SLOTS = 154
 
 # A NaN as f16, bf16, f32 and f64, and far out of range as an index or address.
 POISON = 0x7FF57FF5
 LDS_APERTURE = 1 << 48
 SCRATCH_APERTURE = 2 << 48
+LANE_SCRATCH_APERTURE = 1 << 58  # on gfx1250, where bits 52 to 56 of a flat address name the lane
 
 
 class Status(IntEnum):
@@ -40,6 +46,7 @@ class Status(IntEnum):
     STALLED = 3  # go on, but only after the other waves, as while a load is in flight
     BARRIER = 4
     END = 5
+    BLOCKED = 6  # run the same instruction again, after the other waves
 
 
 class Space(Enum):
@@ -101,6 +108,13 @@ class Wave(ABC):
     def set_scalar(self, index: Lanes, value: Lanes) -> None: ...
 
     @abstractmethod
+    def shared(self, index: Lanes) -> Lanes:
+        """A uint32 that all waves of a cluster see."""
+
+    @abstractmethod
+    def set_shared(self, index: Lanes, value: Lanes) -> None: ...
+
+    @abstractmethod
     def vector(self, index: Lanes, offset: int = 0) -> Lanes:
         """Register `index + offset` as uint32 lanes."""
 
@@ -114,6 +128,13 @@ class Wave(ABC):
     @abstractmethod
     def repeat(self, condition: Callable[[], Lanes], body: Callable[[], None]) -> None:
         """A loop, which carries its state in the wave."""
+
+    @abstractmethod
+    def count(self, times: Lanes, body: Callable[[Lanes], None]) -> None:
+        """Calls `body` with each uint64 below `times`."""
+
+    def when(self, condition: Lanes, body: Callable[[], None]) -> None:
+        self.count(condition.astype(np.uint64), lambda _: body())
 
     def interrupt_host(self) -> None:
         """Only the stepper can."""
@@ -133,6 +154,16 @@ class Wave(ABC):
     @abstractmethod
     def load_uniform(self, address: Lanes, words: int, needed_bytes: int) -> list[Lanes]:
         """Only the first `needed_bytes` must be in bounds; any others that are not read as poison."""
+
+    @abstractmethod
+    def span(self, space: Space, address: Lanes, size: Lanes, verb: str) -> Any:
+        """Checks a run of bytes in global memory or LDS, given as uint64, for `copy` and `fill`."""
+
+    @abstractmethod
+    def copy(self, destination: Any, source: Any, size: Lanes) -> None: ...
+
+    @abstractmethod
+    def fill(self, destination: Any, byte: int, size: Lanes) -> None: ...
 
     @abstractmethod
     def contract(self, contraction: Contraction) -> list[Lanes]:

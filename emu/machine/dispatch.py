@@ -1,4 +1,4 @@
-"""What the hardware sets up before a kernel's first instruction (CDNA3 manual, 3.13, and the AMDHSA ABI)."""
+"""What the hardware sets up before a kernel's first instruction (CDNA3 manual, 3.13; CDNA5, 3.5; AMDHSA ABI)."""
 
 import math
 import struct
@@ -8,14 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from emu.errors import UnsupportedError
+from emu.isa import barrier_state
 from emu.isa.addressing import PRIVATE_DESCRIPTOR
 from emu.isa.assembly import CODE_ADDRESS, INSTRUCTION_BYTES
 from emu.isa.syntax import find_symbol
-from emu.isa.wave import EXEC, JUMP_TARGET, MODE, SCC
+from emu.isa.wave import CLUSTER_STATUS, EXEC, JUMP_TARGET, MODE, OWN_BARRIERS, SCC, TTMP0
 from emu.machine.address_space import WINDOW_BITS, Allocation
 from emu.machine.hostcall import HOSTCALL_ADDRESS
 from emu.machine.program import Program
 from emu.machine.state import Block, Geometry, aligned
+from emu.targets import Feature
 
 ARGUMENTS_ADDRESS = 3 << WINDOW_BITS
 
@@ -42,10 +44,20 @@ class Dispatch:
     lds_bytes: int
     arguments: Sequence[bytes]
     tensors: Sequence[TensorArgument]
+    cluster_size: int = 1  # with more than one workgroup to a cluster, the grid counts clusters
 
     @property
     def workgroups(self) -> int:
+        """Or clusters."""
         return math.prod(self.grid)
+
+    @property
+    def cluster_waves(self) -> int:
+        return self.wave_count * self.cluster_size
+
+    @property
+    def hardware_grid(self) -> tuple[int, int, int]:
+        return self.grid[0] * self.cluster_size, self.grid[1], self.grid[2]
 
     @property
     def threads(self) -> int:
@@ -60,17 +72,19 @@ class Dispatch:
         scratch = metadata.get(".private_segment_fixed_size", 0)
         scratch += _DYNAMIC_STACK_BYTES if metadata.get(".uses_dynamic_stack") else 0
         lds = self.lds_bytes + metadata.get(".group_segment_fixed_size", 0)
-        return Geometry(program.target.wave_size, self.wave_count, program.vector_registers, scratch, lds)
+        shared = barrier_state.first_word(self.cluster_size) if program.target.has(Feature.GFX12) else 0
+        size = program.target.wave_size
+        return Geometry(size, self.cluster_waves, program.vector_registers, scratch, lds, self.cluster_size, shared)
 
     def residency(self) -> int:
-        """How many workgroups the device holds at once."""
+        """How many workgroups, or clusters, the device holds at once."""
         target, geometry = self.program.target, self.geometry()
         per_unit = min(
             target.threads_per_unit // self.threads,
             target.registers_per_unit // (self.threads * self.program.visible_registers),
             target.lds_bytes // max(geometry.lds_bytes, 1),
         )
-        return target.compute_units * max(per_unit, 1)
+        return target.compute_units * max(per_unit, 1) // self.cluster_size
 
 
 def argument_segment(dispatch: Dispatch) -> bytearray:
@@ -84,14 +98,14 @@ def argument_segment(dispatch: Dispatch) -> bytearray:
     values = [*dispatch.arguments, *(_hidden_argument(dispatch, slot) for slot in slots[len(explicit) :])]
     for slot, value in zip(slots, values, strict=True):
         segment[slot[".offset"] : slot[".offset"] + len(value)] = value
-    x, y, z = dispatch.grid
+    x, y, z = dispatch.hardware_grid
     packet = struct.pack("<6H3I", 0, 3, dispatch.threads, 1, 1, 0, x * dispatch.threads & 0xFFFFFFFF, y, z)
     return segment + packet.ljust(_PACKET_BYTES, b"\0")
 
 
 def _hidden_argument(dispatch: Dispatch, slot: dict[str, str]) -> bytes:
     kind = slot[".value_kind"].removeprefix("hidden_")
-    known = dict(zip(("block_count_x", "block_count_y", "block_count_z"), dispatch.grid, strict=True))
+    known = dict(zip(("block_count_x", "block_count_y", "block_count_z"), dispatch.hardware_grid, strict=True))
     known |= {"group_size_x": dispatch.threads, "group_size_y": 1, "group_size_z": 1, "grid_dims": 3}
     known |= {"hostcall_buffer": HOSTCALL_ADDRESS, "dynamic_lds_size": dispatch.lds_bytes}
     if kind not in known and not kind.startswith(_ZERO_ARGUMENTS):
@@ -112,13 +126,29 @@ def first_block(dispatch: Dispatch, segment: bytearray, wave_order: Sequence[int
     scalars[:, SCC:] = 0
     scalars[:, MODE] = program.first_mode.register
     size = program.target.wave_size
-    block.vectors[:, 0] = np.array(wave_order)[:, None] * size + np.arange(size)
+    workgroups, numbers = np.divmod(wave_order, dispatch.wave_count)
+    block.vectors[:, 0] = numbers[:, None] * size + np.arange(size)
     entry = _entry(program)
     for place, number in enumerate(wave_order):
         header = block.wave_header(place)
         header.next_instruction, header.awaited_barriers, header.number = entry, 0, number
+        header.lds_offset = block.geometry.lds_offset(number // dispatch.wave_count)
     block.header.id_slots = int.from_bytes(bytes(id_slots), "little")
+    if program.target.has(Feature.GFX12):
+        _start_gfx12(dispatch, block, workgroups, numbers)
     return block
+
+
+def _start_gfx12(dispatch: Dispatch, block: Block, workgroups: np.ndarray, numbers: np.ndarray) -> None:
+    """`workgroups` and `numbers` place each wave in its cluster and workgroup."""
+    scalars, last = block.scalars, dispatch.cluster_size - 1
+    block.header.z_in_y = 1 << 16
+    scalars[:, TTMP0 + 8] = 1 << 30 | numbers << 25
+    if last:
+        scalars[:, TTMP0 + 6] = last << 24 | last << 12 | workgroups
+        scalars[:, CLUSTER_STATUS] = workgroups << 21 | 1 << 6
+    scalars[:, OWN_BARRIERS] = barrier_state.first_word(workgroups)
+    barrier_state.initialise(block.shared, dispatch.cluster_size, dispatch.wave_count)
 
 
 def _user_registers(program: Program, segment: bytearray) -> np.ndarray:
@@ -144,6 +174,8 @@ def _id_slots(program: Program) -> list[int]:
     setting = program.assembly.setting
     if setting("system_sgpr_workgroup_info"):
         raise UnsupportedError("unknown directive .amdhsa_system_sgpr_workgroup_info")
+    if program.target.has(Feature.GFX12):
+        return [TTMP0 + 9, TTMP0 + 7, JUMP_TARGET]
     free = iter(range(min(setting("user_sgpr_count"), 32), EXEC))
     return [next(free) if setting(f"system_sgpr_workgroup_id_{axis}") else JUMP_TARGET for axis in "xyz"]
 
@@ -153,7 +185,7 @@ def _entry(program: Program) -> int:
     entry = (find_symbol(program.name, assembly.symbols) - CODE_ADDRESS) // INSTRUCTION_BYTES
     if not 0 <= entry < len(assembly.statements):
         raise UnsupportedError(f"{program.name} has no instructions")
-    if assembly.setting("user_sgpr_kernarg_preload_length"):
+    if assembly.setting("user_sgpr_kernarg_preload_length") and program.target.has(Feature.GFX9):
         # Firmware that preloads arguments skips the 256 bytes of code that would load them.
         return next((index for index in assembly.aligned if index > entry), entry)
     return entry

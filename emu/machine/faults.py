@@ -14,7 +14,9 @@ def explain(cause: Exception, dispatch: Dispatch, block: Block, memory: GlobalMe
     """For the current wave of `block`, at its next instruction."""
     wave = block.wave_header(block.header.current_wave)
     statement, inferred = dispatch.program.trace_back(wave.next_instruction)
-    who = f"program id {dispatch.program_id(block.header.index)}, wave {wave.number}"
+    workgroup, number = divmod(wave.number, dispatch.wave_count)
+    within = f", workgroup {workgroup} of its cluster" if dispatch.cluster_size > 1 else ""
+    who = f"program id {dispatch.program_id(block.header.index)}{within}, wave {number}"
     headline = str(cause)
     details: list[str] = []
     is_unsupported = isinstance(cause, UnsupportedError)

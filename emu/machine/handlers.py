@@ -14,7 +14,7 @@ from emu.isa.wave import POISON, Access, Contraction, Space, Status, Wave
 from emu.machine.address_space import WINDOW_BITS
 from emu.machine.contraction import trace_contraction
 from emu.machine.memory import WINDOW_COUNT, RegionRecord
-from emu.machine.state import SCALARS_OFFSET, VECTORS_OFFSET, GroupHeader
+from emu.machine.state import SCALARS_OFFSET, VECTORS_OFFSET, GroupHeader, WaveHeader
 from emu.native.compiler import Compiler
 from emu.native.function import Function, Record, Variable
 from emu.native.lanes import Lanes, pack_mask, trailing_zeros
@@ -22,7 +22,7 @@ from emu.native.transfer import each_address, gather, scatter
 
 DECLINED = len(Status)
 # A row is one decoded instruction: its cost, then its fields.
-ROW_WORDS = 16
+ROW_WORDS = 20
 
 
 def compile_handler(compiler: Compiler, instruction: Instruction, wave_size: int) -> int:
@@ -57,7 +57,16 @@ class TracedWave(Wave):
         return self._function.load(self._scalar_address(index), dtype)
 
     def set_scalar(self, index: Lanes, value: Lanes) -> None:
-        self._function.store(self._scalar_address(index), value)
+        self._function.store(self._scalar_address(index), self._function.lift(value))
+
+    def _shared_address(self, index: Lanes) -> Lanes:
+        return self._group.address + self._group.shared_offset + 4 * self._function.lift(index, np.uint64)
+
+    def shared(self, index: Lanes) -> Lanes:
+        return self._function.load(self._shared_address(index), np.uint32)
+
+    def set_shared(self, index: Lanes, value: Lanes) -> None:
+        self._function.store(self._shared_address(index), self._function.lift(value, np.uint32))
 
     def _vector_address(self, index: Lanes, offset: int) -> Lanes:
         return self._wave + index.astype(np.uint64) * (4 * self.size) + (VECTORS_OFFSET + 4 * self.size * offset)
@@ -77,6 +86,10 @@ class TracedWave(Wave):
         with self._function.loop() as leave_if:
             leave_if(~condition())
             body()
+
+    def count(self, times: Lanes, body: Callable[[Lanes], None]) -> None:
+        with self._function.counting(times) as index:
+            body(index)
 
     def load(self, access: Access) -> list[Lanes]:
         return gather(*self._locate(access, writes=False), access.mask, access.size)
@@ -106,6 +119,27 @@ class TracedWave(Wave):
             source.set(padded)
         return [function.load(source.get() + 4 * word, np.uint32) for word in range(words)]
 
+    def span(self, space: Space, address: Lanes, size: Lanes, verb: str) -> Lanes:
+        if space is Space.LDS:
+            self.unusual((size != 0) & (address + size > self._group.lds_bytes))
+            return self._lds() + address
+        host = Variable(self._function, address)
+        with self._function.when(size != 0):
+            region = self._find_region(address)
+            self.unusual(address - region.start + size > (region.size if verb == "load" else region.writable_size))
+            host.set(address - region.start + region.host)
+        return host.get()
+
+    def copy(self, destination: Lanes, source: Lanes, size: Lanes) -> None:
+        self._function.copy(destination, source, size)
+
+    def fill(self, destination: Lanes, byte: int, size: Lanes) -> None:
+        with self._function.when(size != 0):
+            self._function.fill(destination, byte, size)
+
+    def _lds(self) -> Lanes:
+        return self._group.address + Record(WaveHeader, self._wave).lds_offset
+
     def contract(self, contraction: Contraction) -> list[Lanes]:
         return trace_contraction(self._function, contraction)
 
@@ -117,7 +151,7 @@ class TracedWave(Wave):
         limit = group.lds_bytes if access.space is Space.LDS else group.scratch_bytes
         self.unusual(access.mask & ((offsets > limit - access.size) | (limit < access.size)))
         if access.space is Space.LDS:
-            return group.address + group.lds_offset, offsets
+            return self._lds(), offsets
         return self._wave + group.scratch_offset, offsets + limit * self.lane_numbers
 
     def _host_addresses(self, access: Access, writes: bool) -> Lanes:

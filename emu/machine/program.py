@@ -8,17 +8,19 @@ from numpy.typing import NDArray
 
 from emu.errors import UnsupportedError
 from emu.isa.assembly import CODE_ADDRESS, INSTRUCTION_BYTES, Statement, parse_assembly
-from emu.isa.copy_queue import QUEUE_REGISTERS
+from emu.isa.copy_queue import CopyQueue
 from emu.isa.decode import Instruction, decode
+from emu.isa.high_registers import LOW_REGISTERS, find_banks
 from emu.isa.mode import MODE_COUNT, Mode, mode_number
 from emu.isa.reader import Context
 from emu.isa.source import SourceLine, moved_chain
 from emu.isa.syntax import Operand, registers_in
+from emu.isa.tensor_queue import TensorQueue
 from emu.machine.handlers import ROW_WORDS, compile_handler, declining_handler
 from emu.native.compiler import Compiler, host_compiler
-from emu.targets import Target
+from emu.targets import Feature, Target
 
-_COPY_TO_LDS = re.compile(r"_load_lds_|\blds\b")
+_QUEUED_COPY = re.compile(r"_load_lds_|\blds\b|_async_")
 
 
 class Program:
@@ -30,16 +32,9 @@ class Program:
         self.assembly = parse_assembly(text)
         self.name = str(self.assembly.metadata.get(".name", "kernel"))
         self.statements = self.assembly.statements
-        used = {"v": 1, "a": 0, "s": 0}
-        for operands in {statement.operands for statement in self.statements}:
-            for operand in registers_in(operands):
-                used[operand.bank] = max(used[operand.bank], operand.index + operand.count)
-        self.visible_registers = used["v"] + used["a"]
-        has_copies = any(_COPY_TO_LDS.search(str(statement)) for statement in self.statements)
-        self.vector_registers = self.visible_registers + QUEUE_REGISTERS * has_copies
-        self._context = Context(self.assembly, target, used["v"], self.visible_registers * has_copies)
-        self.calls_host = any(statement.mnemonic == "s_sendmsg" for statement in self.statements)
-        self.first_mode = Mode.at_start(self.assembly)
+        self._context = self._lay_out_registers()
+        self.calls_host = any(statement.operands == "sendmsg(MSG_INTERRUPT)" for statement in self.statements)
+        self.first_mode = Mode.at_start(self.assembly, target)
 
         # One more row than statements, for a wave that runs off the end.
         self.rows = np.zeros((len(self.statements) + 1, ROW_WORDS), np.uint32)
@@ -51,6 +46,22 @@ class Program:
         self._form_numbers: dict[str, int] = {}
         self.orders_workgroups = False
         self._forms = np.array([self._fill_row(index) for index in range(len(self.rows))])
+
+    def _lay_out_registers(self) -> Context:
+        """Vector registers, then accumulation registers, then the hidden ones of the queues."""
+        used = {"v": 1, "a": 0, "s": 0}
+        for operands in {statement.operands for statement in self.statements}:
+            for operand in registers_in(operands):
+                used[operand.bank] = max(used[operand.bank], operand.index + operand.count)
+        banks = find_banks(self.assembly) if self.target.has(Feature.GFX1250) else []
+        used["v"] += LOW_REGISTERS * max((max(setting) for setting in set(banks) if setting), default=0)
+        self.visible_registers = used["v"] + used["a"]
+        has_copies = any(_QUEUED_COPY.search(str(statement)) for statement in self.statements)
+        has_tensors = any(statement.mnemonic.startswith("tensor_") for statement in self.statements)
+        after_copies = self.visible_registers + CopyQueue.register_count() * has_copies
+        self.vector_registers = after_copies + TensorQueue.register_count() * has_tensors
+        queues = self.visible_registers * has_copies, after_copies * has_tensors
+        return Context(self.assembly, self.target, used["v"], *queues, banks)
 
     def _fill_row(self, index: int) -> int:
         """Returns a number that statements of equal form share. Only that is kept: kernels can be very long."""

@@ -19,12 +19,12 @@ from emu.native.lanes import Lanes, signed
 # Work is counted in the costs of instructions.
 QUANTUM = 1 << 14
 TURN = 1 << 26
-_POLL_COST = TURN // 128  # a wave that keeps polling is probably waiting for another workgroup
+POLL_COST = TURN // 128  # a wave that keeps polling is probably waiting for another workgroup
 
 UNANSWERED = DECLINED + 1
 _NEVER = (1 << 64) - 1
 
-# Workgroups are shuffled only within runs this long. Any device holds that many at once, so a workgroup that
+# Workgroups are shuffled only within runs this long. That many may always run at once, so a workgroup that
 # waits for an earlier one never keeps it from starting.
 SHUFFLE_WINDOW = 64
 
@@ -35,6 +35,7 @@ class Outcome(IntEnum):
     PREEMPTED = 2  # the workgroup's turn is over
     DECLINED = 3  # the current wave's next instruction needs Python
     OVER_BUDGET = 4
+    DEADLOCKED = 5
 
 
 def compile_run_loop(compiler: Compiler) -> Callable[[int, int, int], int]:
@@ -55,9 +56,12 @@ def _trace_run_loop(function: Function) -> None:
             before = group.quantum
             status = _run_wave(function, group, wave, counts)
             fuel.set(fuel.get() - (before - group.quantum))
-            group.turn = group.turn - (before - group.quantum) - np.where(status == Status.POLLED, _POLL_COST, 0)
+            group.turn = group.turn - (before - group.quantum) - np.where(status == Status.POLLED, group.poll_cost, 0)
             function.finish_if(status == DECLINED, Outcome.DECLINED)
             function.finish_if(group.executed > group.budget, Outcome.OVER_BUDGET)
+            is_stuck = (status == Status.BLOCKED) & (group.quantum == before)
+            group.blocked_waves = np.where(is_stuck, group.blocked_waves + 1, 0)
+            function.finish_if(group.blocked_waves > group.live_waves, Outcome.DEADLOCKED)
             _update_barrier(function, group, wave, status)
         following = group.current_wave + 1
         group.current_wave = np.where(following == group.wave_count, 0, following)
@@ -75,7 +79,8 @@ def _start_workgroup(function: Function, group: Record) -> None:
     index = ticket - place + function.load(group.order + place + is_last.astype(np.uint64) * SHUFFLE_WINDOW, np.uint8)
     group.ticket, group.index = ticket, index
     row = index // group.grid_x
-    program_ids = (index % group.grid_x, row % group.grid_y, row // group.grid_y)
+    z = row // group.grid_y
+    program_ids = (index % group.grid_x, row % group.grid_y + z * group.z_in_y, z)
     with function.counting(group.wave_count) as wave:
         scalars = group.address + WAVES_OFFSET + wave * group.wave_bytes + SCALARS_OFFSET
         for axis, program_id in enumerate(program_ids):
@@ -99,7 +104,7 @@ def _run_wave(function: Function, group: Record, wave: Record, counts: Lanes) ->
                 handler = function.load(handlers + 8 * position.get(), np.uint64)
                 status.set(function.call(handler, wave.address, row, group.address))
             answer.set(UNANSWERED)
-            leave_if(status.get() == DECLINED)
+            leave_if((status.get() == DECLINED) | (status.get() == Status.BLOCKED))
             count = counts + 8 * position.get()
             function.store(count, function.load(count, np.uint64) + 1)
             executed.set(executed.get() + 1)

@@ -17,7 +17,7 @@ from emu.machine.address_space import Allocation
 from emu.machine.dispatch import ARGUMENTS_ADDRESS, Dispatch, argument_segment, first_block
 from emu.machine.faults import explain
 from emu.machine.memory import GlobalMemory
-from emu.machine.run_loop import QUANTUM, SHUFFLE_WINDOW, TURN, UNANSWERED, Outcome, compile_run_loop
+from emu.machine.run_loop import POLL_COST, QUANTUM, SHUFFLE_WINDOW, TURN, UNANSWERED, Outcome, compile_run_loop
 from emu.machine.state import Block
 from emu.machine.stepper import step
 from emu.native.lanes import require_subnormals
@@ -54,17 +54,18 @@ def _shuffled(count: int, shuffler: random.Random | None) -> list[int]:
 class _Launch:
     def __init__(self, dispatch: Dispatch, schedule: Schedule) -> None:
         self.dispatch, self.schedule, self.program = dispatch, schedule, dispatch.program
+        self.room = max(dispatch.residency(), SHUFFLE_WINDOW)
         segment = argument_segment(dispatch)
         self.memory = GlobalMemory(schedule.on_hold)
         self.memory.add_constant(ARGUMENTS_ADDRESS, segment)
         self.memory.add_constant(DATA_ADDRESS, self.program.assembly.data + bytes(64))
         if self.program.calls_host:
-            self.memory.add_hostcall(min(dispatch.workgroups, dispatch.residency()) * dispatch.wave_count)
+            self.memory.add_hostcall(min(dispatch.workgroups, self.room) * dispatch.cluster_waves)
         for tensor in dispatch.tensors:
             self.memory.hold(tensor.allocation)
 
         shuffler = random.Random(schedule.seed) if schedule.seed else None
-        self.template = first_block(dispatch, segment, _shuffled(dispatch.wave_count, shuffler))
+        self.template = first_block(dispatch, segment, _shuffled(dispatch.cluster_waves, shuffler))
         order = _shuffled(SHUFFLE_WINDOW, shuffler) + _shuffled(dispatch.workgroups % SHUFFLE_WINDOW, shuffler)
         self.order = ctypes.create_string_buffer(bytes(order))
         self.next_ticket = ctypes.c_uint64(0)
@@ -85,7 +86,7 @@ class _Launch:
             "scratch_offset",
             "scratch_bytes",
             "lds_bytes",
-            "lds_offset",
+            "shared_offset",
         ):
             setattr(header, name, getattr(geometry, name))
         header.template, header.rows = self.template.address, program.rows.ctypes.data
@@ -94,6 +95,7 @@ class _Launch:
         header.dispatcher, header.order = ctypes.addressof(self.next_ticket), ctypes.addressof(self.order)
         header.grid_x, header.grid_y, _ = self.dispatch.grid
         header.workgroups, header.budget = self.dispatch.workgroups, self.schedule.budget
+        header.poll_cost = POLL_COST * program.orders_workgroups
         header.live_waves, header.quantum, header.turn, header.answer = geometry.wave_count, QUANTUM, TURN, UNANSWERED
 
     def run(self) -> Counts:
@@ -137,7 +139,7 @@ class _Launch:
             residents = [block for block in residents if unfinished[block]]
             unstarted = self.dispatch.workgroups - self.next_ticket.value
             if unstarted > 0:
-                room = self.dispatch.residency() - len(residents)
+                room = self.room - len(residents)
                 residents += [self._empty_block() for _ in range(min(len(residents), unstarted, room))]
 
     def _empty_block(self) -> Block:
@@ -181,6 +183,8 @@ class _Launch:
                 f"one program ran more than its instruction budget of {self.schedule.budget:,}: an endless loop or a "
                 "deadlock? If it needs more, raise the budget (--budget, --emu-budget or budget=)"
             )
+        if outcome == Outcome.DEADLOCKED:
+            raise InstructionFault("deadlock: every wave waits at a barrier that no wave is left to signal")
         place = block.header.current_wave
         index, mode = block.wave_header(place).next_instruction, Mode(int(block.scalars[place, MODE]))
         if self.schedule.stepper or not self.program.install_handler(index, mode):

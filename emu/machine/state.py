@@ -1,6 +1,8 @@
 """A workgroup's state: one block of memory that native code and the stepper both work on.
 
-header | wave 0: header, scalar registers, vector registers, scratch | wave 1 ... | LDS
+header | wave 0: header, scalar registers, vector registers, scratch | wave 1 ... | LDS | shared words
+
+The workgroups of a cluster start together and wait for one another, so they share a block, each with its own LDS.
 """
 
 import ctypes
@@ -30,7 +32,7 @@ class GroupHeader(ctypes.Structure):
         ("scratch_offset", c_uint64),  # within a wave
         ("scratch_bytes", c_uint32),  # per lane
         ("lds_bytes", c_uint32),
-        ("lds_offset", c_uint64),
+        ("shared_offset", c_uint64),
         ("rows", c_uint64),  # address of the decoded instructions
         ("tables", c_uint64),  # address of the handler table for each MODE
         ("regions", c_uint64),  # address of the table of global memory
@@ -40,13 +42,16 @@ class GroupHeader(ctypes.Structure):
         ("grid_y", c_uint64),
         ("workgroups", c_uint64),
         ("id_slots", c_uint64),  # a byte per axis: the scalar register that receives the program id
+        ("z_in_y", c_uint64),  # where two ids share a register, the factor of z
         ("budget", c_uint64),
+        ("poll_cost", c_int64),
         # This workgroup's own.
         ("ticket", c_uint64),  # its place in the order of starting
         ("index", c_uint64),  # its place in the grid
         ("live_waves", c_uint64),
         ("waiting_waves", c_uint64),
         ("barriers_passed", c_uint64),
+        ("blocked_waves", c_uint64),  # in a row
         ("current_wave", c_uint64),
         ("executed", c_uint64),
         ("quantum", c_int64),  # work left before the next wave runs
@@ -59,7 +64,8 @@ class WaveHeader(ctypes.Structure):
     _fields_ = [
         ("next_instruction", c_uint64),
         ("awaited_barriers", c_uint64),  # it runs once the workgroup has passed this many
-        ("number", c_uint64),
+        ("number", c_uint64),  # counted through the cluster
+        ("lds_offset", c_uint64),  # within the block
     ]
 
 
@@ -75,6 +81,8 @@ class Geometry:
     vector_registers: int
     scratch_bytes: int
     lds_bytes: int
+    cluster_size: int = 1
+    shared_words: int = 0
 
     @property
     def scratch_offset(self) -> int:
@@ -84,13 +92,16 @@ class Geometry:
     def wave_bytes(self) -> int:
         return aligned(self.scratch_offset + self.wave_size * self.scratch_bytes)
 
+    def lds_offset(self, workgroup: int) -> int:
+        return WAVES_OFFSET + self.wave_count * self.wave_bytes + workgroup * aligned(self.lds_bytes)
+
     @property
-    def lds_offset(self) -> int:
-        return WAVES_OFFSET + self.wave_count * self.wave_bytes
+    def shared_offset(self) -> int:
+        return self.lds_offset(self.cluster_size)
 
     @property
     def block_bytes(self) -> int:
-        return aligned(self.lds_offset + self.lds_bytes)
+        return aligned(self.shared_offset + 4 * self.shared_words)
 
 
 class Block:
@@ -105,7 +116,7 @@ class Block:
         self.bytes = padded.view(np.uint8)[self.address - unaligned :][:size]
         self.bytes[:WAVES_OFFSET] = 0
         self.header: Any = GroupHeader.from_buffer(self.bytes.data)
-        self._waves = self.bytes[WAVES_OFFSET : geometry.lds_offset].reshape(geometry.wave_count, -1)
+        self._waves = self.bytes[WAVES_OFFSET : geometry.lds_offset(0)].reshape(geometry.wave_count, -1)
 
     def wave_address(self, place: int) -> int:
         return self.address + WAVES_OFFSET + place * self.geometry.wave_bytes
@@ -128,6 +139,9 @@ class Block:
         """Each lane's bytes, one lane after another."""
         return self._waves[place, self.geometry.scratch_offset :]
 
+    def lds(self, place: int) -> NDArray[np.uint8]:
+        return self.bytes[self.wave_header(place).lds_offset :][: self.geometry.lds_bytes]
+
     @property
-    def lds(self) -> NDArray[np.uint8]:
-        return self.bytes[self.geometry.lds_offset :][: self.geometry.lds_bytes]
+    def shared(self) -> NDArray[np.uint32]:
+        return self.bytes[self.geometry.shared_offset :].view(np.uint32)

@@ -37,6 +37,12 @@ class ArrayWave(Wave):
         words = np.reshape(value, 1).view(np.uint32)
         self._scalars[index : index + len(words)] = words
 
+    def shared(self, index: Lanes) -> Lanes:
+        return self._block.shared[index]
+
+    def set_shared(self, index: Lanes, value: Lanes) -> None:
+        self._block.shared[index] = value
+
     def vector(self, index: Lanes, offset: int = 0) -> Lanes:
         return self._vectors[index + offset].copy()
 
@@ -49,6 +55,10 @@ class ArrayWave(Wave):
     def repeat(self, condition: Callable[[], Lanes], body: Callable[[], None]) -> None:
         while condition():
             body()
+
+    def count(self, times: Lanes, body: Callable[[Lanes], None]) -> None:
+        for index in range(int(times)):
+            body(np.uint64(index))
 
     def interrupt_host(self) -> None:
         if self._memory.hostcall:
@@ -89,6 +99,24 @@ class ArrayWave(Wave):
         loaded.view(np.uint8)[: len(present)] = present
         return list(loaded)
 
+    def span(self, space: Space, address: Lanes, size: Lanes, verb: str) -> Bytes:
+        address, size = int(address), int(size)
+        contents, start = self._block.lds(self._place), 0
+        if space is Space.GLOBAL and size:
+            region = self._memory.find(address)
+            if region is None or not (region.extent.writable or verb == "load"):
+                raise AccessFault(verb, space, None, address, size)
+            contents, start = region.bytes, region.start
+        if len(span := contents[address - start :][:size]) != size:
+            raise AccessFault(verb, space, None, address, size)
+        return span
+
+    def copy(self, destination: Bytes, source: Bytes, size: Lanes) -> None:
+        destination[:size] = source[:size]
+
+    def fill(self, destination: Bytes, byte: int, size: Lanes) -> None:
+        destination[:size] = byte
+
     def contract(self, contraction: Contraction) -> list[Lanes]:
         slots = contraction.slots
         a, b = (
@@ -118,7 +146,7 @@ class ArrayWave(Wave):
         if not len(lanes):
             return []
         if access.space is Space.LDS:
-            return [(lanes, self._block.lds, offsets)]
+            return [(lanes, self._block.lds(self._place), offsets)]
         return [(lanes, self._block.scratch(self._place), offsets + lanes * limit)]
 
     def _locate_global(self, access: Access, verb: str, lanes: Lanes) -> Iterator[tuple[Lanes, Bytes, Lanes]]:

@@ -97,6 +97,12 @@ class Function:
         arguments = f"{self._pointer(destination)}, {self._pointer(source)}, {self.lift(size, _WORD)}"
         self.statement(f"call void @{name}({arguments}, i1 false)")
 
+    def fill(self, destination: Any, byte: int, size: Any) -> None:
+        name = "llvm.memset.p0.i64"
+        self._globals[name] = f"declare void @{name}(ptr, i8, i64, i1)"
+        arguments = f"{self._pointer(destination)}, {self.constant(byte, np.uint8)}, {self.lift(size, _WORD)}"
+        self.statement(f"call void @{name}({arguments}, i1 false)")
+
     def fetch_and_increment(self, address: Any) -> Any:
         return self.emit(f"atomicrmw add {self._pointer(address)}, i64 1 monotonic", _WORD, None)
 

@@ -16,8 +16,11 @@ from emu.machine.dispatch import Dispatch, TensorArgument
 from emu.machine.program import Program
 from emu.runtime.active import active_options, run_launch
 from emu.runtime.arrays import array_argument
+from emu.runtime.host_descriptors import HardwareDescriptor, decompose
+from emu.targets import Feature
 
 _MAX_THREADS_PER_AXIS = (1 << 32) - 1
+_MAX_PACKED_ID = 1 << 16  # gfx12 holds the y and z ids in one register
 
 
 class Launcher:
@@ -44,23 +47,27 @@ class Launcher:
         grid = (operator.index(x), operator.index(y), operator.index(z))
         if (
             min(grid) < 0
-            or max(grid[0] * metadata.num_warps * target.wave_size, *grid) > _MAX_THREADS_PER_AXIS
+            or max(grid[0] * metadata.num_ctas * metadata.num_warps * target.wave_size, *grid) > _MAX_THREADS_PER_AXIS
+            or (target.has(Feature.GFX12) and max(grid[1:]) > _MAX_PACKED_ID)
             or math.prod(grid) >> 62
         ):
             raise UsageError(f"invalid grid {grid} for {self._program.name}")
         if len(args) != len(self._signature):
             raise UsageError(f"{self._program.name} takes {len(self._signature)} arguments, not {len(args)}")
+        layouts = iter(getattr(metadata, "tensordesc_meta", None) or ())
         flat = [
             item
             for (name, kind), value in zip(self._signature, args, strict=True)
-            for item in _flatten(name, kind, value)
+            for item in _flatten(name, kind, value, layouts)
         ]
         flat += [
             (f"{use} scratch", "*i8", self._scratch(use, math.prod(grid), stream)) for use in ("global", "profile")
         ]
         tensors: list[TensorArgument] = []
-        arguments = [_pack(name, kind, value, tensors) for name, kind, value in flat]
-        dispatch = Dispatch(self._program, grid, metadata.num_warps, metadata.shared, arguments, tensors)
+        arguments = [self._pack(position, *item, tensors) for position, item in enumerate(flat)]
+        dispatch = Dispatch(
+            self._program, grid, metadata.num_warps, metadata.shared, arguments, tensors, metadata.num_ctas
+        )
         if metadata.launch_cooperative_grid and dispatch.workgroups > dispatch.residency():
             raise UsageError(
                 f"too many blocks in cooperative launch: {dispatch.workgroups}, where {dispatch.residency()} fit"
@@ -72,6 +79,14 @@ class Launcher:
         if on_exit is not None:
             on_exit(details)
 
+    def _pack(self, position: int, name: str, kind: str, value: Any, tensors: list[TensorArgument]) -> bytes:
+        if not isinstance(value, HardwareDescriptor):
+            return _pack(name, kind, value, tensors)
+        address = int.from_bytes(_pack(name, "*", value.source.base, tensors), "little")
+        # Older releases of Triton pass only the first groups.
+        size = self._program.assembly.metadata[".args"][position][".size"]
+        return value.encode(address, self._metadata.num_warps)[:size]
+
     def _scratch(self, use: str, workgroups: int, stream: Any) -> Any:
         size = workgroups * (getattr(self._metadata, f"{use}_scratch_size", 0) or 0)
         if not size:
@@ -81,21 +96,12 @@ class Launcher:
         return _allocation._allocator.get()(size, self._metadata.global_scratch_align, stream)
 
 
-def _flatten(name: str, kind: Any, value: Any) -> Iterator[tuple[str, str, Any]]:
+def _flatten(name: str, kind: Any, value: Any, layouts: Iterator[Any]) -> Iterator[tuple[str, str, Any]]:
     if isinstance(kind, tuple):
         for position, (item_kind, item) in enumerate(zip(kind, value, strict=True)):
-            yield from _flatten(f"{name}[{position}]", item_kind, item)
+            yield from _flatten(f"{name}[{position}]", item_kind, item, layouts)
     elif kind.startswith("tensordesc"):
-        # Without tensor DMA, a descriptor is its parts, with the shape and strides given twice.
-        yield name, "*", value.base
-        flags = [value.padding == "nan", *([value.round_f32_to_tf32] if hasattr(value, "round_f32_to_tf32") else [])]
-        for part_kind, parts in (
-            ("i64", [*value.shape, *value.strides]),
-            ("i1", flags),
-            ("i32", value.shape),
-            ("i64", value.strides),
-        ):
-            yield from ((name, part_kind, part) for part in parts)
+        yield from ((name, *part) for part in decompose(value, next(layouts, None)))
     elif kind != "constexpr":
         yield name, kind, value
 

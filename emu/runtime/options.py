@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from emu.errors import UsageError
-from emu.targets import TARGETS, Target, find_target
+from emu.targets import Target, find_target
 
 DEFAULT_TARGET = "gfx942"
 DEFAULT_BUDGET = 250_000_000
@@ -38,9 +38,6 @@ def make_options(
     if unknown:
         raise UsageError(f"unknown option {', '.join(map(repr, unknown))}")
     found = find_target(target)
-    if not found.emulated:
-        ready = ", ".join(name for name, other in TARGETS.items() if other.emulated)
-        raise UsageError(f"kernels for {target} are not supported by this version; it runs {ready}")
     _require_choice("engine", engine, ("isa",), ("tl",))
     _require_choice("autotune", autotune, ("first", "all"), ())
     for name in check if isinstance(check, list | tuple | set) else str(check or "").split(","):

@@ -1,5 +1,6 @@
 """Sums launches by kernel, instruction and source line, for reports."""
 
+import re
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -11,7 +12,7 @@ from emu.machine.program import Program
 from emu.machine.scheduler import Counts
 from emu.runtime.launch_record import Launch
 
-_MEMORY = ("buffer_load", "buffer_store", "buffer_atomic", "global_", "flat_", "scratch_", "ds_", "s_load")
+_MEMORY = re.compile(r"(buffer|global|flat|scratch|cluster|tensor|s)_(load|store|atomic)|ds_")
 _PROGRAMS_KEPT = 32
 _LINES_SHOWN = 3
 NO_LINE = "(no line)"
@@ -63,7 +64,7 @@ class Tally:
             entry["fidelity"].setdefault(kind, {}).setdefault(name, {"note": note, "lines": []})["lines"].append(line)
             totals = entry["lines"].setdefault(line, dict.fromkeys(("instructions", "memory", "matrix"), 0))
             totals["instructions"] += count
-            totals["memory"] += count * name.startswith(_MEMORY)
+            totals["memory"] += count * bool(_MEMORY.match(name))
             totals["matrix"] += count * name.startswith(("v_mfma", "v_wmma"))
         return kernels
 

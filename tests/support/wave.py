@@ -4,8 +4,9 @@ import ctypes
 
 import numpy as np
 
+from emu.isa.barrier_state import first_word, initialise
 from emu.isa.mode import Mode
-from emu.isa.wave import EXEC, MODE, SCC, ZERO, Status
+from emu.isa.wave import EXEC, MODE, OWN_BARRIERS, SCC, Status
 from emu.machine.address_space import DEVICE_ADDRESSES, Extent
 from emu.machine.handlers import DECLINED, compile_handler
 from emu.machine.memory import GlobalMemory
@@ -22,13 +23,18 @@ _HANDLER = ctypes.CFUNCTYPE(ctypes.c_uint32, *[ctypes.c_uint64] * 3)
 class Bench:
     def __init__(self, executor, mode=0x3F0, target="gfx942", compiler=None):
         self.executor, self.target, self.compiler = executor, TARGETS[target], compiler or host_compiler()
-        self.block, self.memory = Block(Geometry(64, 1, 1024, scratch_bytes=64, lds_bytes=4096)), GlobalMemory()
+        self.size = self.target.wave_size
+        self.block = Block(Geometry(self.size, 1, 1024, scratch_bytes=64, lds_bytes=4096, shared_words=first_word(1)))
+        self.memory = GlobalMemory()
         header, geometry = self.block.header, self.block.geometry
-        header.regions, header.lds_offset, header.lds_bytes = self.memory.table_address, geometry.lds_offset, 4096
+        header.regions, header.shared_offset, header.lds_bytes = self.memory.table_address, geometry.shared_offset, 4096
+        self.block.wave_header(0).lds_offset = geometry.lds_offset(0)
+        initialise(self.block.shared, 1, 1)
         header.scratch_offset, header.scratch_bytes = geometry.scratch_offset, 64
-        self.v, self.s, self.lds = self.block.vectors[0], self.block.scalars[0], self.block.lds
-        self.s[[SCC, ZERO, ZERO + 1, MODE]] = 0, 0, 0, mode
-        self.set_pair(EXEC, 2**64 - 1)
+        self.v, self.s, self.lds = self.block.vectors[0], self.block.scalars[0], self.block.lds(0)
+        self.s[SCC:] = 0
+        self.s[[MODE, OWN_BARRIERS]] = mode, first_word(0)
+        self.set_pair(EXEC, 2**self.size - 1)
         self.declined = 0
 
     def set_pair(self, slot, value):
@@ -39,7 +45,7 @@ class Bench:
 
     def put(self, register, values, dtype=None):
         """Repeats `values` over the lanes. 64-bit values take two registers."""
-        values = np.resize(np.asarray(values, dtype), 64)
+        values = np.resize(np.asarray(values, dtype), self.size)
         words = values.view(f"u{values.itemsize}").astype(np.uint64)
         for word in range((values.itemsize + 3) // 4):
             self.v[register + word] = (words >> np.uint64(32 * word)).astype(np.uint32)
@@ -64,7 +70,7 @@ class Bench:
     def execute(self, instruction):
         if self.executor == "native":
             row = np.array([instruction.cost, *instruction.fields], np.uint32)
-            handler = _HANDLER(compile_handler(self.compiler, instruction, 64))
+            handler = _HANDLER(compile_handler(self.compiler, instruction, self.size))
             status = handler(self.block.wave_address(0), row.ctypes.data, self.block.address)
             if status != DECLINED:
                 return Status(status)

@@ -1,18 +1,26 @@
 """One module per family of instructions. Importing a module defines its instructions."""
 
 from emu.isa.instructions import (  # noqa: F401
+    async_copies,
+    bfloat,
     control,
     conversions,
     cross_lane,
     division,
+    dot_products,
+    dual_issue,
     lds,
-    matrix,
+    mfma,
     scalar_alu,
+    scalar_float,
     scalar_memory,
     scaled_conversions,
+    spellings,
+    synchronisation,
     transcendentals,
     vector_compare,
     vector_float,
     vector_integer,
     vector_memory,
+    wmma,
 )

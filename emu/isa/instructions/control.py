@@ -1,4 +1,4 @@
-"""Branches, calls, barriers, waits and the MODE register (CDNA3 manual, 4 and 12.5)."""
+"""Branches, calls, messages and hardware registers (CDNA3 manual, 4 and 12.5)."""
 
 import re
 from collections.abc import Callable
@@ -8,60 +8,48 @@ import numpy as np
 
 from emu.errors import UnsupportedError
 from emu.isa.assembly import CODE_ADDRESS, INSTRUCTION_BYTES
-from emu.isa.copy_queue import read_queue
 from emu.isa.fidelity import unverified
+from emu.isa.high_registers import MODE_BANK_BITS
 from emu.isa.mode import MODELLED_BITS
-from emu.isa.operands import Field
+from emu.isa.operands import Field, Scalars
 from emu.isa.reader import Reader
 from emu.isa.registry import define, instruction
-from emu.isa.wave import CLOCK, EXEC, JUMP_TARGET, MODE, SCC, VCC, ZERO, Action, InstructionFault, Status, Wave
+from emu.isa.wave import (
+    CLOCK,
+    CLUSTER_STATUS,
+    EXEC,
+    JUMP_TARGET,
+    MODE,
+    SCC,
+    VCC,
+    ZERO,
+    Action,
+    InstructionFault,
+    Status,
+    Wave,
+)
 from emu.native.lanes import Lanes
 from emu.targets import Feature
 
 _NUMBER = r"0x[0-9a-f]+|\d+"
 _CLOCK_TICKS_PER_READ = 1000
+_NO_TIMING = unverified("there is no timing model; each read gives a later time")
+_TIMING_BITS = 0xF << 24  # of MODE, from gfx12: prefetching, replay and counters
 
-
-def _fixed_status(status: Status, ignored: str, read: Reader) -> Action:
-    read.ignore(ignored)
-    return lambda wave: status
-
-
-define("s_endpgm", partial(_fixed_status, Status.END, _NUMBER))
-define("s_barrier", partial(_fixed_status, Status.BARRIER, ""))
-define("s_sleep", partial(_fixed_status, Status.POLLED, _NUMBER))
-
-
-@instruction("s_waitcnt", needs=Feature.GFX9)
-def wait_for_memory(read: Reader) -> Action:
-    outstanding = read.counter("vmcnt")
-    queue = read_queue(read) if outstanding else None
-    read.ignore(r"(lgkm|exp)cnt\(\d+\)|&")
-
-    def run(wave: Wave) -> Status:
-        if queue and outstanding:
-            queue.wait(wave, outstanding.read(wave))
-        # Other loads complete at once. Letting the other waves run keeps them as closely in step as a GPU's are.
-        return Status.STALLED if outstanding else Status.NEXT
-
-    return run
-
-
-# There are no caches or pipelines, so these have nothing to do.
-for _name in ("s_nop", "v_nop", "s_setprio", "s_wakeup", "s_icache_inv", "s_dcache_inv", "s_dcache_wb"):
-    define(_name, partial(_fixed_status, Status.NEXT, _NUMBER))
-
-
-@instruction("buffer_wbl2", "buffer_inv", "buffer_invl2", "buffer_wbinvl1", "buffer_wbinvl1_vol", needs=Feature.GFX9)
-def maintain_caches(read: Reader) -> Action:
-    queue = read_queue(read)
-    read.ignore("sc0|sc1")
-    return queue.count_issue if queue else lambda wave: None
+# What each hardware register is kept in. Those that say where on the chip a wave runs read as zero.
+_HARDWARE_REGISTERS = {
+    **dict.fromkeys(("MODE", "1"), MODE),
+    **dict.fromkeys(("HW_ID", "XCC_ID", "HW_ID1", "HW_ID2", "4", "20", "23", "24"), ZERO),
+    **dict.fromkeys(("IB_STS2", "28"), CLUSTER_STATUS),
+}
 
 
 @instruction("s_sendmsg")
 def send_message(read: Reader) -> Action:
-    if (message := read.note(read.token())) != "sendmsg(MSG_INTERRUPT)":
+    message = read.note(read.token())
+    if message == "sendmsg(MSG_DEALLOC_VGPRS)":
+        return lambda wave: None
+    if message != "sendmsg(MSG_INTERRUPT)":
         raise UnsupportedError(f"{message} is not emulated")
     return lambda wave: wave.interrupt_host()
 
@@ -127,28 +115,57 @@ define("s_setpc_b64", partial(_jump_to_address, False))
 define("s_swappc_b64", partial(_jump_to_address, True))
 
 
-def _read_mode_field(read: Reader) -> tuple[int, int]:
-    """The lowest bit and the mask."""
+@instruction("s_add_pc_i64", needs=Feature.GFX1250)
+def jump_far(read: Reader) -> Action:
+    distance = read.constant()
+    index = read.next_index() + distance // INSTRUCTION_BYTES
+    if distance % INSTRUCTION_BYTES or not 0 <= index < read.statement_count():
+        raise UnsupportedError("the jump leads to no instruction")
+    return partial(_jump_to, read.field(index))
+
+
+def _jump_to(index: Field, wave: Wave) -> Status:
+    wave.set_scalar(JUMP_TARGET, index.read(wave))
+    return Status.JUMP
+
+
+def _read_register_field(read: Reader) -> tuple[str, int, int]:
+    """The hardware register, and the field's lowest bit and mask."""
     text = read.note(read.token())
-    match = re.fullmatch(r"hwreg\((?:HW_REG_(?:WAVE_)?MODE|1)(?:, *(\d\d?), *(\d\d?))?\)", text)
+    match = re.fullmatch(r"hwreg\((?:HW_REG_(?:WAVE_)?)?(\w+)(?:, *(\d\d?), *(\d\d?))?\)", text)
     if match is None:
         raise UnsupportedError(f"hardware register {text} is not emulated")
-    lowest = int(match[1] or 0) % 32
-    return lowest, (((1 << int(match[2] or 32)) - 1) << lowest) & 0xFFFFFFFF
+    lowest = int(match[2] or 0) % 32
+    return match[1], lowest, (((1 << int(match[3] or 32)) - 1) << lowest) & 0xFFFFFFFF
 
 
-@instruction("s_getreg_b32", fidelity=unverified("exact for MODE; every wave reads 0 for where on the chip it runs"))
+@instruction(
+    "s_getreg_b32",
+    fidelity=unverified("exact for MODE's float controls and the place in a cluster; the place on the chip reads 0"),
+)
 def get_hardware_register(read: Reader) -> Action:
-    destination = read.scalars()
-    if read.note(bool(read.ignore(r"hwreg\((HW_REG_HW_ID|HW_REG_XCC_ID|4|20)\b.*"))):
-        return lambda wave: destination.write(wave, wave.scalar(ZERO))
-    lowest, mask = _read_mode_field(read)
-    return lambda wave: destination.write(wave, (wave.scalar(MODE) & mask) >> lowest)
+    destination, (name, lowest, mask) = read.scalars(), _read_register_field(read)
+    if name not in _HARDWARE_REGISTERS:
+        raise UnsupportedError(f"hardware register {name} is not emulated")
+    return lambda wave: destination.write(wave, (wave.scalar(_HARDWARE_REGISTERS[name]) & mask) >> lowest)
 
 
-@instruction("s_setreg_b32", "s_setreg_imm32_b32")
-def set_mode(read: Reader) -> Action:
-    (lowest, mask), source, onward = _read_mode_field(read), read.uniform(), read.field(read.next_index())
+def _set_register(is_immediate: bool, read: Reader) -> Action:
+    name, lowest, mask = _read_register_field(read)
+    if name == "SCHED_MODE":
+        read.uniform()
+        return lambda wave: None
+    if _HARDWARE_REGISTERS.get(name) != MODE:
+        raise UnsupportedError(f"writing hardware register {name} is not emulated")
+    if read.target.has(Feature.GFX12):
+        mask &= ~_TIMING_BITS
+    if is_immediate and read.target.has(Feature.GFX1250):
+        mask &= ~MODE_BANK_BITS
+    return _set_mode(lowest, mask, read)
+
+
+def _set_mode(lowest: int, mask: int, read: Reader) -> Action:
+    source, onward = read.uniform(), read.field(read.next_index())
 
     def run(wave: Wave) -> Status:
         mode = (wave.scalar(MODE) & (0xFFFFFFFF ^ mask)) | ((source.value(wave) << lowest) & mask)
@@ -156,21 +173,41 @@ def set_mode(read: Reader) -> Action:
             raise UnsupportedError(f"MODE bits {int(mode) & ~MODELLED_BITS:#x} are not emulated")
         wave.set_scalar(MODE, mode)
         # Handlers are compiled for one MODE, and the scheduler picks them anew at each jump.
-        wave.set_scalar(JUMP_TARGET, onward.read(wave))
-        return Status.JUMP
+        return _jump_to(onward, wave)
 
     return run
 
 
-@instruction(
-    "s_memtime", "s_memrealtime", fidelity=unverified("there is no timing model; each read gives a later time")
-)
-def read_clock(read: Reader) -> Action:
-    destination = read.scalars(2)
+define("s_setreg_b32", partial(_set_register, False))
+define("s_setreg_imm32_b32", partial(_set_register, True))
+define("s_round_mode", partial(_set_mode, 0, 0x0F), Feature.GFX11)
+define("s_denorm_mode", partial(_set_mode, 4, 0xF0), Feature.GFX11)
 
-    def run(wave: Wave) -> None:
-        now = wave.scalar(CLOCK, np.uint64) + _CLOCK_TICKS_PER_READ
-        wave.set_scalar(CLOCK, now)
-        destination.write(wave, now)
 
-    return run
+@instruction("s_set_vgpr_msb", needs=Feature.GFX1250)
+def choose_banks(read: Reader) -> Action:
+    """The reader has applied it to the instructions that follow."""
+    read.ignore(_NUMBER)
+    return lambda wave: None
+
+
+def _read_clock(destination: Scalars, wave: Wave) -> None:
+    now = wave.scalar(CLOCK, np.uint64) + _CLOCK_TICKS_PER_READ
+    wave.set_scalar(CLOCK, now)
+    destination.write(wave, now if destination.length == 2 else now.astype(np.uint32))
+
+
+def _ask_for_time(words: int, read: Reader) -> Action:
+    destination = read.scalars(words)
+    read.ignore(r"sendmsg\(MSG_RTN_GET_REALTIME\)")
+    return partial(_read_clock, destination)
+
+
+for _name, _words, _needs in (
+    ("s_memtime", 2, Feature.GFX9),
+    ("s_memrealtime", 2, Feature.GFX9),
+    ("s_sendmsg_rtn_b32", 1, Feature.GFX11),
+    ("s_sendmsg_rtn_b64", 2, Feature.GFX11),
+    ("s_get_shader_cycles_u64", 2, Feature.GFX1250),
+):
+    define(_name, partial(_ask_for_time, _words), _needs, _NO_TIMING)

@@ -1,4 +1,4 @@
-"""Conversions between number types (CDNA3 manual, 7.2 and 12.8)."""
+"""Conversions between number types (CDNA3 manual, 7.2 and 12.8; CDNA5 manual, 7.6)."""
 
 from functools import partial
 
@@ -28,6 +28,8 @@ from emu.isa.vector_alu import (
 )
 from emu.native.lanes import Lanes, bits, signed
 from emu.targets import Feature
+
+_SIXTEEN_BIT_PAIRS = (Feature.GFX950, Feature.GFX1250)
 
 
 def to_integer(dtype: Type, value: Lanes) -> Lanes:
@@ -90,17 +92,13 @@ def pack_rounded(rounding: Rounding, low: Lanes, high: Lanes, mode: Mode) -> Lan
 
 _packing = partial(vector, results=u32, operands=(f32, f32), takes_mode=True)
 _packing("v_cvt_pkrtz_f16_f32")(partial(pack_rounded, Rounding.TOWARD_ZERO))
-_packing("v_cvt_pk_f16_f32", needs=Feature.GFX950)(partial(pack_rounded, Rounding.NEAREST_EVEN))
-vector("v_cvt_f32_bf16", f32, (u32,), floats=Floats.RAW, needs=Feature.GFX950)(lambda word: widen_codes(word, BF16))
+_packing("v_cvt_pk_f16_f32", needs=_SIXTEEN_BIT_PAIRS)(partial(pack_rounded, Rounding.NEAREST_EVEN))
+vector("v_cvt_f32_bf16", f32, (u32,), floats=Floats.RAW, needs=_SIXTEEN_BIT_PAIRS)(lambda word: widen_codes(word, BF16))
 
 
-@_packing("v_cvt_pk_bf16_f32", needs=Feature.GFX950)
+@_packing("v_cvt_pk_bf16_f32", needs=_SIXTEEN_BIT_PAIRS)
 def pack_bfloats(low: Lanes, high: Lanes, mode: Mode) -> Lanes:
-    def rounded(value: Lanes) -> Lanes:
-        code = round_to_codes(value, BF16, Rounding.NEAREST_EVEN, saturate=False)
-        return np.where(np.isnan(value), bits(floats.quiet(value)) >> 16, code)
-
-    return pack_halves(rounded(low), rounded(high))
+    return pack_halves(floats.to_bfloat(low, mode), floats.to_bfloat(high, mode))
 
 
 @vector("v_cvt_pk_u16_u32", u32, (u32, u32))
@@ -110,9 +108,17 @@ def pack_saturated(low: Lanes, high: Lanes) -> Lanes:
     return pack_halves(*(np.clip(value, limits.min, limits.max).astype(u16) for value in (low, high)))
 
 
+def pack_truncated(dtype: Type, low: Lanes, high: Lanes) -> Lanes:
+    return pack_halves(to_integer(dtype, low), to_integer(dtype, high))
+
+
+for _integer in (i16, u16):
+    vector(f"v_cvt_pk_{suffix(_integer)}_f32", u32, (f32, f32), needs=Feature.GFX11)(partial(pack_truncated, _integer))
+
+
 def define_eight_bit(name: str, fmt: Format, needs: Feature) -> None:
     decoding = partial(vector, needs=needs, floats=Floats.RAW)
-    decoding(f"v_cvt_f32_{name}", f32, (u32,))(lambda word: widen_codes(word, fmt))
+    decoding(f"v_cvt_f32_{name}", f32, (u32,), selects_byte=True)(lambda word: widen_codes(word, fmt))
     decoding(f"v_cvt_pk_f32_{name}", u64, (u32,))(
         lambda word: join_words([bits(widen_codes(code, fmt)) for code in (word, word >> 8)])
     )
@@ -123,8 +129,19 @@ def define_eight_bit(name: str, fmt: Format, needs: Feature) -> None:
         low, high = (round_to_codes(value, fmt, Rounding.NEAREST_EVEN, mode.fp16_overflow) for value in (low, high))
         return low | (high << 8)
 
+    def to_half(word: Lanes) -> Lanes:
+        return widen_codes(word, fmt).astype(f16)
+
+    if needs is Feature.FP8_OCP:
+        with_halves = partial(vector, operands=(u32,), needs=Feature.GFX1250, floats=Floats.RAW)
+        with_halves(f"v_cvt_f16_{name}", f16, selects_byte=True)(to_half)
+        with_halves(f"v_cvt_pk_f16_{name}", u32)(lambda word: pack_halves(to_half(word), to_half(word >> 8)))
+        with_halves(f"v_cvt_pk_{name}_f16", u16, takes_mode=True, fidelity=doubt)(
+            lambda word, mode: pack(widen_codes(word, F16), widen_codes(word >> 16, F16), mode)
+        )
+
 
 define_eight_bit("fp8", E4M3FNUZ, Feature.FP8_FNUZ)
 define_eight_bit("bf8", E5M2FNUZ, Feature.FP8_FNUZ)
-define_eight_bit("fp8", E4M3FN, Feature.GFX950)
-define_eight_bit("bf8", E5M2, Feature.GFX950)
+define_eight_bit("fp8", E4M3FN, Feature.FP8_OCP)
+define_eight_bit("bf8", E5M2, Feature.FP8_OCP)

@@ -1,4 +1,4 @@
-"""Scalar arithmetic (CDNA3 manual, 12.1 to 12.4)."""
+"""Scalar arithmetic (CDNA3 manual, 12.1 to 12.4; CDNA5 manual, 15.1 to 15.4)."""
 
 import operator
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from emu.isa.registry import define
 from emu.isa.vector_alu import Compute, Type, i16, i32, i64, suffix, u16, u32, u64
 from emu.isa.wave import EXEC, SCC, Action, Wave
 from emu.native.lanes import Lanes, bits, reverse_bits, width
+from emu.targets import Feature
 
 
 def scalar(
@@ -23,6 +24,7 @@ def scalar(
     tests_result: bool = False,
     reads_scc: bool = False,
     accumulates: bool = False,
+    needs: Feature = Feature.NONE,
 ) -> Callable[[Compute], Compute]:
     """`compute` returns the result, a result and SCC, or only SCC if there is no result.
 
@@ -50,7 +52,7 @@ def scalar(
 
             return run
 
-        define(name, decode)
+        define(name, decode, needs)
         return compute
 
     return register
@@ -84,6 +86,11 @@ def extract_field(value: Lanes, control: Lanes) -> Lanes:
     return integers.extract_field(value, control & (width(value) - 1), (control >> 16) & 127)
 
 
+@scalar("s_bitreplicate_b64_b32", u64, (u32,))
+def double_each_bit(value: Lanes) -> Lanes:
+    return sum((value.astype(u64) >> bit & 1) * (3 << 2 * bit) for bit in range(32))
+
+
 def one_bit(like: Lanes, position: Lanes) -> Lanes:
     return 1 << (position.astype(like.dtype) & (width(like) - 1))
 
@@ -99,6 +106,10 @@ scalar("s_sext_i32_i16", i32, (i16,))(lambda a: a)
 scalar("s_pack_ll_b32_b16", u32, (u32, u32))(lambda low, high: (low & 0xFFFF) | (high << 16))
 scalar("s_pack_lh_b32_b16", u32, (u32, u32))(lambda low, high: (low & 0xFFFF) | (high & 0xFFFF0000))
 scalar("s_pack_hh_b32_b16", u32, (u32, u32))(lambda low, high: (low >> 16) | (high & 0xFFFF0000))
+scalar("s_pack_hl_b32_b16", u32, (u32, u32), needs=Feature.GFX11)(lambda low, high: (low >> 16) | (high << 16))
+scalar("s_add_nc_u64", u64, (u64, u64), needs=Feature.GFX12)(operator.add)
+scalar("s_sub_nc_u64", u64, (u64, u64), needs=Feature.GFX12)(operator.sub)
+scalar("s_mul_u64", u64, (u64, u64), needs=Feature.GFX12)(operator.mul)
 scalar("s_flbit_i32", i32, (i32,))(integers.first_unlike_sign)
 scalar("s_flbit_i32_i64", i32, (i64,))(integers.first_unlike_sign)
 for _amount in (1, 2, 3, 4):

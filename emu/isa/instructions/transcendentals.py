@@ -11,16 +11,18 @@ import numpy as np
 
 from emu.isa import floats
 from emu.isa.exp2 import exp2
-from emu.isa.fidelity import approximate
+from emu.isa.fidelity import EXACT, approximate, unverified
 from emu.isa.reader import Reader
 from emu.isa.registry import instruction
 from emu.isa.vector_alu import Compute, Floats, f16, f32, f64, u32, vector
 from emu.isa.wave import Action, Wave
-from emu.native.lanes import Lanes, narrow_to_odd
+from emu.native.lanes import Lanes, narrow_to_odd, power_of_two
+from emu.targets import Feature
 
 _PI_BITS = 1201
 _ONE_ULP = approximate("within 1 ULP of the hardware")
 _SINE = approximate("within 7 ULP of captures from RDNA cards")
+_TANH = unverified("correctly rounded, where the manual names a cubic approximation and no bound")
 _ESTIMATE = approximate("correctly rounded, where the hardware gives a 2^29 ULP estimate for the compiler to refine")
 
 
@@ -57,6 +59,26 @@ def cosine(turns: Lanes) -> Lanes:
     return _sine_near_zero(0.25 - np.abs(turns - np.rint(turns)))
 
 
+def _exp_minus_one(x: Lanes) -> Lanes:
+    """For x between -1 and 1."""
+    return x * polynomial(x, [1 / math.factorial(n) for n in range(1, 18)])
+
+
+def two_to_the(x: Lanes) -> Lanes:
+    """Where the result is within the range of float32, or a little beyond."""
+    limited = np.where(x > 200, 200, np.where(x > -200, x, -200))
+    whole = np.rint(limited)
+    result = (_exp_minus_one((limited - whole) * math.log(2)) + 1) * power_of_two(whole.astype(np.int32), f64)
+    return np.where(np.isfinite(x), result, np.where(x < 0, 0, x))
+
+
+def hyperbolic_tangent(x: Lanes) -> Lanes:
+    grown = _exp_minus_one(np.where(np.abs(x) > 16, 16, np.abs(x)) / 16)
+    for _ in range(5):
+        grown = grown * (grown + 2)
+    return floats.with_sign_of(grown / (grown + 2), x)
+
+
 def _in_double(compute: Compute, value: Lanes) -> Lanes:
     result = compute(value.astype(f32).astype(f64))
     return narrow_to_odd(result) if value.dtype == f16 else result
@@ -65,6 +87,18 @@ def _in_double(compute: Compute, value: Lanes) -> Lanes:
 def reciprocal_root(value: Lanes) -> Lanes:
     return 1 / np.sqrt(value)
 
+
+# On float64, for formats far narrower.
+FUNCTIONS: dict[str, Compute] = {
+    "rcp": lambda value: 1 / value,
+    "sqrt": np.sqrt,
+    "rsq": reciprocal_root,
+    "log": log2,
+    "exp": two_to_the,
+    "sin": sine,
+    "cos": cosine,
+    "tanh": hyperbolic_tangent,
+}
 
 _single = partial(vector, results=f32, operands=(f32,), floats=Floats.FLUSHES, fidelity=_ONE_ULP)
 _half = partial(vector, results=f16, operands=(f16,), floats=Floats.EXACT, fidelity=_ONE_ULP)
@@ -76,6 +110,7 @@ for _name, _define in (("f16", _half), ("f32", _single), ("f64", _double)):
 _single("v_rcp_iflag_f32")(lambda value: 1 / value)
 _double("v_rsq_f64")(reciprocal_root)
 
+_single("v_exp_f32", needs=Feature.RDNA, fidelity=EXACT)(exp2)
 _single("v_exp_f32", fidelity=approximate("the bits of RDNA cards, within 1 ULP; no capture from this target"))(exp2)
 _half("v_exp_f16")(lambda value: exp2(value.astype(f32)))
 for _name, _define in (("f16", _half), ("f32", _single)):
@@ -83,6 +118,9 @@ for _name, _define in (("f16", _half), ("f32", _single)):
     _define(f"v_log_{_name}")(partial(_in_double, log2))
     _define(f"v_sin_{_name}", floats=Floats.EXACT, fidelity=_SINE)(partial(_in_double, sine))
     _define(f"v_cos_{_name}", floats=Floats.EXACT, fidelity=_SINE)(partial(_in_double, cosine))
+    _define(f"v_tanh_{_name}", floats=Floats.EXACT, needs=Feature.GFX1250, fidelity=_TANH)(
+        partial(_in_double, hyperbolic_tangent)
+    )
 
 
 @cache

@@ -7,7 +7,6 @@ import numpy as np
 from emu.isa import floats
 from emu.isa.vector_alu import Compute, Floats, Type, f16, f32, f64, flag, i16, i32, i64, suffix, u16, u32, u64, vector
 from emu.native.lanes import Lanes, signed
-from emu.targets import Feature
 
 _ORDERINGS: dict[str, Compute] = {name: getattr(operator, name) for name in ("lt", "eq", "le", "gt", "ge")}
 _ORDERINGS["f"] = lambda a, b: (a < b) & False
@@ -21,7 +20,7 @@ _NEGATED_NAMES = {"f": "tru", "o": "u"}
 
 def define_comparison(name: str, operands: tuple[Type, Type], relation: Compute, kind: Floats = Floats.EXACT) -> None:
     vector(f"v_cmp_{name}", flag, operands, floats=kind)(relation)
-    vector(f"v_cmpx_{name}", flag, operands, floats=kind, writes_exec=True, needs=Feature.GFX9)(relation)
+    vector(f"v_cmpx_{name}", flag, operands, floats=kind, writes_exec=True)(relation)
 
 
 def negated(relation: Compute) -> Compute:

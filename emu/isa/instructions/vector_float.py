@@ -1,15 +1,13 @@
-"""Vector float arithmetic (CDNA3 manual, 12.7 to 12.11)."""
+"""Vector float arithmetic (CDNA3 manual, 12.7 to 12.11; CDNA5 manual, 15.7 to 15.12)."""
 
 import operator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from emu.fp_formats.formats import BF16, F16, Format
-from emu.fp_formats.rounding import widen_codes
 from emu.isa import floats
-from emu.isa.fidelity import EXACT, unverified
+from emu.isa.fidelity import unverified
 from emu.isa.mode import Mode
 from emu.isa.operands import low_bits_as
 from emu.isa.reader import Reader
@@ -26,22 +24,20 @@ from emu.isa.vector_alu import (
     i16,
     i32,
     pack_halves,
-    replace_half,
     suffix,
     u32,
     vector,
 )
 from emu.isa.wave import Action, Wave
-from emu.native.lanes import Lanes, bits, fma
+from emu.native.lanes import Lanes, fma
 from emu.targets import Feature
 
 
-def minimum_of_three(a: Lanes, b: Lanes, c: Lanes, mode: Mode) -> Lanes:
-    return floats.minimum(floats.minimum(a, b, mode), c, mode)
+def in_turn(first: Compute, second: Compute) -> Compute:
+    return lambda a, b, c, mode: second(first(a, b, mode), c, mode)
 
 
-def maximum_of_three(a: Lanes, b: Lanes, c: Lanes, mode: Mode) -> Lanes:
-    return floats.maximum(floats.maximum(a, b, mode), c, mode)
+minimum_of_three, maximum_of_three = in_turn(floats.minimum, floats.minimum), in_turn(floats.maximum, floats.maximum)
 
 
 def median(a: Lanes, b: Lanes, c: Lanes, mode: Mode) -> Lanes:
@@ -81,6 +77,20 @@ def define_arithmetic(f: Type, exponent: Type) -> None:
         selection(f"v_min3_{name}", f, (f, f, f), keeps_half=is_half)(minimum_of_three)
         selection(f"v_max3_{name}", f, (f, f, f), keeps_half=is_half)(maximum_of_three)
         selection(f"v_med3_{name}", f, (f, f, f), keeps_half=is_half)(median)
+        selection(f"v_minmax_{name}", f, (f, f, f), needs=Feature.GFX11)(in_turn(floats.minimum, floats.maximum))
+        selection(f"v_maxmin_{name}", f, (f, f, f), needs=Feature.GFX11)(in_turn(floats.maximum, floats.minimum))
+
+    strict = {
+        "minimum": partial(floats.prefer_nans, floats.minimum),
+        "maximum": partial(floats.prefer_nans, floats.maximum),
+    }
+    for (word, choose), other in zip(strict.items(), reversed(strict), strict=True):
+        selection(f"v_{word}_{name}", f, (f, f), packed=packed(word, f16), needs=Feature.GFX12)(choose)
+        if f != f64:
+            of_three = partial(selection, results=f, operands=(f, f, f))
+            needs = (Feature.GFX950, Feature.GFX12)
+            of_three(f"v_{word}3_{name}", packed=packed(f"{word}3", f16), needs=needs)(in_turn(choose, choose))
+            of_three(f"v_{word}{other}_{name}", needs=Feature.GFX12)(in_turn(choose, strict[other]))
 
 
 define_arithmetic(f16, i16)
@@ -91,21 +101,24 @@ vector("v_fmac_f32", f32, (f32,) * 3, accumulates=True)(fma)
 vector("v_fmac_f64", f64, (f64,) * 3, accumulates=True)(fma)
 vector("v_fmamk_f32", f32, (f32,) * 3)(fma)
 vector("v_fmaak_f32", f32, (f32,) * 3)(fma)
+vector("v_fmac_f16", f16, (f16,) * 3, packed="v_pk_fmac_f16", accumulates=True, needs=Feature.GFX11)(fma)
+for _name in ("fmamk", "fmaak"):
+    vector(f"v_{_name}_f16", f16, (f16,) * 3, needs=Feature.GFX11)(fma)
+    vector(f"v_{_name}_f64", f64, (f64,) * 3, needs=Feature.GFX1250)(fma)
 vector("v_fma_legacy_f16", f16, (f16,) * 3, needs=Feature.GFX9)(fma)
 vector("v_mul_legacy_f32", f32, (f32, f32))(lambda a, b: np.where((a == 0) | (b == 0), 0, a * b))
 vector("v_pack_b32_f16", u32, (f16, f16))(pack_halves)
 
 
-def propagating_nan(choose: Compute, *operands: Any) -> Lanes:
-    *values, mode = operands
-    has_nan = np.isnan(values[0]) | np.isnan(values[1]) | np.isnan(values[2])
-    return np.where(has_nan, np.nan, choose(*values, mode))
+for _name, _choose in (("min3", minimum_of_three), ("max3", maximum_of_three)):
+    _packed = f"v_pk_{_name}_num_f16"
+    vector("", f16, (f16,) * 3, packed=_packed, floats=Floats.SELECTS, takes_mode=True, needs=Feature.GFX1250)(_choose)
 
 
-for _name, _choose in (("minimum3", minimum_of_three), ("maximum3", maximum_of_three)):
-    _selection = partial(vector, floats=Floats.EXACT, takes_mode=True, needs=Feature.GFX950)
-    _selection(f"v_{_name}_f32", f32, (f32,) * 3)(partial(propagating_nan, _choose))
-    _selection("", f16, (f16,) * 3, packed=f"v_pk_{_name}_f16")(partial(propagating_nan, _choose))
+@vector("v_fmac_dx9_zero_f32", f32, (f32,) * 3, accumulates=True, needs=Feature.GFX11 | Feature.BEFORE_GFX12)
+@vector("v_fma_dx9_zero_f32", f32, (f32,) * 3, needs=Feature.GFX11)
+def fma_where_zero_wins(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return np.where((a == 0) | (b == 0), c, fma(a, b, c))
 
 
 def multiply_then_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
@@ -118,56 +131,30 @@ for _name in ("mad", "mac", "madmk", "madak"):
     )
     _unfused(multiply_then_add)
 
-_DOT2 = unverified("the manual gives no rounding; this rounds the exact sum once")
 
-
-def dot_of_halves(fmt: Format, a: Lanes, b: Lanes, total: Lanes) -> Lanes:
-    def factor(word: Lanes) -> Lanes:
-        value = widen_codes(word, fmt)
-        return np.where(np.abs(value) < fmt.smallest_normal, value * 0, value).astype(f64)
-
-    return factor(a) * factor(b) + factor(a >> 16) * factor(b >> 16) + total
-
-
-def decode_dot2(fmt: Format, accumulates: bool, read: Reader) -> Action:
-    destination, factors = read.vectors(), [read.source(fmt.dtype).place for _ in range(2)]
-    addend = destination if accumulates else read.source(f32).place
-    evaluate = Evaluator(Operation(partial(dot_of_halves, fmt), (f32,), (u32, u32, f32), Floats.FLUSHES), read)
-
-    def run(wave: Wave) -> None:
-        inputs = [*(factor.read(wave) for factor in factors), addend.read(wave).view(f32)]
-        destination.write(wave, evaluate(inputs)[0], wave.active())
-
-    return run
-
-
-for _fmt, _needs in ((F16, Feature.GFX9), (BF16, Feature.GFX950)):
-    define(f"v_dot2_f32_{_fmt.name}", partial(decode_dot2, _fmt, False), _needs, _DOT2)
-    define(f"v_dot2c_f32_{_fmt.name}", partial(decode_dot2, _fmt, True), _needs, _DOT2)
-
-
-def decode_mixed_fma(result: Type, upper: bool, read: Reader) -> Action:
-    """`op_sel_hi` marks the operands that are f16, and `op_sel` their half."""
-    are_halves, are_upper = read.numbers("op_sel_hi", 3), read.numbers("op_sel", 3)
-    types = tuple(f16 if is_half else f32 for is_half in are_halves)
-    destination, sources = read.vectors(), [read.source(dtype) for dtype in types]
+def decode_mixed_fma(narrow: Format, half: str, read: Reader) -> Action:
+    """`op_sel_hi` marks the operands that are `narrow`, and `op_sel` their half. The result is too, if in a `half`."""
+    are_narrow, are_upper = read.numbers("op_sel_hi", 3), read.numbers("op_sel", 3)
+    types = tuple(f16 if is_narrow and narrow is F16 else f32 for is_narrow in are_narrow)
+    destination, sources = read.vectors()._replace(half=half), [read.source(dtype) for dtype in types]
+    result = f16 if half and narrow is F16 else f32
     evaluate = Evaluator(Operation(lambda *inputs: fma(*(x.astype(f32) for x in inputs)), (result,), types), read)
 
     def run(wave: Wave) -> None:
-        inputs = [
-            source.with_sign_modifiers(
-                low_bits_as(source.place.read(wave) >> (16 if high and dtype == f16 else 0), dtype)
-            )
-            for source, dtype, high in zip(sources, types, are_upper, strict=True)
-        ]
+        inputs = []
+        for source, dtype, is_narrow, is_upper in zip(sources, types, are_narrow, are_upper, strict=True):
+            code = source.place.read(wave) >> (16 if is_narrow and is_upper else 0)
+            inputs.append(source.with_sign_modifiers(low_bits_as(code << 16 * (is_narrow and narrow is BF16), dtype)))
         (value,) = evaluate(inputs)
-        word = bits(value) if result == f32 else replace_half(destination.read(wave), value, upper)
-        destination.write(wave, word, wave.active())
+        is_bfloat = half and narrow is BF16
+        destination.write(wave, floats.to_bfloat(value, evaluate.mode) if is_bfloat else value, wave.active())
 
     return run
 
 
-_MIX = unverified("rounds to f32 and then to f16, as the manual reads; no capture tells this from one rounding")
-define("v_fma_mix_f32", partial(decode_mixed_fma, f32, False), fidelity=EXACT)
-define("v_fma_mixlo_f16", partial(decode_mixed_fma, f16, False), fidelity=_MIX)
-define("v_fma_mixhi_f16", partial(decode_mixed_fma, f16, True), fidelity=_MIX)
+_MIX = unverified("rounds to f32 and then to 16 bits, as the manual reads; no capture tells this from one rounding")
+define("v_fma_mix_f32", partial(decode_mixed_fma, F16, ""))
+define("v_fma_mix_f32_bf16", partial(decode_mixed_fma, BF16, ""), Feature.GFX1250)
+for _name, _half in (("lo", "l"), ("hi", "h")):
+    define(f"v_fma_mix{_name}_f16", partial(decode_mixed_fma, F16, _half), fidelity=_MIX)
+    define(f"v_fma_mix{_name}_bf16", partial(decode_mixed_fma, BF16, _half), Feature.GFX1250, _MIX)

@@ -1,4 +1,4 @@
-"""Vector integer and bit operations (CDNA3 manual, 12.7 to 12.11)."""
+"""Vector integer and bit operations (CDNA3 manual, 12.7 to 12.11; CDNA5 manual, 15.7 to 15.12)."""
 
 import operator
 from functools import partial
@@ -6,24 +6,37 @@ from functools import partial
 import numpy as np
 
 from emu.isa import integers
-from emu.isa.items import unpack_items
-from emu.isa.vector_alu import Type, flag, i16, i32, i64, suffix, u16, u32, u64, vector
+from emu.isa.items import pack_items, unpack_items
+from emu.isa.vector_alu import Compute, Type, flag, i16, i32, i64, suffix, u16, u32, u64, vector
 from emu.native.lanes import Lanes, bits, reverse_bits, signed
 from emu.targets import Feature
 
-for _name in ("v_mov_b32", "v_accvgpr_read_b32", "v_accvgpr_write_b32", "v_accvgpr_mov_b32"):
-    vector(_name, u32, (u32,))(lambda a: a)
+_BITWISE_AND_PACKING = (Feature.GFX950, Feature.GFX1250)
+
+vector("v_mov_b16", u16, (u16,), needs=Feature.GFX11)(lambda a: a)
+vector("v_mov_b32", u32, (u32,))(lambda a: a)
 vector("v_mov_b64", u64, (u64,))(lambda a: a)
-vector("v_cndmask_b32", u32, (u32, u32, flag))(
-    lambda if_clear, if_set, condition: np.where(condition, if_set, if_clear)
-)
+for _name in ("read", "write", "mov"):
+    vector(f"v_accvgpr_{_name}_b32", u32, (u32,), needs=Feature.GFX9)(lambda a: a)
+
+
+@vector("v_cndmask_b16", u16, (u16, u16, flag), needs=Feature.GFX11)
+@vector("v_cndmask_b32", u32, (u32, u32, flag))
+def choose(if_clear: Lanes, if_set: Lanes, condition: Lanes) -> Lanes:
+    return np.where(condition, if_set, if_clear)
+
+
+for _type in (u16, i16):
+    _wide = np.dtype(f"{_type.kind}4")
+    vector(f"v_cvt_{suffix(_wide)}_{suffix(_type)}", _wide, (_type,), needs=Feature.GFX11)(lambda a: a)
 
 # Bits
 
-vector("v_not_b32", u32, (u32,))(operator.invert)
-vector("v_and_b32", u32, (u32, u32))(operator.and_)
-vector("v_or_b32", u32, (u32, u32))(operator.or_)
-vector("v_xor_b32", u32, (u32, u32))(operator.xor)
+for _type, _needs in ((u32, Feature.NONE), (u16, Feature.GFX11)):
+    vector(f"v_not_b{8 * _type.itemsize}", _type, (_type,), needs=_needs)(operator.invert)
+    for _name, _logic in (("and", operator.and_), ("or", operator.or_), ("xor", operator.xor)):
+        vector(f"v_{_name}_b{8 * _type.itemsize}", _type, (_type, _type), needs=_needs)(_logic)
+vector("v_xor3_b32", u32, (u32, u32, u32), needs=Feature.GFX11)(lambda a, b, c: a ^ b ^ c)
 vector("v_xnor_b32", u32, (u32, u32))(lambda a, b: ~(a ^ b))
 vector("v_or3_b32", u32, (u32, u32, u32))(lambda a, b, c: a | b | c)
 vector("v_and_or_b32", u32, (u32, u32, u32))(lambda a, b, c: (a & b) | c)
@@ -36,8 +49,8 @@ vector("v_ffbh_i32", i32, (i32,))(integers.first_unlike_sign)
 vector("v_ffbl_b32", i32, (u32,))(integers.lowest_one)
 
 
-@vector("v_bitop3_b16", u16, (u16,) * 4, immediate="bitop3", keeps_half=True, needs=Feature.GFX950)
-@vector("v_bitop3_b32", u32, (u32,) * 4, immediate="bitop3", needs=Feature.GFX950)
+@vector("v_bitop3_b16", u16, (u16,) * 4, immediate="bitop3", keeps_half=True, needs=_BITWISE_AND_PACKING)
+@vector("v_bitop3_b32", u32, (u32,) * 4, immediate="bitop3", needs=_BITWISE_AND_PACKING)
 def look_up_bits(a: Lanes, b: Lanes, c: Lanes, truth_table: Lanes) -> Lanes:
     entries = [0 - ((truth_table >> index) & 1) for index in range(8)]
     for selector in (c, b, a):
@@ -51,7 +64,7 @@ def shift_and_pack(lowest: int, low: Lanes, high: Lanes, amount: Lanes) -> Lanes
 
 
 for _name, _lowest in (("i8", -128), ("u8", 0)):
-    vector(f"v_ashr_pk_{_name}_i32", u16, (i32, i32, u32), keeps_half=True, needs=Feature.GFX950)(
+    vector(f"v_ashr_pk_{_name}_i32", u16, (i32, i32, u32), keeps_half=True, needs=_BITWISE_AND_PACKING)(
         partial(shift_and_pack, _lowest)
     )
 
@@ -59,6 +72,15 @@ for _name, _lowest in (("i8", -128), ("u8", 0)):
 @vector("v_sat_pk_u8_i16", u16, (u32,))
 def saturate_halves(word: Lanes) -> Lanes:
     return shift_and_pack(0, signed(word << 16), signed(word), u32.type(16))
+
+
+def saturate_bytes(lowest: int, word: Lanes) -> Lanes:
+    values = ((word << spare) >> 24 for spare in (24, 16, 8, 0))
+    return pack_items([np.clip(value, lowest, lowest + 15) for value in values], 4)[0]
+
+
+vector("v_sat_pk4_i4_i8", u16, (i32,), needs=Feature.GFX1250)(partial(saturate_bytes, -8))
+vector("v_sat_pk4_u4_u8", u16, (u32,), needs=Feature.GFX1250)(partial(saturate_bytes, 0))
 
 
 @vector("v_bfe_u32", u32, (u32, u32, u32))
@@ -121,6 +143,7 @@ for _name, _compute in (("add", operator.add), ("sub", operator.sub)):
     vector(f"v_{_name}_i16", i16, (i16, i16), packed=f"v_pk_{_name}_i16", saturates=True, keeps_half=True)(_compute)
     vector(f"v_{_name}_u32", u32, (u32, u32), saturates=True)(_compute)
     vector(f"v_{_name}_i32", i32, (i32, i32), saturates=True)(_compute)
+    vector(f"v_{_name}_nc_u64", u64, (u64, u64), needs=Feature.GFX1250)(_compute)
 vector("v_subrev_u16", u16, (u16, u16), saturates=True)(subtract_reversed)
 vector("v_subrev_u32", u32, (u32, u32), saturates=True)(subtract_reversed)
 vector("v_add3_u32", u32, (u32, u32, u32))(lambda a, b, c: a + b + c)
@@ -176,6 +199,7 @@ def low_24(value: Lanes) -> Lanes:
 
 vector("v_mul_lo_u16", u16, (u16, u16), packed="v_pk_mul_lo_u16", saturates=True)(operator.mul)
 vector("v_mul_lo_u32", u32, (u32, u32))(operator.mul)
+vector("v_mul_u64", u64, (u64, u64), needs=Feature.GFX1250)(operator.mul)
 for _type, _half in ((u32, u16), (i32, i16)):
     _name, _narrow = suffix(_type), f"{_type.kind}24"
     vector(f"v_mul_hi_{_name}", _type, (_type, _type))(integers.multiply_high)
@@ -189,12 +213,19 @@ for _type, _half in ((u32, u16), (i32, i16)):
     )
 
 
+@vector("v_mad_u32", u32, (u32,) * 3, needs=Feature.GFX1250)
 @vector("v_mad_legacy_u16", u16, (u16,) * 3, saturates=True, needs=Feature.GFX9)
 @vector("v_mad_legacy_i16", i16, (i16,) * 3, saturates=True, needs=Feature.GFX9)
 @vector("v_mad_u16", u16, (u16,) * 3, packed="v_pk_mad_u16", saturates=True, keeps_half=True)
 @vector("v_mad_i16", i16, (i16,) * 3, packed="v_pk_mad_i16", saturates=True, keeps_half=True)
 def multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return a * b + c
+
+
+@vector("v_mad_nc_u64_u32", u64, (u32, u32, u64), needs=Feature.GFX1250)
+@vector("v_mad_nc_i64_i32", i64, (i32, i32, i64), needs=Feature.GFX1250)
+def multiply_add_without_carry(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return integers.multiply_wide(a, b) + c
 
 
 @vector("v_mad_u64_u32", (u64, flag), (u32, u32, u64))
@@ -209,20 +240,6 @@ def multiply_add_wide_signed(a: Lanes, b: Lanes, c: Lanes) -> tuple[Lanes, Lanes
     return total, carry ^ (product < 0) ^ (c < 0)  # bit 64 of the sum
 
 
-def dot(dtype: Type, count: int, a: Lanes, b: Lanes, total: Lanes) -> Lanes:
-    size = 32 // count
-    for spare in range(0, 32, size):
-        left, right = (((word.astype(dtype) << spare) >> (32 - size)).astype(total.dtype) for word in (a, b))
-        total = total + left * right
-    return total
-
-
-for _count in (2, 4, 8):
-    for _type in (i32, u32):
-        _name = f"{suffix(_type)}_{_type.kind}{32 // _count}"
-        vector(f"v_dot{_count}_{_name}", _type, (_type,) * 3, saturates=True)(partial(dot, _type, _count))
-    vector(f"v_dot{_count}c_i32_i{32 // _count}", i32, (i32,) * 3, accumulates=True)(partial(dot, i32, _count))
-
 # Order
 
 
@@ -230,14 +247,35 @@ def median(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
 
 
+def in_turn(first: Compute, second: Compute) -> Compute:
+    return lambda a, b, c: second(first(a, b), c)
+
+
+def saturated_sum(a: Lanes, b: Lanes) -> Lanes:
+    limits = np.iinfo(a.dtype)
+    return np.clip(a.astype(i64) + b, limits.min, limits.max).astype(a.dtype)
+
+
 def define_ordering(dtype: Type) -> None:
     name, is_half = suffix(dtype), dtype.itemsize == 2
-    vector(f"v_min_{name}", dtype, (dtype,) * 2, packed=f"v_pk_min_{name}" if is_half else "")(np.minimum)
-    vector(f"v_max_{name}", dtype, (dtype,) * 2, packed=f"v_pk_max_{name}" if is_half else "")(np.maximum)
-    vector(f"v_min3_{name}", dtype, (dtype,) * 3, keeps_half=is_half)(lambda a, b, c: np.minimum(np.minimum(a, b), c))
-    vector(f"v_max3_{name}", dtype, (dtype,) * 3, keeps_half=is_half)(lambda a, b, c: np.maximum(np.maximum(a, b), c))
-    vector(f"v_med3_{name}", dtype, (dtype,) * 3, keeps_half=is_half)(median)
+    of_three = partial(vector, results=dtype, operands=(dtype,) * 3)
+    of_three(f"v_med3_{name}", keeps_half=is_half)(median)
+    for word, select, other_word, other in (
+        ("min", np.minimum, "max", np.maximum),
+        ("max", np.maximum, "min", np.minimum),
+    ):
+        vector(f"v_{word}_{name}", dtype, (dtype,) * 2, packed=f"v_pk_{word}_{name}" if is_half else "")(select)
+        of_three(f"v_{word}3_{name}", keeps_half=is_half)(in_turn(select, select))
+        if is_half:
+            of_three("", packed=f"v_pk_{word}3_{name}", needs=Feature.GFX1250)(in_turn(select, select))
+            of_three("", packed=f"v_pk_add_{word}_{name}", needs=Feature.GFX1250)(in_turn(saturated_sum, select))
+        else:
+            of_three(f"v_{word}{other_word}_{name}", needs=Feature.GFX11)(in_turn(select, other))
+            of_three(f"v_add_{word}_{name}", needs=Feature.GFX1250)(in_turn(saturated_sum, select))
 
 
 for _type in (u16, i16, u32, i32):
     define_ordering(_type)
+for _type in (u64, i64):
+    vector(f"v_min_{suffix(_type)}", _type, (_type, _type), needs=Feature.GFX1250)(np.minimum)
+    vector(f"v_max_{suffix(_type)}", _type, (_type, _type), needs=Feature.GFX1250)(np.maximum)

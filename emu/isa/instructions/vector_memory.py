@@ -1,4 +1,4 @@
-"""Loads, stores and atomics on buffer, global, flat and scratch memory (CDNA3 manual, 12.13 and 12.15)."""
+"""Loads, stores and atomics on buffer, global, flat and scratch memory (CDNA3 manual, 12.13; CDNA5, 9 and 10)."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,32 +9,43 @@ from typing import Any
 import numpy as np
 
 from emu.errors import UnsupportedError
-from emu.isa import addressing, atomics
-from emu.isa.addressing import Locator
+from emu.isa import addressing, atomics, floats
+from emu.isa.addressing import CACHE_POLICY, Locator
 from emu.isa.atomics import Atomic
-from emu.isa.copy_queue import poison, read_queue
+from emu.isa.copy_queue import poison, read_copy_queue
 from emu.isa.fidelity import EXACT, Fidelity, unverified
-from emu.isa.operands import join_words, word_count
+from emu.isa.operands import Vectors, join_words, word_count
 from emu.isa.reader import Reader
-from emu.isa.registry import Decoder, define
-from emu.isa.transfers import MEMORY_COST, Payload, load_into, load_words, store_from
-from emu.isa.vector_alu import f32, f64, i32, i64, u32, u64
+from emu.isa.registry import Decoder, Needs, define
+from emu.isa.transfers import MEMORY_COST, Payload, load_into, load_words, read_loaded, store_from
+from emu.isa.transposition import UNCONFIRMED_LANES, Transposition
+from emu.isa.vector_alu import f32, f64, i32, i64, suffix, u32, u64
 from emu.isa.wave import M0, Access, Action, InstructionFault, Space, Status, Wave
 from emu.native.lanes import Lanes
 from emu.targets import Feature
 
 Addressing = Callable[[Reader, Callable[[], Any]], tuple[Locator, Any]]
 
-_CACHE_POLICY = "sc0|sc1|nt|glc|slc"
 _SWAP_LOOP_LENGTH = 48
 
-_WORDS = {"dword": Payload(4), "dwordx2": Payload(8), "dwordx3": Payload(12), "dwordx4": Payload(16)}
-_LOADS = _WORDS | {"ubyte": Payload(1), "sbyte": Payload(1, True), "ushort": Payload(2), "sshort": Payload(2, True)}
+# By their names before gfx11, and since.
+_WORDS = {(f"dword{f'x{words}' if words > 1 else ''}", f"b{32 * words}"): Payload(4 * words) for words in (1, 2, 3, 4)}
+_LOADS = _WORDS | {
+    ("ubyte", "u8"): Payload(1),
+    ("sbyte", "i8"): Payload(1, True),
+    ("ushort", "u16"): Payload(2),
+    ("sshort", "i16"): Payload(2, True),
+}
 _STORES = _WORDS | {
-    "byte": Payload(1),
-    "short": Payload(2),
-    "byte_d16_hi": Payload(1, from_upper_half=True),
-    "short_d16_hi": Payload(2, from_upper_half=True),
+    ("byte", "b8"): Payload(1),
+    ("short", "b16"): Payload(2),
+    ("byte_d16_hi", "d16_hi_b8"): Payload(1, half="h"),
+    ("short_d16_hi", "d16_hi_b16"): Payload(2, half="h"),
+}
+_HALF_LOADS = {
+    f"{prefix}_{name}": Payload(size, is_signed, half)
+    for prefix, half in (("d16", "l"), ("d16_hi", "h"))
+    for name, size, is_signed in (("u8", 1, False), ("i8", 1, True), ("b16", 2, False))
 }
 
 
@@ -46,12 +57,12 @@ def _seeds_swap_loop(read: Reader) -> bool:
 def _load(read_address: Addressing, payload: Payload, read: Reader) -> Action:
     if read.flag("lds"):
         return _load_into_lds(read_address, payload, read)
-    destination = read.vectors(payload.words)
+    # With ECC, a load into half a register clears the other half (CDNA5 manual, 13.1.2).
+    destination = read_loaded(read, payload, keeps_half=read.target.has(Feature.RDNA))
     locate, _ = read_address(read, lambda: None)
     widened = read.note(payload.size == 4 and _seeds_swap_loop(read))
-    # Only a load that bypasses the unit's cache can see another workgroup's write.
-    read.orders_workgroups = polls = read.flag("sc1" if read.target.has(Feature.GFX940) else "glc")
-    read.ignore(_CACHE_POLICY)
+    read.orders_workgroups = polls = addressing.bypasses_cache(read)
+    read.ignore(CACHE_POLICY)
     read.cost = MEMORY_COST
 
     def run(wave: Wave) -> Status:
@@ -62,13 +73,28 @@ def _load(read_address: Addressing, payload: Payload, read: Reader) -> Action:
     return run
 
 
+def _load_transposed(transposition: Transposition, read: Reader) -> Action:
+    size = transposition.total_bits // 8
+    destination, (locate, _) = read.vectors(size // 4), addressing.global_address(read, lambda: None)
+    read.ignore(CACHE_POLICY)
+    read.cost = MEMORY_COST
+
+    def run(wave: Wave) -> None:
+        if wave.unusual(np.any(wave.active()) & ~wave.active()):
+            raise InstructionFault("a transposing load needs every lane to be active, or none")
+        (access,) = locate.accesses(wave, size, "load")
+        destination.write_words(wave, transposition.apply(wave.load(access)), access.mask)
+
+    return run
+
+
 def _load_into_lds(read_address: Addressing, payload: Payload, read: Reader) -> Action:
     """CDNA4 manual, 9.1.9 and 10.3. Lanes write side by side, from the address in M0."""
     locate, _ = read_address(read, lambda: None)
-    queue, lds_limit = read_queue(read), read.target.lds_bytes
+    queue, lds_limit = read_copy_queue(read), read.target.lds_bytes
     if queue is None or payload.size == 8 or (payload.size > 4 and not read.target.has(Feature.GFX950)):
         raise UnsupportedError(f"{read.target.name} cannot load {payload.size} bytes straight into LDS")
-    read.ignore(_CACHE_POLICY)
+    read.ignore(CACHE_POLICY)
     read.cost = 3 * MEMORY_COST
 
     def run(wave: Wave) -> None:
@@ -85,13 +111,14 @@ def _load_into_lds(read_address: Addressing, payload: Payload, read: Reader) -> 
         for piece in pieces:
             poison(wave, piece)
         for piece in pieces:
-            queue.push(wave, piece, words[piece.first_word :][: size // 4])
+            queue.push_load(wave, piece, words[piece.first_word :][: size // 4])
 
     return run
 
 
 def _counted(decode: Decoder, read: Reader) -> Action:
-    action, queue = decode(read), read_queue(read)
+    """On gfx9, one counter covers these and the loads into LDS."""
+    action, queue = decode(read), read_copy_queue(read) if read.target.has(Feature.GFX9) else None
 
     def run(wave: Wave) -> Any:
         status = action(wave)
@@ -102,13 +129,25 @@ def _counted(decode: Decoder, read: Reader) -> Action:
     return run
 
 
-def _define(name: str, decode: Decoder, needs: Feature = Feature.GFX9, fidelity: Fidelity = EXACT) -> None:
+def _define(name: str, decode: Decoder, needs: Needs = Feature.GFX9, fidelity: Fidelity = EXACT) -> None:
     define(name, partial(_counted, decode), needs, fidelity)
 
 
+def _define_by_generation(prefix: str, names: tuple[str, str], decode: Decoder) -> None:
+    _define(f"{prefix}_{names[0]}", decode)
+    define(f"{prefix}_{names[1]}", decode, Feature.GFX11)
+
+
+def _read_place_and_data(read_address: Addressing, words: int, read: Reader) -> tuple[Locator, Vectors]:
+    # A buffer instruction's data counts as its destination.
+    if read_address is not addressing.buffer_address:
+        read.sources_follow()
+    return read_address(read, lambda: read.vectors(words))
+
+
 def _store(read_address: Addressing, payload: Payload, read: Reader) -> Action:
-    locate, data = read_address(read, lambda: read.vectors(payload.words))
-    read.ignore(_CACHE_POLICY)
+    locate, data = _read_place_and_data(read_address, payload.words, read)
+    read.ignore(CACHE_POLICY)
     read.cost = MEMORY_COST
     return lambda wave: store_from(wave, data.words(wave), payload, locate.accesses(wave, payload.size, "store"))
 
@@ -116,10 +155,11 @@ def _store(read_address: Addressing, payload: Payload, read: Reader) -> Action:
 def _atomic(read_address: Addressing, atomic: Atomic, read: Reader) -> Action:
     size, words = atomic.dtype.itemsize, word_count(atomic.dtype)
     returns = read.flag("sc0" if read.target.has(Feature.GFX940) else "glc")
+    returns |= read.note(bool(read.ignore(r"th:TH_ATOMIC_\w*RETURN")))
     # A buffer atomic returns the old value in place of its data.
     destination = read.vectors(words) if returns and read_address is not addressing.buffer_address else None
-    locate, data = read_address(read, lambda: read.vectors(words * atomic.operand_count))
-    read.ignore(_CACHE_POLICY)
+    locate, data = _read_place_and_data(read_address, words * atomic.operand_count, read)
+    read.ignore(CACHE_POLICY)
     read.cost, read.orders_workgroups = 2 * MEMORY_COST, True
 
     def run(wave: Wave) -> Status:
@@ -138,23 +178,43 @@ def _atomic(read_address: Addressing, atomic: Atomic, read: Reader) -> Action:
     return run
 
 
-_ATOMICS = {
-    "add_f32": Atomic(atomics.add_flushed, f32),
-    "add_f64": Atomic(atomics.add_floats, f64),
-    "min_f64": Atomic(atomics.minimum_float, f64),
-    "max_f64": Atomic(atomics.maximum_float, f64),
-    "pk_add_f16": Atomic(atomics.add_f16_pairs, u32),
-    "pk_add_bf16": Atomic(atomics.add_bf16_pairs, u32),
-}
+_INTEGER_ATOMICS = {}
 for _ending, _unsigned, _signed in (("", u32, i32), ("_x2", u64, i64)):
-    for _name, _compute in (atomics.ARITHMETIC | atomics.LOGIC | {"swap": atomics.exchange}).items():
-        _ATOMICS[_name + _ending] = Atomic(_compute, _unsigned)
-    _ATOMICS["cmpswap" + _ending] = Atomic(atomics.compare_and_swap, _unsigned, 2)
+    _raw = f"b{8 * _unsigned.itemsize}"
+    for _name, _compute in atomics.ARITHMETIC.items():
+        _INTEGER_ATOMICS[_name + _ending, f"{_name}_{suffix(_unsigned)}"] = Atomic(_compute, _unsigned)
+    for _name, _compute in (atomics.LOGIC | {"swap": atomics.exchange}).items():
+        _INTEGER_ATOMICS[_name + _ending, f"{_name}_{_raw}"] = Atomic(_compute, _unsigned)
+    _INTEGER_ATOMICS["cmpswap" + _ending, f"cmpswap_{_raw}"] = Atomic(atomics.compare_and_swap, _unsigned, 2)
     for _letter, _type in (("u", _unsigned), ("s", _signed)):
-        _ATOMICS[f"{_letter}min{_ending}"] = Atomic(np.minimum, _type)
-        _ATOMICS[f"{_letter}max{_ending}"] = Atomic(np.maximum, _type)
+        _INTEGER_ATOMICS[f"{_letter}min{_ending}", f"min_{suffix(_type)}"] = Atomic(np.minimum, _type)
+        _INTEGER_ATOMICS[f"{_letter}max{_ending}", f"max_{suffix(_type)}"] = Atomic(np.maximum, _type)
 
+_RDNA3 = Feature.GFX11 | Feature.BEFORE_GFX12
 _SUBNORMAL_SUMS = unverified("keeps subnormals, as the compiler assumes; the manual says that they are flushed")
+_OTHER_ATOMICS: list[tuple[str, Atomic, Feature]] = [
+    ("add_f32", Atomic(atomics.add_flushed, f32), Feature.MATRIX_CDNA2),
+    ("add_f32", Atomic(atomics.add_flushed, f32), _RDNA3),
+    ("add_f32", Atomic(atomics.add_floats, f32), Feature.GFX940),
+    ("add_f32", Atomic(atomics.add_floats, f32), Feature.GFX12),
+    ("csub_u32", Atomic(atomics.subtract_down_to_zero, u32), _RDNA3),
+    ("sub_clamp_u32", Atomic(atomics.subtract_down_to_zero, u32), Feature.GFX12),
+    ("cond_sub_u32", Atomic(atomics.subtract_if_enough, u32), Feature.GFX12),
+]
+for _needs in (Feature.GFX9, Feature.GFX12):
+    _OTHER_ATOMICS += [
+        ("add_f64", Atomic(atomics.add_floats, f64), _needs),
+        ("pk_add_f16", Atomic(atomics.add_f16_pairs, u32), _needs),
+        ("pk_add_bf16", Atomic(atomics.add_bf16_pairs, u32), _needs),
+    ]
+for _name, _choose in (("min", floats.minimum), ("max", floats.maximum)):
+    _OTHER_ATOMICS += [
+        (f"{_name}_f64", atomics.selecting(_choose, f64, False), Feature.GFX9),
+        (f"{_name}_f32", atomics.selecting(_choose, f32, False), _RDNA3),
+        (f"{_name}_num_f32", atomics.selecting(_choose, f32, True), Feature.GFX12),
+        (f"{_name}_num_f64", atomics.selecting(_choose, f64, True), Feature.GFX1250),
+    ]
+
 _ADDRESSING: dict[str, Addressing] = {
     "buffer": addressing.buffer_address,
     "global": addressing.global_address,
@@ -162,16 +222,33 @@ _ADDRESSING: dict[str, Addressing] = {
     "scratch": addressing.scratch_address,
 }
 for _segment, _read_address in _ADDRESSING.items():
-    for _name, _payload in _LOADS.items():
-        _define(f"{_segment}_load_{_name}", partial(_load, _read_address, _payload))
-        if _segment == "global" and _payload.size != 8:
-            _needs = Feature.GFX950 if _payload.size > 4 else Feature.GFX940
-            _define(f"global_load_lds_{_name}", partial(_load_into_lds, _read_address, _payload), _needs)
-    for _name, _payload in _STORES.items():
-        _define(f"{_segment}_store_{_name}", partial(_store, _read_address, _payload))
+    for _names, _payload in _LOADS.items():
+        _define_by_generation(f"{_segment}_load", _names, partial(_load, _read_address, _payload))
+    for _name, _payload in _HALF_LOADS.items():
+        define(f"{_segment}_load_{_name}", partial(_load, _read_address, _payload), Feature.GFX11)
+    for _names, _payload in _STORES.items():
+        _define_by_generation(f"{_segment}_store", _names, partial(_store, _read_address, _payload))
     if _segment != "scratch":
-        # The first definition that a target can have is the one it gets.
-        _keeping = partial(_atomic, _read_address, Atomic(atomics.add_floats, f32))
-        _define(f"{_segment}_atomic_add_f32", _keeping, Feature.GFX940, _SUBNORMAL_SUMS)
-        for _name, _operation in _ATOMICS.items():
-            _define(f"{_segment}_atomic_{_name}", partial(_atomic, _read_address, _operation))
+        for _names, _operation in _INTEGER_ATOMICS.items():
+            _define_by_generation(f"{_segment}_atomic", _names, partial(_atomic, _read_address, _operation))
+        for _name, _operation, _needs in _OTHER_ATOMICS:
+            _fidelity = _SUBNORMAL_SUMS if _needs is Feature.GFX940 else EXACT
+            _define(f"{_segment}_atomic_{_name}", partial(_atomic, _read_address, _operation), _needs, _fidelity)
+
+for (_name, _later_name), _payload in _LOADS.items():
+    if _payload.size != 8:
+        _needs = Feature.GFX950 if _payload.size > 4 else Feature.GFX940
+        _define(f"global_load_lds_{_name}", partial(_load_into_lds, addressing.global_address, _payload), _needs)
+    if _payload.size in (4, 8, 16):
+        # Each workgroup of a cluster asks for its own copy, so sharing one changes only the time taken.
+        define(f"cluster_load_{_later_name}", partial(_load, addressing.global_address, _payload), Feature.GFX1250)
+
+for _name, _needs, _transposition in (
+    ("tr_b128", Feature.GFX12, Transposition(128, 16)),
+    ("tr_b64", Feature.GFX12, Transposition(64, 8)),
+    ("tr16_b128", Feature.GFX1250, Transposition(128, 16)),
+    ("tr8_b64", Feature.GFX1250, Transposition(64, 8)),
+    ("tr6_b96", Feature.GFX1250, Transposition(96, 6, 2, 1)),
+    ("tr4_b64", Feature.GFX1250, Transposition(64, 4, 3, 1)),
+):
+    define(f"global_load_{_name}", partial(_load_transposed, _transposition), _needs, UNCONFIRMED_LANES)

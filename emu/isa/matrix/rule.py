@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,6 +44,8 @@ class Rule:
     step: Step
     quick_step: Step | None = None  # gives the same bits if every factor `is_moderate`
     start: Callable[[Lanes], Lanes] = lambda c: c  # what becomes of C before the first step
+    finish: Callable[[Lanes], Lanes] = lambda d: d  # and of the accumulator after the last
+    prepare: Callable[[Any], Any] = lambda item: item  # and of each factor
 
     def clamping(self) -> "Rule":
         """After each step, NaN becomes +0 and infinity the largest finite value."""
@@ -83,6 +85,13 @@ def round_to(total: Lanes, fmt: Format, saturate: bool = False) -> Lanes:
     return widen_codes(round_to_codes(total, fmt, Rounding.NEAREST_EVEN, saturate).astype(np.uint32), fmt)
 
 
+def accumulator_code(total: Lanes, element: Element) -> Lanes:
+    """The bits of a step's result in the accumulator's own type, as uint32."""
+    if element is F16:
+        return bits(total.astype(np.float16)).astype(np.uint32)
+    return bits(total) >> 16 if element is BF16 else bits(total)
+
+
 def upper_half(value: Lanes) -> Lanes:
     """A float32, cut to bf16."""
     return (bits(value) & 0xFFFF0000).view(np.float32)
@@ -111,23 +120,25 @@ def _saturating_step(a: Factors, b: Factors, c: Lanes) -> Lanes:
     return np.clip(_integer_step(a, b, c.astype(np.int64)), limits.min, limits.max).astype(np.int32)
 
 
+class _WideFactor(NamedTuple):
+    value: Lanes  # float64, with its scale
+
+
 def plain_rule(result: Format, saturate: bool) -> Rule:
     """For a unit that nobody has measured: exact products are summed in float64, and the sum is rounded once."""
 
-    def step(a: Factors, b: Factors, c: Lanes) -> Lanes:
-        total = c.astype(np.float64)
-        for product, x, y in zip(exact_products(a, b), a, b, strict=True):
-            total = total + (
-                product * x.scale * y.scale if isinstance(x, ScaledFactor) and isinstance(y, ScaledFactor) else product
-            )
-        rounded = round_to(total, result)
-        if saturate:
-            rounded = np.where(
-                np.isinf(rounded) & np.isfinite(total), floats.with_sign_of(np.float32(result.max), rounded), rounded
-            )
+    def prepare(item: Factor | ScaledFactor) -> _WideFactor:
+        value = item.value.astype(np.float64)
+        return _WideFactor(value * item.scale if isinstance(item, ScaledFactor) else value)
+
+    def step(a: Factors, b: Factors, total: Lanes) -> Lanes:
+        return sum((x.value * y.value for x, y in zip(a, b, strict=True)), total)
+
+    def finish(total: Lanes) -> Lanes:
+        rounded = round_to(floats.limit_finite(total, result.max) if saturate else total, result)
         return np.where(np.isnan(total), NAN, rounded)
 
-    return Rule(WHOLE, step)
+    return Rule(8, step, start=lambda c: c.astype(np.float64), finish=finish, prepare=prepare)
 
 
 WHOLE = 128  # no instruction has more products

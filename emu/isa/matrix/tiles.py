@@ -142,7 +142,9 @@ def _factors(tile: Array, element: Element, scales: Array | None, spread: Any) -
 
 def _accumulate(form: MatrixForm, rule: Rule, a: list[Any], b: list[Any], c: Array) -> Array:
     total = rule.start(decode(c, form.c_type) if isinstance(form.c_type, Format) else c)
+    a, b = list(map(rule.prepare, a)), list(map(rule.prepare, b))
     for first in range(0, form.k, rule.depth):
         total = rule.step(a[first : first + rule.depth], b[first : first + rule.depth], total)
+    total = rule.finish(total)
     # A cast would replace a NaN's payload.
     return (bits(total) >> 16).astype(np.uint16).view(BF16.dtype) if form.d_type is BF16 else total
