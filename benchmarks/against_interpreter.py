@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,58 +19,64 @@ from rich.table import Table
 
 from benchmarks.cases import CASES
 
+_TARGETS = ("gfx942", "gfx950", "gfx1201", "gfx1250")
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-def _measure(name: str, repeats: int, **environment: str) -> dict[str, Any]:
-    command = [sys.executable, "-W", "ignore", "-m", "benchmarks.measure", name, str(repeats)]
+def _measure(name: str, repeats: int, target: str, **environment: str) -> dict[str, Any]:
+    command = [sys.executable, "-W", "ignore", "-m", "benchmarks.measure", name, str(repeats), target]
     variables = os.environ | _ONE_THREAD | {"TRITON_INTERPRET": "0"} | environment
     return json.loads(subprocess.check_output(command, env=variables, cwd=Path(__file__).parents[1]))
 
 
-def compare(name: str, repeats: int) -> dict[str, Any]:
-    """Each figure comes from a new process."""
+def _on_emulator(name: str, repeats: int, target: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         caches = {"EMU_CACHE_DIR": f"{folder}/emu", "TRITON_CACHE_DIR": f"{folder}/triton"}
-        cold = _measure(name, 0, **caches)
-        cached = _measure(name, 3 * repeats, **caches)
-    interpreter = _measure(name, repeats, TRITON_INTERPRET="1")
-    return {
-        "emulator": cached | {"first_with_empty_caches": cold["first"], "right": cold["right"] and cached["right"]},
-        "interpreter": interpreter,
-        "speedup": interpreter["warm"] / cached["warm"],
-    }
+        cold = _measure(name, 0, target, **caches)
+        cached = _measure(name, repeats, target, **caches)
+    return cached | {"first_with_empty_caches": cold["first"], "right": cold["right"] and cached["right"]}
 
 
-def _show(results: dict[str, Any]) -> None:
-    warm = Table("Kernel", "Size", "Emulator", "Interpreter", "Speed-up", "Verified", title="Warm launch (median)")
-    first = Table("Kernel", "Emulator, caches empty", "Emulator, caches warm", "Interpreter", title="First launch")
+def compare(name: str, repeats: int, targets: Sequence[str]) -> dict[str, Any]:
+    """Each figure comes from a new process."""
+    interpreter = _measure(name, repeats, "", TRITON_INTERPRET="1")
+    emulator = {target: _on_emulator(name, 3 * repeats, target) for target in targets}
+    speedups = {target: interpreter["warm"] / figures["warm"] for target, figures in emulator.items()}
+    return {"emulator": emulator, "interpreter": interpreter, "speedup": speedups}
+
+
+def _warm_time(figures: dict[str, Any]) -> str:
+    return f"{1000 * figures['warm']:.1f} ms" + ("" if figures["right"] else " (WRONG)")
+
+
+def _show(results: dict[str, Any], targets: Sequence[str]) -> None:
+    warm = Table("Kernel", "Size", "Interpreter", *targets, title="Warm launch (median), and speed-up")
+    first = Table("Kernel", "Caches empty", "Caches warm", "Interpreter", title=f"First launch on {targets[0]}")
     for name, result in results.items():
         ours, theirs = result["emulator"], result["interpreter"]
-        verified = {(True, True): "both", (True, False): "emulator only"}.get((ours["right"], theirs["right"]), "WRONG")
-        times = (f"{1000 * side['warm']:.1f} ms" for side in (ours, theirs))
-        warm.add_row(name, CASES[name].size, *times, f"{result['speedup']:.0f}x", verified)
-        first.add_row(
-            name, *(f"{time:.2f} s" for time in (ours["first_with_empty_caches"], ours["first"], theirs["first"]))
-        )
-    speedups = [result["speedup"] for result in results.values()]
-    summary = f"Geometric mean {statistics.geometric_mean(speedups):.0f}x, lowest {min(speedups):.0f}x"
-    Console(width=100).print(warm, summary, first)
+        cells = (f"{_warm_time(ours[target])}, {result['speedup'][target]:.0f}x" for target in targets)
+        warm.add_row(name, CASES[name].size, _warm_time(theirs), *cells)
+        times = ours[targets[0]]["first_with_empty_caches"], ours[targets[0]]["first"], theirs["first"]
+        first.add_row(name, *(f"{time:.2f} s" for time in times))
+    means = (statistics.geometric_mean(result["speedup"][target] for result in results.values()) for target in targets)
+    warm.add_row("geometric mean", "", "", *(f"{mean:.0f}x" for mean in means))
+    Console(width=160).print(warm, first)
 
 
 @click.command(help=__doc__)
 @click.option(
     "--repeats", type=click.IntRange(1), default=3, help="Warm launches; the emulator gets three times as many."
 )
+@click.option("--target", "targets", multiple=True, default=_TARGETS, show_default=True, help="May be repeated.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 @click.argument("names", nargs=-1, type=click.Choice(list(CASES)))
-def main(names: tuple[str, ...], repeats: int, as_json: bool) -> None:
-    results = {name: compare(name, repeats) for name in names or CASES}
+def main(names: tuple[str, ...], repeats: int, targets: tuple[str, ...], as_json: bool) -> None:
+    results = {name: compare(name, repeats, targets) for name in names or CASES}
     if as_json:
         click.echo(json.dumps(results, indent=2))
     else:
-        _show(results)
-    sys.exit(not all(result["emulator"]["right"] for result in results.values()))
+        _show(results, targets)
+    sys.exit(not all(side["right"] for result in results.values() for side in result["emulator"].values()))
 
 
 if __name__ == "__main__":

@@ -14,13 +14,13 @@ from benchmarks.cases import CASES
 from kernels.verify import worst_error
 
 
-def measure(name: str, repeats: int) -> dict[str, float | bool | None]:
+def measure(name: str, repeats: int, target: str) -> dict[str, float | bool | None]:
     case, interprets = CASES[name], os.environ.get("TRITON_INTERPRET") == "1"
     torch.manual_seed(0)
     inputs = case.make_inputs()
     expected = case.reference(*inputs)
     seconds, is_right = [], True
-    with nullcontext() if interprets else emu.device("gfx942", threads=1):
+    with nullcontext() if interprets else emu.device(target, threads=1):
         inputs = [tensor.to("cpu" if interprets else "cuda") for tensor in inputs]
         for _ in range(1 + repeats):
             start = time.perf_counter()
@@ -33,4 +33,4 @@ def measure(name: str, repeats: int) -> dict[str, float | bool | None]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], int(sys.argv[2]))))
+    print(json.dumps(measure(sys.argv[1], int(sys.argv[2]), sys.argv[3])))

@@ -26,7 +26,7 @@ def fp8_matmul_kernel(a, a_scales, b, b_scales, out, M, N, K, BLOCK: tl.constexp
 
 
 def fp8_types() -> tuple[torch.dtype, torch.dtype]:
-    """The current GPU's E4M3 and E5M2: gfx950 has the OCP encodings, and earlier ones the fnuz."""
+    """The current GPU's E4M3 and E5M2: gfx90a and gfx942 have the fnuz encodings, and the others the OCP."""
     if triton.runtime.driver.active.get_current_target().arch in ("gfx90a", "gfx942"):
         return torch.float8_e4m3fnuz, torch.float8_e5m2fnuz
     return torch.float8_e4m3fn, torch.float8_e5m2

@@ -3,6 +3,7 @@ from hypothesis import HealthCheck, settings
 
 import emu
 from tests.support.release import known_defect
+from tests.support.targets import SIX_TARGETS
 
 pytest_plugins = ["pytester"]
 
@@ -23,8 +24,8 @@ def gpu():
         yield device
 
 
-@pytest.fixture(params=["gfx90a", "gfx942", "gfx950"])
-def cdna(request):
+@pytest.fixture(params=SIX_TARGETS)
+def each_gpu(request):
     with emu.device(request.param) as device:
         yield device
 

@@ -59,7 +59,7 @@ def _trace_run_loop(function: Function) -> None:
             group.turn = group.turn - (before - group.quantum) - np.where(status == Status.POLLED, group.poll_cost, 0)
             function.finish_if(status == DECLINED, Outcome.DECLINED)
             function.finish_if(group.executed > group.budget, Outcome.OVER_BUDGET)
-            is_stuck = (status == Status.BLOCKED) & (group.quantum == before)
+            is_stuck = (status == Status.BLOCKED) & (group.quantum == QUANTUM)
             group.blocked_waves = np.where(is_stuck, group.blocked_waves + 1, 0)
             function.finish_if(group.blocked_waves > group.live_waves, Outcome.DEADLOCKED)
             _update_barrier(function, group, wave, status)

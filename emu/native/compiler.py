@@ -19,6 +19,8 @@ from emu.native.function import Function
 
 Tracer = Callable[[Function], None]
 
+_NEVER_TRACED = ("cli", "pytest_plugin.py", "runtime")
+
 
 class Compiler:
     """Compiles each function once per process, and keeps its object code on disk."""
@@ -89,6 +91,8 @@ def host_compiler() -> Compiler:
 def _source_digest() -> str:
     """Stands for everything a tracer can do, so that no edit or upgrade meets stale code."""
     digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
+    package = Path(__file__).parents[1]
+    for path in sorted(package.rglob("*.py")):
+        if path.relative_to(package).parts[0] not in _NEVER_TRACED:
+            digest.update(path.read_bytes())
     return digest.hexdigest()

@@ -7,7 +7,7 @@ import pytest
 from emu.isa import matrix_instructions, mma
 from emu.isa.wave import EXEC, M0, POISON, AccessFault
 from emu.layouts import matrix_operand
-from tests.support.wave import LANES, Bench
+from tests.support.wave import LANES, Bench, as_words
 
 FP8, FP6, FP4 = ml_dtypes.float8_e4m3fn, ml_dtypes.float6_e2m3fn, ml_dtypes.float4_e2m1fn
 
@@ -15,14 +15,6 @@ FP8, FP6, FP4 = ml_dtypes.float8_e4m3fn, ml_dtypes.float6_e2m3fn, ml_dtypes.floa
 @pytest.fixture
 def wave(executor):
     return Bench(executor, target="gfx950")
-
-
-def as_words(codes, size):
-    """[lane, item] to [register, lane], by way of Python's long integers."""
-    streams = [sum(int(code) << size * place for place, code in enumerate(row)) for row in codes]
-    return np.array(
-        [[stream >> 32 * word & 0xFFFFFFFF for stream in streams] for word in range(-(-codes.shape[1] * size // 32))]
-    )
 
 
 @pytest.mark.parametrize(

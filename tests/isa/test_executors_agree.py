@@ -22,15 +22,25 @@ from tests.support.wave import Bench
 
 # These need valid addresses, end the wave or only ever run on the stepper; other files run them on both executors.
 ELSEWHERE = re.compile(
-    r"(buffer|global|flat|scratch)_(load|store|atomic)|s_(load|trap|sendmsg|setpc|swappc|setreg|getreg)|v_trig_preop"
+    r"(buffer|global|flat|scratch|cluster|tensor)_(load|store|atomic)|ds_atomic_async|v_trig_preop|v_dual|v_movrel"
+    r"|s_(load|trap|sendmsg|(set|swap|add)_?pc|setreg|getreg|barrier_|round_mode)|v_permlane_(bcast|up|down|xor)"
 )
-# Each definition once, on the first target that has it.
-_FIRST_TARGETS = {
-    item: target for target in ("gfx90a", "gfx950", "gfx942") for item in definitions_for(TARGETS[target])
-}
-DEFINITIONS = {
-    f"{item.name} {target}": item for item, target in _FIRST_TARGETS.items() if not ELSEWHERE.match(item.name)
-}
+
+
+def _cases():
+    """Each meaning once, on the first target that has it; and a sample of the wave64 ones again on wave32."""
+    first, again = {}, {}
+    for target in ("gfx942", "gfx950", "gfx90a", "gfx1250", "gfx1201", "gfx1100"):
+        for item in definitions_for(TARGETS[target]):
+            if not ELSEWHERE.match(item.name):
+                case = f"{item.name} {target}", item
+                if first.setdefault(item.decode, case) is not case and TARGETS[target].wave_size == 32:
+                    again.setdefault((item.decode, target if "dot" in item.name else ""), case)
+    sample = [case for n, case in enumerate(again.values()) if n % 8 == 0 or "dot" in case[0]]
+    return dict([*first.values(), *sample])
+
+
+DEFINITIONS = _cases()
 
 SELECTS = ["BYTE_0", "BYTE_1", "BYTE_3", "WORD_0", "WORD_1", "DWORD"]
 BITS = ["[0,1,0,1]", "[1,0,1,0]", "[1,1,1,1]", "[0,0,0,0]"]
@@ -95,6 +105,10 @@ class InventingReader(Reader):
         self._tokens[:] = ["7" if self.rng.random() < self.chance else "v0"]
         return super().peek()
 
+    def constant(self):
+        self.offer("4")
+        return super().constant()
+
     def label(self):
         self.offer("label")
         return super().label()
@@ -150,7 +164,9 @@ def random_words(generator, shape, style):
 
 def prepare(bench, name, seed):
     generator = np.random.default_rng(seed)
-    bench.v[:80] = random_words(generator, (80, 64), seed % 8)
+    bench.v[:80] = random_words(generator, (80, bench.size), seed % 8)
+    if "wmma" in name and "gfx1100" in name:
+        bench.v[:, 16:] = bench.v[:, :16]
     bench.s[: VCC + 2] = random_words(generator, (SGPR_COUNT + 2,), seed % 8)
     bench.s[SCC] = seed & 1
     bench.lds.view(np.uint32)[:] = random_words(generator, (1024,), seed % 8)
@@ -164,7 +180,7 @@ def check(name, chance, compiler=None):
     seed = zlib.crc32(f"{name} {chance}".encode())
     instruction, text = invent(name, chance, random.Random(seed))
     for trial in range(8):
-        native, stepper = Bench("native", compiler=compiler), Bench("stepper")
+        native, stepper = (Bench(side, target=name.split()[1], compiler=compiler) for side in ("native", "stepper"))
         statuses = []
         for bench in (native, stepper):
             prepare(bench, name, seed + trial)
@@ -190,9 +206,10 @@ def narrow_compiler():
 @pytest.mark.parametrize(
     "name",
     [
-        *sorted(DEFINITIONS)[::23],
+        *sorted(DEFINITIONS)[::47],
         *(f"{name} gfx942" for name in ("v_exp_f32", "v_cvt_f16_f32", "v_fma_f16", "ds_bpermute_b32", "ds_read_b128")),
         *("v_mfma_f32_32x32x8_f16 gfx942", "v_mfma_scale_f32_16x16x128_f8f6f4 gfx950"),
+        *("v_wmma_f32_16x16x16_f16 gfx1201", "v_wmma_f32_16x16x32_f16 gfx1250", "v_permlanex16_b32 gfx1250"),
     ],
 )
 def test_without_avx512(name):

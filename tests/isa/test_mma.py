@@ -15,10 +15,10 @@ from emu.layouts import matrix_operand
 from tests.golden.make_dot_products import FORMS, make_rows
 from tests.support.matrix_model import DTYPES, dot_product, from_codes
 from tests.support.reference import reference_file
-from tests.support.wave import Bench
+from tests.support.targets import SIX_TARGETS, WAVE32
+from tests.support.wave import Bench, as_words
 
-TARGETS = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250")
-ALL_FORMS = [(target, name) for target in TARGETS for name in matrix_instructions(target)]
+ALL_FORMS = [(target, name) for target in SIX_TARGETS for name in matrix_instructions(target)]
 
 
 def codes_of(array):
@@ -225,3 +225,37 @@ def test_registers_hold_what_mma_gives(executor, name):
         .view(form.d_dtype)[layout.lane, 32 * layout.register // layout.bit_width]
     )
     assert_same_but_for_nan_bits(result, mma("gfx942", name, *operands))
+
+
+def place(wave, first, layout, tile):
+    """Puts a tile in registers from `first`, and returns their text."""
+    items = (32 * layout.register + layout.low_bit) // layout.bit_width
+    codes = np.zeros((32, items.max() + 1), np.uint64)
+    for offset in layout.lane_offsets:
+        codes[layout.lane + offset, items] = codes_of(tile) & (1 << layout.bit_width) - 1
+    words = as_words(codes, layout.bit_width)
+    wave.v[first : first + len(words)] = words
+    return f"v[{first}:{first + len(words) - 1}]"
+
+
+@pytest.mark.filterwarnings("ignore::emu.UnverifiedWarning")
+@pytest.mark.parametrize(("target", "name"), [(target, name) for target, name in ALL_FORMS if target in WAVE32])
+def test_wmma_on_registers_gives_what_mma_gives(target, name):
+    form, wave = matrix_instructions(target)[name], Bench("stepper", target=target)
+    a, b, c = random_operands(form, spread=3, batch=(1,))
+    formats = [tile.dtype if "f8f6f4" in name else None for tile in (a, b)]
+    operands = [
+        place(wave, first, matrix_operand(target, name, key, fmt), tile)
+        for first, key, tile, fmt in zip((100, 120, 140), "ABC", (a, b, c), (*formats, None), strict=True)
+    ]
+    scales, rng = [], np.random.default_rng(1)
+    if form.scale_block:
+        count = form.k // form.scale_block
+        scales = [rng.integers(120, 130, shape).astype(np.uint8) for shape in ((1, form.m, count), (1, count, form.n))]
+        for first, key, tile in zip((160, 170), ("scale_a", "scale_b"), scales, strict=True):
+            operands.append(place(wave, first, matrix_operand(target, name, key), tile))
+    expected, layout = mma(target, name, a, b, c, *scales), matrix_operand(target, name, "D")
+    modifiers = "neg_lo:[0,1,0]" if "_iu" in name else "matrix_a_fmt:MATRIX_FMT_FP4" if "f8f6f4" in name else ""
+    wave.run(f"{name} v[0:{layout.register.max()}], {', '.join(operands)} {modifiers}")
+    result = (wave.v[layout.register, layout.lane] >> layout.low_bit).astype(f"u{expected.itemsize}")
+    np.testing.assert_array_equal(result, codes_of(expected))

@@ -13,7 +13,7 @@ ROWS = [(1, 1), (3, 63), (5, 257), (2, 1025), (67, 781)]
 
 
 @pytest.fixture(autouse=True)
-def seeded(cdna):
+def seeded(each_gpu):
     torch.manual_seed(0)
 
 
@@ -65,6 +65,7 @@ def test_flash_attention(shape):
     assert error <= flash_attention.TOLERANCE
 
 
+@pytest.mark.parametrize("each_gpu", ["gfx942"], indirect=True)
 @pytest.mark.parametrize("name", CASES)
 def test_benchmark_case_is_right(name):
     case = CASES[name]
@@ -80,14 +81,15 @@ def test_benchmark_case_is_right(name):
         lambda: flash_attention.flash_attention(*normal(3, 1, 70, 32, dtype=torch.float16)),
     ],
 )
-def test_stepper_gives_the_same_bits_and_counts(run, cdna, monkeypatch):
+def test_stepper_gives_the_same_bits_and_counts(run, each_gpu, monkeypatch):
     native = run()
     monkeypatch.setenv("EMU_STEPPER", "1")
     torch.manual_seed(0)
     assert torch.equal(run(), native)
-    assert cdna.launches[0].counts == cdna.launches[1].counts
+    assert each_gpu.launches[0].counts == each_gpu.launches[1].counts
 
 
+@pytest.mark.parametrize("each_gpu", ["gfx942"], indirect=True)
 @pytest.mark.parametrize("example", [vector_add, softmax, rms_norm, prefix_sum, recurrence, matmul, flash_attention])
 def test_example_runs_as_a_script(example, capsys):
     runpy.run_path(example.__file__, run_name="__main__")

@@ -16,14 +16,17 @@ from kernels import (
     flash_attention_backward,
     fp8_matmul,
     gluon_matmul,
+    gluon_mx_matmul,
+    gluon_wmma_matmul,
     hstu_attention,
     mixture_of_experts,
     mx_matmul,
 )
 from kernels.verify import worst_error
+from tests.support.targets import SIX_TARGETS, WAVE32
 
 
-@pytest.fixture(autouse=True, params=["gfx90a", "gfx942", "gfx950"])
+@pytest.fixture(autouse=True, params=SIX_TARGETS)
 def gpu(request):
     with emu.device(request.param) as device:
         torch.manual_seed(0)
@@ -49,8 +52,8 @@ def test_fp8_matmul(m, n, k, kind, gpu):
     a, b = (fp8_matmul.quantize(fp8_matmul.random_matrix(rows, k), dtype) for rows in (m, n))
     assert worst_error(fp8_matmul.fp8_matmul(*a, *b), fp8_matmul.reference(*a, *b)) <= fp8_matmul.TOLERANCE
     target = gpu.launches[-1].target
-    assert str(dtype).endswith("fnuz") == (target != "gfx950")
-    assert ran(gpu, "v_mfma") or target == "gfx90a"  # which has no FP8 matrix instructions
+    assert str(dtype).endswith("fnuz") == (target in ("gfx90a", "gfx942"))
+    assert ran(gpu, "v_mfma") or ran(gpu, "v_wmma") or target == "gfx90a"  # which has no FP8 matrix instructions
 
 
 def widely_spread_fp8():
@@ -58,7 +61,7 @@ def widely_spread_fp8():
     return [part for rows in (70, 45) for part in fp8_matmul.quantize(normal(rows, 208).float(), dtype)]
 
 
-@on("gfx90a", "gfx942")  # gfx950 is next
+@on("gfx90a", "gfx942", *WAVE32)  # gfx950 is next
 def test_fp8_matmul_keeps_small_products(gpu):
     inputs = widely_spread_fp8()
     assert worst_error(fp8_matmul.fp8_matmul(*inputs), fp8_matmul.reference(*inputs)) <= fp8_matmul.TOLERANCE
@@ -84,6 +87,9 @@ def test_fp8_matmul_cuts_small_products_13_bits_below_the_largest(gpu):
         ("gfx90a", "e4m3", 32),
         ("gfx942", "e2m1", 32),
         ("gfx942", "e4m3", 16),
+        ("gfx1100", "e2m1", 16),
+        ("gfx1201", "e4m3", 16),
+        *(("gfx1250", fmt, 16) for fmt in ("e2m1", "e4m3")),
     ],
     indirect=["gpu"],
 )
@@ -134,6 +140,32 @@ def test_gluon_matmul(m, n, k, gpu):
     a, b = normal(m, k), normal(n, k)
     assert worst_error(gluon_matmul.gluon_matmul(a, b), gluon_matmul.reference(a, b)) <= gluon_matmul.TOLERANCE
     assert ran(gpu, "v_mfma")
+
+
+@on(*WAVE32)
+@pytest.mark.parametrize(("m", "n", "k"), [(2, 3, 5), (65, 63, 33), (130, 75, 203)])
+def test_gluon_wmma_matmul(m, n, k, gpu):
+    a, b = normal(m, k), normal(n, k)
+    error = worst_error(gluon_wmma_matmul.gluon_wmma_matmul(a, b), gluon_wmma_matmul.reference(a, b))
+    assert error <= gluon_wmma_matmul.TOLERANCE
+    assert ran(gpu, "v_wmma")
+
+
+@on("gfx1250")
+@pytest.mark.parametrize("fmt", ["e2m1", "e4m3"])
+@pytest.mark.parametrize(("m", "n", "k"), [(2, 3, 32), (150, 131, 352)])
+def test_gluon_mx_matmul(m, n, k, fmt, gpu):
+    a, b = mx_matmul.random_matrix(m, k), mx_matmul.random_matrix(n, k)
+    result = gluon_mx_matmul.gluon_mx_matmul(gluon_mx_matmul.prepare(a, fmt), gluon_mx_matmul.prepare(b, "e2m1"))
+    assert worst_error(result, mx_matmul.reference(a, fmt, b)) <= gluon_mx_matmul.TOLERANCE
+    assert ran(gpu, "v_wmma_scale") and ran(gpu, "tensor_load_to_lds") and ran(gpu, "tensor_store_from_lds")
+
+
+@on("gfx1250")
+@pytest.mark.parametrize("example", [gluon_wmma_matmul, gluon_mx_matmul], ids=lambda example: example.__name__)
+def test_wmma_example_runs_as_a_script(example, gpu, capsys):
+    runpy.run_path(example.__file__, run_name="__main__")
+    assert "on cuda:0 verified" in capsys.readouterr().out
 
 
 @on("gfx950")

@@ -15,8 +15,9 @@ import torch
 import emu
 from kernels import dropout, gather, half_atomics, layer_norm_backward, rms_norm_quantized, silu_multiply, top_k
 from kernels.verify import worst_error
+from tests.support.targets import SIX_TARGETS
 
-every_target = pytest.mark.parametrize("gpu", ["gfx90a", "gfx942", "gfx950"], indirect=True)
+every_target = pytest.mark.parametrize("gpu", SIX_TARGETS, indirect=True)
 
 
 @pytest.fixture
@@ -136,8 +137,9 @@ def test_half_atomics_at_odd_addresses(columns, realign, dtype, gpu):
     inputs = signal, rows, 2 * torch.randint(100, (30,), device="cuda") + 1
     assert worst_error(half_atomics.overlap_add(*inputs, realign), half_atomics.reference(*inputs)) == 0
     launch = gpu.launches[-1]
-    # For gfx90a, the compiler turns even an aligned pair into compare-and-swap.
-    assert any("atomic_pk_add" in name for name in launch.counts) == (realign and launch.target != "gfx90a")
+    # For these two, the compiler turns even an aligned pair into compare-and-swap.
+    is_packed = realign and launch.target not in ("gfx90a", "gfx1100")
+    assert any("atomic_pk_add" in name for name in launch.counts) == is_packed
 
 
 @pytest.mark.parametrize("gpu", ["gfx942"], indirect=True)

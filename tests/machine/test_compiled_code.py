@@ -9,7 +9,7 @@ from triton.language.extra import libdevice
 
 from tests.support.release import RELEASE
 
-pytestmark = pytest.mark.usefixtures("cdna")
+pytestmark = pytest.mark.usefixtures("each_gpu")
 
 
 @triton.jit

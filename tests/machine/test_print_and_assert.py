@@ -5,7 +5,7 @@ import triton.language as tl
 
 import emu
 
-pytestmark = pytest.mark.usefixtures("cdna")
+pytestmark = pytest.mark.usefixtures("each_gpu")
 
 
 @triton.jit

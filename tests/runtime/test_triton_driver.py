@@ -170,7 +170,6 @@ def test_launch_hooks_and_compiled_kernels(gpu, monkeypatch):
     ("options", "named"),
     [
         ({"target": "gfx9000"}, "unknown target 'gfx9000'"),
-        ({"target": "gfx1201"}, "gfx1201 are not supported"),
         ({"engine": "warp"}, "unknown engine 'warp'"),
         ({"check": "all"}, "check 'all' is not supported"),
         ({"check": "spelling"}, "unknown check 'spelling'"),

@@ -20,6 +20,14 @@ LANES = np.arange(64, dtype=np.uint32)
 _HANDLER = ctypes.CFUNCTYPE(ctypes.c_uint32, *[ctypes.c_uint64] * 3)
 
 
+def as_words(codes, size):
+    """[lane, item] to [register, lane], by way of Python's long integers."""
+    streams = [sum(int(code) << size * place for place, code in enumerate(row)) for row in codes]
+    return np.array(
+        [[stream >> 32 * word & 0xFFFFFFFF for stream in streams] for word in range(-(-codes.shape[1] * size // 32))]
+    )
+
+
 class Bench:
     def __init__(self, executor, mode=0x3F0, target="gfx942", compiler=None):
         self.executor, self.target, self.compiler = executor, TARGETS[target], compiler or host_compiler()
