@@ -93,7 +93,7 @@ def test_wrong_call(emu, arguments, named):
 def test_targets(emu):
     rows = {row["name"]: row for row in json.loads(emu("targets", "--json").stdout)}
     assert (rows["gfx942"]["wave_size"], rows["gfx1250"]["lds_bytes"]) == (64, 320 * 1024)
-    assert rows["gfx950"]["exact"] > rows["gfx90a"]["exact"] > rows["gfx1100"]["exact"] == 0
+    assert rows["gfx950"]["exact"] > rows["gfx90a"]["exact"] > 0 and rows["gfx1250"]["unverified"] > 0
     table = emu("targets").stdout
     assert all(name in table for name in rows) and "\x1b" not in table
 

@@ -137,8 +137,8 @@ def test_half_atomics_at_odd_addresses(columns, realign, dtype, gpu):
     inputs = signal, rows, 2 * torch.randint(100, (30,), device="cuda") + 1
     assert worst_error(half_atomics.overlap_add(*inputs, realign), half_atomics.reference(*inputs)) == 0
     launch = gpu.launches[-1]
-    # For these two, the compiler turns even an aligned pair into compare-and-swap.
-    is_packed = realign and launch.target not in ("gfx90a", "gfx1100")
+    # For the others, the compiler turns even an aligned pair into compare-and-swap.
+    is_packed = realign and launch.target in ("gfx942", "gfx950")
     assert any("atomic_pk_add" in name for name in launch.counts) == is_packed
 
 

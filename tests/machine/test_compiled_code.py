@@ -182,7 +182,7 @@ def subtract_total(source, out, SIZE: tl.constexpr):
 
 
 def test_spills_to_scratch():
-    source = np.arange(1 << 15, dtype=np.int64)
+    source = np.arange(1 << 16, dtype=np.int64)
     out = np.empty_like(source)
     kernel = subtract_total[(1,)](source, out, len(source), num_warps=16, waves_per_eu=8)
     np.testing.assert_array_equal(out, source - source.sum())

@@ -146,7 +146,7 @@ def _read_register_field(read: Reader) -> tuple[str, int, int]:
 def get_hardware_register(read: Reader) -> Action:
     destination, (name, lowest, mask) = read.scalars(), _read_register_field(read)
     if name not in _HARDWARE_REGISTERS:
-        raise UnsupportedError(f"hardware register {name} is not emulated")
+        raise UnsupportedError(f"hardware register HW_REG_{name} is not emulated")
     return lambda wave: destination.write(wave, (wave.scalar(_HARDWARE_REGISTERS[name]) & mask) >> lowest)
 
 
@@ -156,7 +156,7 @@ def _set_register(is_immediate: bool, read: Reader) -> Action:
         read.uniform()
         return lambda wave: None
     if _HARDWARE_REGISTERS.get(name) != MODE:
-        raise UnsupportedError(f"writing hardware register {name} is not emulated")
+        raise UnsupportedError(f"writing hardware register HW_REG_{name} is not emulated")
     if read.target.has(Feature.GFX12):
         mask &= ~_TIMING_BITS
     if is_immediate and read.target.has(Feature.GFX1250):
