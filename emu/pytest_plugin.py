@@ -17,7 +17,7 @@ _TALLY = pytest.StashKey[Any]()  # present once the device is active
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("emu", "Triton on an emulated AMD GPU")
     group.addoption("--emu", metavar="TARGET[,TARGET]", help="Run the tests on these targets, such as gfx942.")
-    group.addoption("--emu-engine", metavar="NAME", help="isa executes the assembly that Triton compiles.")
+    group.addoption("--emu-engine", metavar="NAME", help="isa executes the compiled assembly; tl runs the Python.")
     group.addoption("--emu-check", metavar="NAMES", help="Extra checks. This version has none.")
     group.addoption("--emu-seed", type=int, metavar="N", help="Any other value than 0 shuffles workgroups and waves.")
     group.addoption("--emu-threads", type=int, metavar="N", help="Host threads for a launch.")

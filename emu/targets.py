@@ -24,6 +24,7 @@ class Feature(Flag):
     GFX1250 = auto()  # 1,024 registers, asynchronous copies, tensor DMA, named barriers, clusters, bf16 arithmetic
     RDNA = auto()  # buffer descriptors that choose their range check; no ECC, so loads can keep half a register
     SCALAR_FLOATS = auto()
+    NVIDIA = auto()  # its instructions are not emulated, so only the tl engine runs it
     # The generation of the matrix unit.
     MATRIX_CDNA2 = auto()
     MATRIX_CDNA3 = auto()
@@ -59,6 +60,8 @@ class Target:
     @property
     def version(self) -> tuple[int, int]:
         """Major and minor version, as in `torch.cuda.get_device_capability`."""
+        if self.has(Feature.NVIDIA):
+            return divmod(int(self.name[2:]), 10)
         return int(self.name[3:-2]), int(self.name[-2], 16)
 
     def has(self, features: Feature) -> bool:
@@ -93,9 +96,10 @@ TARGETS = {
     name: Target(name, family, f"AMD {product}", lds * KIB, units, memory * GIB, features, nicknames)
     for name, family, product, features, nicknames, lds, units, memory in _ROWS
 }
+TARGETS["sm90"] = Target("sm90", "Hopper", "NVIDIA H100", 227 * KIB, 132, 80 * GIB, Feature.NVIDIA, "h100 h200")
 _BY_ANY_NAME = {name: target for target in TARGETS.values() for name in (target.name, *target.nicknames.split())}
 # Neither setting changes the code that Triton compiles.
-_SPELLING = re.compile(r"(?:amd)?(?:instinct|radeon)?(?:ai)?(?:pro)?(\w+)(?::(?:sramecc|xnack)[+-])*")
+_SPELLING = re.compile(r"(?:amd|nvidia)?(?:instinct|radeon)?(?:ai)?(?:pro)?(\w+)(?::(?:sramecc|xnack)[+-])*")
 
 
 def find_target(name: str) -> Target:

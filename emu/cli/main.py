@@ -28,7 +28,9 @@ def main() -> None:
 
 @main.command(context_settings={"allow_interspersed_args": False, "show_default": True})
 @click.option("--target", default=DEFAULT_TARGET, metavar="NAME", help="The GPU to emulate; see `emu targets`.")
-@click.option("--engine", default="isa", metavar="NAME", help="isa executes the assembly that Triton compiles.")
+@click.option(
+    "--engine", metavar="NAME", help="isa executes the compiled assembly; tl runs the Python.  [default: isa]"
+)
 @click.option("--check", metavar="NAMES", help="Extra checks. This version has none; bounds are always checked.")
 @click.option("--seed", default=0, metavar="N", help="Any other value than 0 shuffles workgroups and waves.")
 @click.option("--threads", type=int, metavar="N", help="Host threads for a launch.  [default: all cores]")
@@ -56,7 +58,7 @@ def run(script: str, arguments: tuple[str, ...], is_module: bool, report: Path |
 @main.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 def targets(as_json: bool) -> None:
-    """List the GPUs, which of them run kernels, and how many instructions each has of each fidelity."""
+    """List the GPUs, and how many instructions each has of each fidelity."""
     from emu.cli.tables import show_rows
     from emu.isa.decode import coverage
 

@@ -21,7 +21,8 @@ class Definition:
     fidelity: Fidelity
 
     def suits(self, target: Target) -> bool:
-        return any(map(target.has, self.needs if isinstance(self.needs, tuple) else (self.needs,)))
+        choices = self.needs if isinstance(self.needs, tuple) else (self.needs,)
+        return any(map(target.has, choices)) and not target.has(Feature.NVIDIA)
 
 
 _DEFINITIONS: defaultdict[str, list[Definition]] = defaultdict(list)

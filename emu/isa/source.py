@@ -50,8 +50,12 @@ def moved_chain(chain: tuple[SourceLine, ...], old: str, new: str) -> tuple[Sour
     return tuple(SourceLine(moved(frame.path), frame.number) for frame in chain)
 
 
+def is_in_triton(path: str) -> bool:
+    return bool(_TRITON_LIBRARY.search(path))
+
+
 def _is_tritons(path: str, files: tuple[str, ...]) -> bool:
     if os.sep in path:
-        return bool(_TRITON_LIBRARY.search(path))
+        return is_in_triton(path)
     # Files that only ever call others are missing from the table.
     return path in ("standard.py", "random.py", "core.py", "_standard.py") and path not in files

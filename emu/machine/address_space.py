@@ -4,7 +4,7 @@ import bisect
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,14 +42,30 @@ class Allocation:
         return owner if owner is not None and self.measure(owner) == self.extent else None
 
 
-class AddressSpace:
+class Addresses:
+    """Allocations that do not overlap."""
+
+    def __init__(self, allocations: Iterable[Allocation] = ()) -> None:
+        self._by_start = sorted(allocations, key=lambda allocation: allocation.start)
+        self._lock = threading.RLock()
+
+    def neighbours(self, address: int) -> list[Allocation]:
+        """The allocations that start next below (or at) and next above `address`."""
+        with self._lock:
+            position = self._position(address)
+            return self._by_start[max(position - 1, 0) : position + 1]
+
+    def _position(self, address: int) -> int:
+        return bisect.bisect_right(self._by_start, address, key=lambda allocation: allocation.start)
+
+
+class AddressSpace(Addresses):
     def __init__(self) -> None:
+        super().__init__()
         self._by_owner: dict[int, Allocation] = {}
-        self._by_start: list[Allocation] = []
         # Collection can happen at any moment, so it only leaves a note.
         self._collected: list[int] = []
         self._cursor = _FIRST
-        self._lock = threading.RLock()
         os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
 
     def rewind(self) -> None:
@@ -72,15 +88,6 @@ class AddressSpace:
             self._by_owner[key] = allocation
             self._by_start.insert(self._position(allocation.start), allocation)
             return allocation
-
-    def neighbours(self, address: int) -> list[Allocation]:
-        """The allocations that start next below (or at) and next above `address`."""
-        with self._lock:
-            position = self._position(address)
-            return self._by_start[max(position - 1, 0) : position + 1]
-
-    def _position(self, address: int) -> int:
-        return bisect.bisect_right(self._by_start, address, key=lambda allocation: allocation.start)
 
     def _forget(self, key: int) -> None:
         if allocation := self._by_owner.pop(key, None):

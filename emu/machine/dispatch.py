@@ -47,6 +47,10 @@ class Dispatch:
     cluster_size: int = 1  # with more than one workgroup to a cluster, the grid counts clusters
 
     @property
+    def name(self) -> str:
+        return self.program.name
+
+    @property
     def workgroups(self) -> int:
         """Or clusters."""
         return math.prod(self.grid)

@@ -1,8 +1,11 @@
 """Tells what stopped a launch, in terms of the user's Python and arguments."""
 
+from collections.abc import Sequence
+
 from emu.errors import EmuError, KernelFault, UnsupportedError
+from emu.isa.source import SourceLine
 from emu.isa.wave import AccessFault, Space
-from emu.machine.address_space import DEVICE_ADDRESSES, WINDOW_BITS
+from emu.machine.address_space import WINDOW_BITS
 from emu.machine.dispatch import Dispatch, TensorArgument
 from emu.machine.memory import GlobalMemory
 from emu.machine.state import Block
@@ -27,32 +30,46 @@ def explain(cause: Exception, dispatch: Dispatch, block: Block, memory: GlobalMe
         # Another wave may go on and fault before the one that failed reaches its trap.
         headline, details = f"device-side assert: {memory.hostcall.assertion}", [f"then {headline}", *details]
 
-    lines = [f"kernel {dispatch.program.name}: {headline}"]
-    for depth, frame in enumerate(statement.chain):
-        remark = " (inferred: the compiler merged this instruction's lines)" if inferred and not depth else ""
+    details = [who, *details, f"instruction: {statement}"]
+    report = fault_report(dispatch.program.name, headline, statement.chain, details, inferred)
+    return (UnsupportedError if is_unsupported else KernelFault)(report)
+
+
+def fault_report(
+    kernel: str, headline: str, chain: Sequence[SourceLine], details: Sequence[str], is_inferred: bool = False
+) -> str:
+    lines = [f"kernel {kernel}: {headline}"]
+    for depth, frame in enumerate(chain):
+        remark = " (inferred: the compiler merged this instruction's lines)" if is_inferred and not depth else ""
         lines += [f"  {'called from' if depth else 'at'} {frame}{remark}", f"      {frame.text}".rstrip()]
-    lines += [f"  {line}" for line in (who, *details, f"instruction: {statement}")]
-    return (UnsupportedError if is_unsupported else KernelFault)("\n".join(filter(None, lines)))
+    return "\n".join(filter(None, [*lines, *(f"  {line}" for line in details)]))
 
 
 def _describe_access(
     fault: AccessFault, dispatch: Dispatch, block: Block, memory: GlobalMemory
 ) -> tuple[str, list[str]]:
-    what = f"{fault.verb} of {_count(fault.size, 'byte')}"
-    headline = f"{what} out of bounds in {fault.space.value}"
-    if fault.space is not Space.GLOBAL:
-        limit = block.geometry.lds_bytes if fault.space is Space.LDS else block.geometry.scratch_bytes
-        return headline, [f"offset {fault.address} does not fit in the {limit} bytes that the kernel has"]
-    region = memory.find(fault.address)
-    if region and fault.address + fault.size <= region.end and not region.extent.writable and fault.verb != "load":
-        headline = f"{what} to read-only memory"
-    details = []
-    nearest = min(dispatch.tensors, key=lambda tensor: _gap(fault, tensor.address, tensor.size), default=None)
+    if fault.space is Space.GLOBAL:
+        return describe_global_access(fault, dispatch.tensors, memory)
+    limit = block.geometry.lds_bytes if fault.space is Space.LDS else block.geometry.scratch_bytes
+    return _headline(fault), [f"offset {fault.address} does not fit in the {limit} bytes that the kernel has"]
+
+
+def _headline(fault: AccessFault, problem: str = "") -> str:
+    return f"{fault.verb} of {_count(fault.size, 'byte')} {problem or f'out of bounds in {fault.space.value}'}"
+
+
+def describe_global_access(
+    fault: AccessFault, tensors: Sequence[TensorArgument], memory: GlobalMemory
+) -> tuple[str, list[str]]:
+    """A headline and its details."""
+    region, details = memory.find(fault.address), []
+    is_read_only = region and fault.address + fault.size <= region.end and not region.extent.writable
+    nearest = min(tensors, key=lambda tensor: _gap(fault, tensor.address, tensor.size), default=None)
     if nearest is not None:
         details.append(_relative_to(fault, nearest))
     if nearest is None or _gap(fault, nearest.address, nearest.size) >= _NEAR:
-        details.append(_beyond_arguments(fault))
-    return headline, details
+        details.append(_beyond_arguments(fault, memory))
+    return _headline(fault, "to read-only memory" if is_read_only and fault.verb != "load" else ""), details
 
 
 def _gap(fault: AccessFault, start: int, size: int) -> int:
@@ -77,8 +94,8 @@ def _position(offset: int, size: int, extent: int) -> str:
     return "is inside it"
 
 
-def _beyond_arguments(fault: AccessFault) -> str:
-    for allocation in DEVICE_ADDRESSES.neighbours(fault.address):
+def _beyond_arguments(fault: AccessFault, memory: GlobalMemory) -> str:
+    for allocation in memory.addresses.neighbours(fault.address):
         size = allocation.extent.size
         if allocation.pin() is not None and _gap(fault, allocation.start, size) < _NEAR:
             position = _position(fault.address - allocation.start, fault.size, size)

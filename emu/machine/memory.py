@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.machine.address_space import ADDRESS_BITS, DEVICE_ADDRESSES, WINDOW_BITS, Allocation, Extent
+from emu.isa.source import SourceLine
+from emu.machine.address_space import ADDRESS_BITS, DEVICE_ADDRESSES, WINDOW_BITS, Addresses, Allocation, Extent
 from emu.machine.hostcall import HOSTCALL_ADDRESS, Hostcall
 
 WINDOW_COUNT = 1 << (ADDRESS_BITS - WINDOW_BITS)
@@ -46,14 +47,31 @@ class Region:
         )
 
 
+@dataclass
+class Watch:
+    """Finds the line that last wrote a byte."""
+
+    address: int
+    writer: tuple[SourceLine, ...] | None = None
+    is_hit: bool = False  # by the instruction that is running
+
+    def is_within(self, starts: Any, size: int) -> bool:
+        return bool(np.any((starts <= self.address) & (starts > self.address - size)))
+
+
 class GlobalMemory:
     """Holds the arguments from the start, and any other live tensor from its first access.
 
     Native code sees only what is held, so nothing that it touches can be freed under it.
     """
 
-    def __init__(self, on_hold: Callable[[Allocation], None] | None = None) -> None:
-        self._on_hold = on_hold
+    def __init__(
+        self,
+        on_hold: Callable[[Allocation], None] | None = None,
+        addresses: Addresses = DEVICE_ADDRESSES,
+        watch: Watch | None = None,
+    ) -> None:
+        self._on_hold, self.addresses, self.watch = on_hold, addresses, watch
         self._table = np.zeros(WINDOW_COUNT, np.uint64)
         self.table_address = self._table.ctypes.data
         self._regions: dict[int, list[tuple[Region, RegionRecord]]] = {}
@@ -77,10 +95,14 @@ class GlobalMemory:
 
     def find(self, address: int) -> Region | None:
         if self._held(address) is None:
-            for allocation in DEVICE_ADDRESSES.neighbours(address):
+            for allocation in self.addresses.neighbours(address):
                 if allocation.start <= address < allocation.end:
                     self.hold(allocation)
         return self._held(address)
+
+    def note_write(self, starts: Any, size: int) -> None:
+        if self.watch and self.watch.is_within(starts, size):
+            self.watch.is_hit = True
 
     def _held(self, address: int) -> Region | None:
         regions = self._regions.get(address >> WINDOW_BITS, ())
@@ -88,6 +110,8 @@ class GlobalMemory:
 
     def _add(self, region: Region) -> None:
         host, size, writable = region.extent
+        # Native code then leaves its writes to the stepper.
+        writable &= not (self.watch and region.start <= self.watch.address < region.end)
         with self._lock:
             for window in range(region.start >> WINDOW_BITS, (region.end >> WINDOW_BITS) + 1):
                 record = RegionRecord(region.start, size, size * writable, host, int(self._table[window]))

@@ -13,10 +13,10 @@ from emu.errors import UnsupportedError
 from emu.isa.assembly import DATA_ADDRESS
 from emu.isa.mode import Mode
 from emu.isa.wave import MODE, InstructionFault
-from emu.machine.address_space import Allocation
+from emu.machine.address_space import DEVICE_ADDRESSES, Addresses, Allocation
 from emu.machine.dispatch import ARGUMENTS_ADDRESS, Dispatch, argument_segment, first_block
 from emu.machine.faults import explain
-from emu.machine.memory import GlobalMemory
+from emu.machine.memory import GlobalMemory, Watch
 from emu.machine.run_loop import POLL_COST, QUANTUM, SHUFFLE_WINDOW, TURN, UNANSWERED, Outcome, compile_run_loop
 from emu.machine.state import Block
 from emu.machine.stepper import step
@@ -39,6 +39,8 @@ class Schedule:
     stepper: bool = False  # run every instruction on NumPy arrays
     on_hold: Callable[[Allocation], None] | None = None  # before the launch can first touch a tensor
     on_progress: Callable[[int], None] | None = None  # every few milliseconds, with the workgroups started
+    addresses: Addresses = DEVICE_ADDRESSES  # the tensors that pointers may lead to
+    watch: Watch | None = None
 
 
 def execute(dispatch: Dispatch, schedule: Schedule) -> Counts:
@@ -56,7 +58,7 @@ class _Launch:
         self.dispatch, self.schedule, self.program = dispatch, schedule, dispatch.program
         self.room = max(dispatch.residency(), SHUFFLE_WINDOW)
         segment = argument_segment(dispatch)
-        self.memory = GlobalMemory(schedule.on_hold)
+        self.memory = GlobalMemory(schedule.on_hold, schedule.addresses, schedule.watch)
         self.memory.add_constant(ARGUMENTS_ADDRESS, segment)
         self.memory.add_constant(DATA_ADDRESS, self.program.assembly.data + bytes(64))
         if self.program.calls_host:
@@ -73,7 +75,8 @@ class _Launch:
 
         self.run_block = compile_run_loop(self.program.compiler)
         self.helpers: list[threading.Thread] = []
-        self.helpers_wanted = 0 if self.program.orders_workgroups or schedule.stepper else schedule.threads - 1
+        is_serial = self.program.orders_workgroups or schedule.stepper or schedule.watch
+        self.helpers_wanted = 0 if is_serial else schedule.threads - 1
         self.counts: list[Counts] = []
         self.failures: list[tuple[int, BaseException]] = []  # by ticket
 
@@ -189,3 +192,8 @@ class _Launch:
         index, mode = block.wave_header(place).next_instruction, Mode(int(block.scalars[place, MODE]))
         if self.schedule.stepper or not self.program.install_handler(index, mode):
             block.header.answer = step(self.program.instruction(index, mode), block, place, self.memory)
+        if (watch := self.schedule.watch) and watch.is_hit:
+            # An asynchronous store lands at a scalar instruction, which is not its author.
+            if not self.program.statements[index].mnemonic.startswith("s_"):
+                watch.writer = self.program.trace_back(index)[0].chain
+            watch.is_hit = False

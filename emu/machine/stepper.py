@@ -107,6 +107,8 @@ class ArrayWave(Wave):
             if region is None or not (region.extent.writable or verb == "load"):
                 raise AccessFault(verb, space, None, address, size)
             contents, start = region.bytes, region.start
+            if verb != "load":
+                self._memory.note_write(address, size)
         if len(span := contents[address - start :][:size]) != size:
             raise AccessFault(verb, space, None, address, size)
         return span
@@ -160,5 +162,7 @@ class ArrayWave(Wave):
             fits = (offsets < size) & ((offsets + access.size <= size) | (access.widened & (offsets % 4 == 0)))
             if not fits[0]:
                 raise AccessFault(verb, Space.GLOBAL, lanes[0], first, access.size)
+            if verb != "load":
+                self._memory.note_write(access.addresses[lanes[fits]], access.size)
             yield lanes[fits], region.bytes, offsets[fits].astype(np.int64)
             lanes = lanes[~fits]

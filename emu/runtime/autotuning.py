@@ -12,10 +12,10 @@ from triton.runtime.errors import OutOfResources
 
 from emu.errors import KernelFault
 from emu.machine.journal import Journal
+from emu.patches import Patches
 from emu.runtime.active import active_options, journaling
+from emu.runtime.arguments import find_tensor
 from emu.runtime.disagreement import Outputs, describe_disagreement
-from emu.runtime.launcher import find_tensor
-from emu.runtime.patches import Patches
 
 
 @dataclass
@@ -74,7 +74,7 @@ def _attempt(tuner: Autotuner, config: triton.Config, args: Any, keywords: dict[
         tuner.pre_hook(arguments, reset_only=True)
     try:
         if compiled := tuner.fn.run(*args, **keywords | {"warmup": not runs}):
-            compiled._init_handles()
+            getattr(compiled, "require_fit", compiled._init_handles)()
     except (OutOfResources, CompileTimeAssertionFailure) as error:
         misfit = error
     if tuner.user_defined_post_hook:

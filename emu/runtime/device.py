@@ -7,11 +7,12 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from emu.machine.address_space import DEVICE_ADDRESSES
+from emu.machine.address_space import DEVICE_ADDRESSES, Addresses
+from emu.machine.memory import Watch
+from emu.patches import Patches
 from emu.runtime import triton_hooks
 from emu.runtime.active import DEVICES, Device
 from emu.runtime.options import DEFAULT_BUDGET, DEFAULT_TARGET, Options, make_options
-from emu.runtime.patches import Patches
 from emu.runtime.tally import Tally
 
 _installed = Patches()  # while any device is active
@@ -21,7 +22,7 @@ _lock = threading.RLock()
 def device(
     target: str = DEFAULT_TARGET,
     *,
-    engine: str = "isa",
+    engine: str | None = None,
     check: str | Sequence[str] | None = None,
     seed: int = 0,
     threads: int | None = None,
@@ -31,6 +32,7 @@ def device(
 ) -> AbstractContextManager[Device]:
     """Inside the `with` block, Triton kernels run on an emulated `target`, and torch has a `cuda` device.
 
+    engine: "isa" executes the compiled assembly, and is the default; "tl" runs the kernel's Python.
     seed: 0 starts workgroups and waves in their natural order; any other value shuffles them, repeatably.
     threads: host threads for a launch; all cores by default. Results do not depend on it.
     autotune: "first" takes the first config that fits; "all" also runs the others, and compares their results.
@@ -48,7 +50,17 @@ def stand_in_device(tally: Tally, **options: Any) -> AbstractContextManager[Devi
 
 
 @contextmanager
-def _activated(options: Options, tally: Tally | None = None) -> Iterator[Device]:
+def replaying_device(
+    options: Options, addresses: Addresses, watch: Watch | None, tally: Tally | None
+) -> Iterator[Device]:
+    """Its kernels reach only the given memory, and torch is left alone."""
+    with _activated(options, tally, with_torch=False) as gpu:
+        gpu._addresses, gpu._watch = addresses, watch
+        yield gpu
+
+
+@contextmanager
+def _activated(options: Options, tally: Tally | None = None, with_torch: bool = True) -> Iterator[Device]:
     gpu = Device(options, tally)
     with ExitStack() as undo:
         with _lock:
@@ -57,11 +69,12 @@ def _activated(options: Options, tally: Tally | None = None) -> Iterator[Device]
             if len(DEVICES) == 1:
                 DEVICE_ADDRESSES.rewind()
                 triton_hooks.install(_installed)
-            if _has_torch():
-                from emu.runtime.torch_device import install, mode
+            if with_torch and _has_torch():
+                from emu.runtime.torch_device import cuda_module, install, mode
 
                 if len(DEVICES) == 1:
                     install.install(_installed)
+                cuda_module.name_vendor(undo.enter_context(Patches()))
                 undo.enter_context(mode.on_this_thread())
         yield gpu
 

@@ -1,25 +1,43 @@
 """What is kept of a finished launch."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
 
 from emu.isa.decode import definition_of
+from emu.isa.fidelity import Fidelity
+from emu.isa.source import SourceLine
 from emu.machine.dispatch import Dispatch
+from emu.machine.program import Program
 from emu.machine.scheduler import Counts
+from emu.tl_interpreter.launch import Call
+from emu.tl_interpreter.program import Operations
 
 
-class Launch:
+class Executions(NamedTuple):
+    line: SourceLine | None
+    name: str
+    fidelity: Fidelity
+    times: int
+
+
+class Launch(ABC):
     """Holds no tensors, and works out its figures only when asked."""
 
-    def __init__(self, dispatch: Dispatch, executions: Counts) -> None:
-        self.kernel = dispatch.program.name
-        self.target = dispatch.program.target.name
-        self.grid = dispatch.grid
-        self.findings: tuple[object, ...] = ()
-        self._program, self._executions = dispatch.program, executions
+    engine: str
 
-    def _repeats(self, other: "Launch") -> bool:
-        is_same_call = (self._program, self.grid) == (other._program, other.grid)
-        return is_same_call and bool((self._executions == other._executions).all())
+    def __init__(self, kernel: str, target: str, grid: tuple[int, int, int]) -> None:
+        self.kernel, self.target, self.grid = kernel, target, grid
+        self.findings: tuple[object, ...] = ()
+
+    @abstractmethod
+    def _rows(self) -> Iterator[Executions]: ...
+
+    @abstractmethod
+    def _repeats(self, other: "Launch") -> bool: ...
 
     def __repr__(self) -> str:
         return f"<launch of {self.kernel}{list(self.grid)} on {self.target}: {self.instructions:,} instructions>"
@@ -27,22 +45,57 @@ class Launch:
     @property
     def instructions(self) -> int:
         """Executed by all waves together."""
-        return int(self._executions.sum())
+        return sum(row.times for row in self._rows())
 
     @property
     def counts(self) -> dict[str, int]:
         """Executions of each instruction, the commonest first."""
         totals: Counter[str] = Counter()
-        for statement, count in zip(self._program.statements, self._executions.tolist(), strict=False):
-            if count:
-                totals[definition_of(statement.mnemonic, self._program.target).name] += count
+        for row in self._rows():
+            totals[row.name] += row.times
         return dict(totals.most_common())
 
     @property
     def fidelity(self) -> dict[str, dict[str, str]]:
         """For each kind that ran ("exact", "approximate", "unverified"): its instructions, with a bound or doubt."""
         kinds: dict[str, dict[str, str]] = {}
-        for name in sorted(self.counts):
-            fidelity = definition_of(name, self._program.target).fidelity
-            kinds.setdefault(fidelity.kind, {})[name] = fidelity.note
+        for row in sorted(self._rows(), key=lambda row: row.name):
+            kinds.setdefault(row.fidelity.kind, {})[row.name] = row.fidelity.note
         return kinds
+
+
+def executed_rows(program: Program, counts: Counts) -> Iterator[Executions]:
+    for index in np.flatnonzero(counts):
+        statement = program.statements[index]
+        definition = definition_of(statement.mnemonic, program.target)
+        yield Executions(next(iter(statement.chain), None), definition.name, definition.fidelity, int(counts[index]))
+
+
+class ExecutedLaunch(Launch):
+    engine = "isa"
+
+    def __init__(self, dispatch: Dispatch, executions: Counts) -> None:
+        super().__init__(dispatch.name, dispatch.program.target.name, dispatch.grid)
+        self._program, self._executions = dispatch.program, executions
+
+    def _rows(self) -> Iterator[Executions]:
+        return executed_rows(self._program, self._executions)
+
+    def _repeats(self, other: Launch) -> bool:
+        if not isinstance(other, ExecutedLaunch) or (self._program, self.grid) != (other._program, other.grid):
+            return False
+        return bool((self._executions == other._executions).all())
+
+
+class InterpretedLaunch(Launch):
+    engine = "tl"
+
+    def __init__(self, call: Call, operations: Operations) -> None:
+        super().__init__(call.name, call.target.name, call.grid)
+        self._operations = operations
+
+    def _rows(self) -> Iterator[Executions]:
+        return (Executions(*key, times) for key, times in self._operations.items())
+
+    def _repeats(self, other: Launch) -> bool:
+        return isinstance(other, InterpretedLaunch) and vars(self) == vars(other)

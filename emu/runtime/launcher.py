@@ -1,57 +1,28 @@
-"""Packs a launch's arguments as HIP would, and hands them to the machine."""
+"""Hands a launch to the machine, with the arguments that HIP would pass."""
 
 import math
-import operator
-import re
-import struct
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from triton.runtime import _allocation
 
-from emu.errors import UnsupportedError, UsageError
+from emu.errors import UsageError
 from emu.machine.dispatch import Dispatch, TensorArgument
 from emu.machine.program import Program
-from emu.runtime.active import active_options, run_launch
-from emu.runtime.arrays import array_argument
+from emu.runtime.active import is_replaying, run_launch
+from emu.runtime.arguments import checked_grid, pack_argument
 from emu.runtime.host_descriptors import HardwareDescriptor, decompose
-from emu.targets import Feature
-
-_MAX_THREADS_PER_AXIS = (1 << 32) - 1
-_MAX_PACKED_ID = 1 << 16  # gfx12 holds the y and z ids in one register
 
 
 class Launcher:
-    def __init__(self, program: Program, source: Any, metadata: Any) -> None:
+    def __init__(self, program: Program, signature: Mapping[str, Any], metadata: Any) -> None:
         self._program, self._metadata = program, metadata
-        self._signature = [(str(name), kind) for name, kind in source.signature.items()]
+        self._signature = [(str(name), kind) for name, kind in signature.items()]
 
-    def __call__(
-        self,
-        x: int,
-        y: int,
-        z: int,
-        stream: Any,
-        function: Any,
-        packed: Any,
-        details: Any,
-        on_enter: Any,
-        on_exit: Any,
-        *args: Any,
-    ) -> None:
-        target, metadata = active_options().target, self._metadata
-        if target != self._program.target:
-            raise UsageError(f"{self._program.name} was compiled for {self._program.target.name}, not {target.name}")
-        grid = (operator.index(x), operator.index(y), operator.index(z))
-        if (
-            min(grid) < 0
-            or max(grid[0] * metadata.num_ctas * metadata.num_warps * target.wave_size, *grid) > _MAX_THREADS_PER_AXIS
-            or (target.has(Feature.GFX12) and max(grid[1:]) > _MAX_PACKED_ID)
-            or math.prod(grid) >> 62
-        ):
-            raise UsageError(f"invalid grid {grid} for {self._program.name}")
+    def __call__(self, grid: Any, stream: Any, args: Sequence[Any]) -> None:
+        metadata = self._metadata
+        grid = checked_grid(self._program.name, grid, self._program.target, metadata)
         if len(args) != len(self._signature):
             raise UsageError(f"{self._program.name} takes {len(self._signature)} arguments, not {len(args)}")
         layouts = iter(getattr(metadata, "tensordesc_meta", None) or ())
@@ -72,17 +43,13 @@ class Launcher:
             raise UsageError(
                 f"too many blocks in cooperative launch: {dispatch.workgroups}, where {dispatch.residency()} fit"
             )
-        if on_enter is not None:
-            on_enter(details)
         if dispatch.workgroups:
             run_launch(dispatch)
-        if on_exit is not None:
-            on_exit(details)
 
     def _pack(self, position: int, name: str, kind: str, value: Any, tensors: list[TensorArgument]) -> bytes:
         if not isinstance(value, HardwareDescriptor):
-            return _pack(name, kind, value, tensors)
-        address = int.from_bytes(_pack(name, "*", value.source.base, tensors), "little")
+            return pack_argument(name, kind, value, tensors)
+        address = int.from_bytes(pack_argument(name, "*", value.source.base, tensors), "little")
         # Older releases of Triton pass only the first groups.
         size = self._program.assembly.metadata[".args"][position][".size"]
         return value.encode(address, self._metadata.num_warps)[:size]
@@ -91,7 +58,7 @@ class Launcher:
         size = workgroups * (getattr(self._metadata, f"{use}_scratch_size", 0) or 0)
         if not size:
             return None
-        if use == "profile":
+        if use == "profile" or is_replaying():
             return np.zeros(size, np.int8)
         return _allocation._allocator.get()(size, self._metadata.global_scratch_align, stream)
 
@@ -104,41 +71,3 @@ def _flatten(name: str, kind: Any, value: Any, layouts: Iterator[Any]) -> Iterat
         yield from ((name, *part) for part in decompose(value, next(layouts, None)))
     elif kind != "constexpr":
         yield name, kind, value
-
-
-def _pack(name: str, kind: str, value: Any, tensors: list[TensorArgument]) -> bytes:
-    if kind.startswith("*"):
-        tensor = find_tensor(name, value)
-        tensors += [tensor] if tensor else []
-        return (tensor.address if tensor else _raw_pointer(name, value)).to_bytes(8, "little")
-    if kind in ("fp16", "fp64"):
-        return struct.pack("<e" if kind == "fp16" else "<d", value)
-    if kind in ("fp32", "f32", "bf16"):
-        with np.errstate(over="ignore"):
-            single = np.float32(value).tobytes()
-        # Triton's own launcher truncates to bf16.
-        return single[2:] if kind == "bf16" else single
-    if integer := re.fullmatch(r"[iu](1|8|16|32|64)", kind):
-        size = max(int(integer[1]) // 8, 1)
-        return (operator.index(value) % 256**size).to_bytes(size, "little")
-    raise UnsupportedError(f"argument {name} has type {kind}, which cannot be passed")
-
-
-def find_tensor(name: str, value: Any) -> TensorArgument | None:
-    torch = sys.modules.get("torch")
-    # `triton.reinterpret` and similar wrappers keep the tensor as their base.
-    for candidate in (value, getattr(value, "base", None)):
-        if isinstance(candidate, np.ndarray):
-            return array_argument(name, candidate)
-        if torch is not None and isinstance(candidate, torch.Tensor):
-            from emu.runtime.torch_device.placement import tensor_argument
-
-            return tensor_argument(name, candidate)
-    return None
-
-
-def _raw_pointer(name: str, value: Any) -> int:
-    address = value.data_ptr() if hasattr(value, "data_ptr") else 0 if value is None else value
-    if not isinstance(address, int):
-        raise UsageError(f"argument {name} must be a tensor, an array or an address, not {type(value).__name__}")
-    return address % (1 << 64)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from emu.errors import UsageError
-from emu.targets import Target, find_target
+from emu.targets import Feature, Target, find_target
 
 DEFAULT_TARGET = "gfx942"
 DEFAULT_BUDGET = 250_000_000
@@ -17,6 +17,7 @@ _PLANNED_CHECKS = ("all", "race", "wait", "init", "sync", "hint")
 @dataclass(frozen=True)
 class Options:
     target: Target
+    engine: str
     autotune: str
     seed: int
     threads: int
@@ -27,7 +28,7 @@ class Options:
 def make_options(
     target: str = DEFAULT_TARGET,
     *,
-    engine: str = "isa",
+    engine: str | None = None,
     check: Any = None,
     seed: int = 0,
     threads: int | None = None,
@@ -38,14 +39,22 @@ def make_options(
     if unknown:
         raise UsageError(f"unknown option {', '.join(map(repr, unknown))}")
     found = find_target(target)
-    _require_choice("engine", engine, ("isa",), ("tl",))
+    engine = ("tl" if found.has(Feature.NVIDIA) else "isa") if engine is None else engine
+    _require_choice("engine", engine, ("isa", "tl"), ())
+    if engine == "isa" and found.has(Feature.NVIDIA):
+        raise UsageError(f"{found.name} runs only on the tl engine: its instructions are not emulated")
     _require_choice("autotune", autotune, ("first", "all"), ())
     for name in check if isinstance(check, list | tuple | set) else str(check or "").split(","):
         if name:
             _require_choice("check", name, (), _PLANNED_CHECKS)
     threads = _usable_cores() if threads is None else threads
     return Options(
-        found, autotune, _integer("seed", seed, 0), _integer("threads", threads, 1), _integer("budget", budget, 1)
+        found,
+        engine,
+        autotune,
+        _integer("seed", seed, 0),
+        _integer("threads", threads, 1),
+        _integer("budget", budget, 1),
     )
 
 

@@ -2,17 +2,17 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from emu.isa.decode import definition_of
 from emu.isa.fidelity import FIDELITY_KINDS
 from emu.machine.program import Program
 from emu.machine.scheduler import Counts
-from emu.runtime.launch_record import Launch
+from emu.runtime.launch_record import ExecutedLaunch, Executions, Launch, executed_rows
 
-_MEMORY = re.compile(r"(buffer|global|flat|scratch|cluster|tensor|s)_(load|store|atomic)|ds_")
+_MEMORY = re.compile(r"(buffer|global|flat|scratch|cluster|tensor|s|tl)[_.](load|store|atomic)|ds_")
 _PROGRAMS_KEPT = 32
 _LINES_SHOWN = 3
 NO_LINE = "(no line)"
@@ -27,20 +27,20 @@ class Tally:
 
     def add(self, launch: Launch) -> None:
         self.launches[launch.kernel] += 1
-        self._recent[launch._program] = launch._executions + self._recent.get(launch._program, np.uint64(0))
+        if isinstance(launch, ExecutedLaunch):
+            self._recent[launch._program] = launch._executions + self._recent.get(launch._program, np.uint64(0))
+        else:
+            self._count(launch.kernel, launch._rows())
         if len(self._recent) > _PROGRAMS_KEPT:
             self._fold()
 
+    def _count(self, kernel: str, rows: Iterable[Executions]) -> None:
+        for line, name, fidelity, times in rows:
+            self._executions[kernel, str(line or NO_LINE), name, fidelity.kind, fidelity.note] += times
+
     def _fold(self) -> None:
         for program, counts in self._recent.items():
-            for index in np.flatnonzero(counts):
-                statement = program.statements[index]
-                definition = definition_of(statement.mnemonic, program.target)
-                line = str(statement.chain[0]) if statement.chain else NO_LINE
-                fidelity = definition.fidelity
-                self._executions[program.name, line, definition.name, fidelity.kind, fidelity.note] += int(
-                    counts[index]
-                )
+            self._count(program.name, executed_rows(program, counts))
         self._recent.clear()
 
     def rows(self) -> list[list[Any]]:
@@ -65,7 +65,7 @@ class Tally:
             totals = entry["lines"].setdefault(line, dict.fromkeys(("instructions", "memory", "matrix"), 0))
             totals["instructions"] += count
             totals["memory"] += count * bool(_MEMORY.match(name))
-            totals["matrix"] += count * name.startswith(("v_mfma", "v_wmma"))
+            totals["matrix"] += count * name.startswith(("v_mfma", "v_wmma", "tl.dot"))
         return kernels
 
     def fidelity_summary(self) -> list[str]:

@@ -11,11 +11,12 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
 from emu.errors import UsageError
+from emu.patches import Patches
 from emu.runtime import autotuning, triton_releases
 from emu.runtime.active import active_options
 from emu.runtime.arrays import as_device_arguments
-from emu.runtime.patches import Patches
-from emu.runtime.triton_driver import EmulatedDriver, load_on_emulator
+from emu.runtime.kernels import compile_for_engine, load_on_emulator
+from emu.runtime.triton_driver import EmulatedDriver
 
 
 def install(patches: Patches) -> None:
@@ -30,6 +31,7 @@ def install(patches: Patches) -> None:
         JITFunction, "device_caches", _per_device("device_caches", _target, lambda jit: defaultdict(jit.create_binder))
     )
     patches.set(Autotuner, "cache", _per_device("cache", _target_and_policy, lambda tuner: {}))
+    patches.wrap(JITFunction, "_do_compile", compile_for_engine)
     autotuning.install(patches)
     patches.wrap(JITFunction, "run", _with_device_arrays)
     patches.wrap(Autotuner, "run", _with_device_arrays)
@@ -40,12 +42,12 @@ def install(patches: Patches) -> None:
             patches.set(getattr(triton.testing, name), "__code__", stand_in.__code__)
 
 
-def _target() -> str:
-    return active_options().target.name
+def _target() -> tuple[str, str]:
+    return active_options().target.name, active_options().engine
 
 
-def _target_and_policy() -> tuple[str, str]:
-    return _target(), active_options().autotune
+def _target_and_policy() -> tuple[str, ...]:
+    return *_target(), active_options().autotune
 
 
 def _per_device(name: str, current_key: Callable[[], Any], create: Callable[[Any], Any]) -> property:

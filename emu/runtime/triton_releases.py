@@ -8,7 +8,7 @@ import triton
 from triton.backends.amd.compiler import HIPBackend
 
 from emu.errors import UnsupportedError, UsageError
-from emu.runtime.patches import Patches
+from emu.patches import Patches
 
 _RELEASES = ("3.6", "3.7", "3.8", "3.9")
 # It mirrors state inside the compiler, so it outlives a device.

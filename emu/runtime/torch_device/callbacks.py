@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from emu.runtime.patches import Patches
+from emu.patches import Patches
 from emu.runtime.torch_device import mode
 from emu.runtime.torch_device.placement import any_on_device, place_results, tensors_in
 

@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 
+from emu.patches import Patches
 from emu.runtime.active import active_options
-from emu.runtime.patches import Patches
 from emu.runtime.torch_device.graphs import is_capturing
 from emu.runtime.torch_device.placement import CUDA, names_device
+from emu.targets import Feature
 
-_HIP_VERSION = "7.0.0"
+_HIP_VERSION, _CUDA_VERSION = "7.0.0", "12.8"
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
@@ -110,6 +111,13 @@ def _start_autocast(
     start(scope, device_type, dtype, *args, **kwargs)
 
 
+def name_vendor(patches: Patches) -> None:
+    """For each device, since a nested one may have another."""
+    is_nvidia = active_options().target.has(Feature.NVIDIA)
+    patches.set(torch.version, "hip", None if is_nvidia else _HIP_VERSION)
+    patches.set(torch.version, "cuda", _CUDA_VERSION if is_nvidia else None)
+
+
 def install(patches: Patches) -> None:
     stream = Stream()
     replacements: dict[str, Any] = {
@@ -156,8 +164,6 @@ def install(patches: Patches) -> None:
             patches.set(torch.accelerator, name, value)
     for name in ("range_push", "range_pop", "mark"):
         patches.set(torch.cuda.nvtx, name, _nothing)
-    patches.set(torch.version, "hip", _HIP_VERSION)
-    patches.set(torch.version, "cuda", None)
     patches.wrap(torch.autocast, "__init__", _start_autocast)
     patches.wrap(torch, "get_autocast_dtype", _with_host_autocast)
     patches.wrap(torch, "is_autocast_enabled", lambda ask, device_type="cuda": _with_host_autocast(ask, device_type))

@@ -10,10 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from emu.errors import UsageError
-from emu.machine.dispatch import Dispatch
 from emu.machine.journal import Journal
-from emu.runtime.active import journaling, run_launch
-from emu.runtime.patches import Patches
+from emu.patches import Patches
+from emu.runtime.active import Work, journaling, run_launch
 from emu.runtime.torch_device.placement import any_on_device, is_on_device, storage_of, tensor_argument, tensors_in
 from emu.runtime.torch_device.randomness import draw_on_device
 
@@ -43,11 +42,11 @@ class _Capture(TorchDispatchMode):
         self.storages: list[Any] = []  # kept alive, as in a graph's memory pool
         self._is_in_operator = False
 
-    def note_launch(self, dispatch: Dispatch) -> None:
+    def note_launch(self, work: Work) -> None:
         # An operator that launches kernels does so again when it is repeated.
         if not self._is_in_operator:
-            self.steps.append(partial(run_launch, dispatch))
-            self.storages += [tensor.allocation.pin() for tensor in dispatch.tensors]
+            self.steps.append(partial(run_launch, work))
+            self.storages += [tensor.allocation.pin() for tensor in work.tensors]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

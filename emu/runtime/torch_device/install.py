@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from emu.runtime.patches import Patches
+from emu.patches import Patches
 from emu.runtime.torch_device import callbacks, cuda_module, graphs, randomness
 from emu.runtime.torch_device.placement import is_tagged, names_device, storage_address, tag
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import torch
 
-from emu.runtime.patches import Patches
+from emu.patches import Patches
 from emu.runtime.torch_device.placement import CUDA, names_device
 
 _HostGenerator = torch.Generator

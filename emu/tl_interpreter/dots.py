@@ -1,0 +1,168 @@
+"""`tl.dot` and `tl.dot_scaled`, on the matrix arithmetic that the compiler would choose for the target."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emu.fp_formats import Format, decode, encode, unpack
+from emu.fp_formats.arrays import Array
+from emu.fp_formats.formats import BF16, E2M1, E4M3FN, E5M2, E8M0, F16, F32, TF32
+from emu.isa.fidelity import Fidelity, approximate
+from emu.isa.matrix.choice import choose_rule, fidelity_of
+from emu.isa.matrix.hopper import hopper_rule
+from emu.isa.matrix.products import Unit, multiply_matrices
+from emu.isa.matrix.rule import FUSED_CHAIN, Factor, ScaledFactor, factor
+from emu.layouts.matrix_forms import F64, Element, forms_of
+from emu.native.lanes import bits
+from emu.targets import Feature, Target
+from emu.tl_interpreter.adapter import TensorHandle, tl
+from emu.tl_interpreter.numbers import format_of, rounded, values_of, wrapped
+from emu.tl_interpreter.program import Program
+
+_IN_RISING_K = approximate("the unit's own rounding, in rising k; the compiler may choose another order or unit")
+_CHAIN = Unit("fused chain", FUSED_CHAIN, 1), _IN_RISING_K
+_SCALED_FORMATS = {"E2M1": E2M1, "E4M3": E4M3FN, "E5M2": E5M2, "BF16": BF16, "FP16": F16}
+_SMALLEST_TILE, _WGMMA_ROWS, _WARPGROUP = 16, 64, 4
+
+
+class Matrix(NamedTuple):
+    codes: Array
+    element: Element
+
+    @classmethod
+    def of(cls, values: Array, fmt: Format) -> "Matrix":
+        return cls(encode(values, fmt), fmt)
+
+    @property
+    def values(self) -> Array:
+        return decode(self.codes, self.element)
+
+    def factors(self, scales: Array | None = None) -> Factor | ScaledFactor:
+        plain = factor(self.codes.astype(np.uint64 if self.element is F64 else np.uint32), self.element)
+        return plain if scales is None else ScaledFactor(*plain, scales)
+
+
+class Scaled(NamedTuple):
+    matrix: Matrix
+    scales: TensorHandle | None  # (..., M or N, blocks)
+
+    @classmethod
+    def unpack(cls, operand: TensorHandle, scales: TensorHandle | None, name: str, packed_axis: int) -> "Scaled":
+        fmt, codes = _SCALED_FORMATS[name], bits(operand.data)
+        return cls(Matrix(unpack(codes, fmt, axis=packed_axis) if fmt is E2M1 else codes, fmt), scales)
+
+    def spread_scales(self, k_axis: int) -> Array:
+        """One for each element."""
+        codes = self.matrix.codes
+        if self.scales is None:
+            return np.ones(codes.shape, np.float32)
+        values = values_of(self.scales) if self.scales.dtype.is_floating() else decode(bits(self.scales.data), E8M0)
+        spread = np.repeat(np.atleast_2d(values), codes.shape[k_axis] // values.shape[-1], -1)
+        return np.broadcast_to(spread.swapaxes(-1, k_axis), codes.shape)
+
+
+@cache
+def _amd_unit(target: Target, a: Element, b: Element, depth: int, block: int) -> tuple[Unit, Fidelity] | None:
+    """That of the deepest instruction which K holds. `block` is the values to a scale, if there are scales."""
+    forms = [
+        form
+        for form in forms_of(target).values()
+        if a in form.a_types and b in form.b_types and form.c_type is form.d_type is F32
+        if form.blocks == 1 and form.k <= depth and form.scale_block == block
+    ]
+    if not forms:
+        return None
+    form = max(forms, key=lambda form: form.k)
+    fidelity = fidelity_of(form)
+    unit = Unit(f"{target.name} {form.name} {a.name} {b.name}", choose_rule(form, a, b, False), form.k)
+    return unit, fidelity if fidelity.kind == "unverified" else _IN_RISING_K
+
+
+class Multiplier:
+    def __init__(self, program: Program, wave_count: int) -> None:
+        self._program, self._target, self._wave_count = program, program.target, wave_count
+
+    def dot(self, a: TensorHandle, b: TensorHandle, c: TensorHandle, precision: str, run: int) -> TensorHandle:
+        """`run` is max_num_imprecise_acc."""
+        if a.dtype.is_int():
+            self._program.note("tl.dot")
+            return wrapped(np.matmul(a.data, b.data, dtype=np.float64).astype(np.int64) + c.data, tl.int32)
+        total, is_single = values_of(c), a.dtype.is_fp32()
+        if is_single and precision in ("BF16x3", "BF16x6", "TF32x3"):
+            return rounded(self._in_pieces(a.data, b.data, total, precision), c.dtype)
+        left, right = (
+            Matrix(
+                bits(x.data),
+                F64 if x.dtype.is_fp64() else TF32 if is_single and precision == "TF32" else format_of(x.dtype),
+            )
+            for x in (a, b)
+        )
+        return rounded(self._multiply(left, right, total, run), c.dtype)
+
+    def _in_pieces(self, a: Array, b: Array, c: Array, precision: str) -> Array:
+        """float32 as a sum of narrower numbers. The small products come first, and infinities only in the last."""
+
+        def split(values: Array) -> list[Matrix]:
+            if precision == "TF32x3":
+                high = (bits(values) + 0x1000) & 0xFFFFE000  # to nearest, ties away from zero
+                return [Matrix(high, TF32), Matrix(bits(values - high.view(np.float32)), TF32)]
+            pieces = [Matrix.of(values, BF16)]
+            while len(pieces) < 3:
+                values = values - pieces[-1].values
+                pieces.append(Matrix.of(values, BF16))
+            return pieces
+
+        left, right, total = split(a), split(b), np.zeros_like(c)
+        for i, j in [(1, 1), (2, 0), (0, 2), (1, 0), (0, 1)][0 if precision == "BF16x6" else 3 :]:
+            total = self._multiply(left[i], right[j], total)
+        return self._multiply(left[0], right[0], np.where(np.isnan(total), 0, total)) + c
+
+    def _choose(self, a: Matrix, b: Matrix, c: Array) -> tuple[Unit, Fidelity] | None:
+        rows, depth = a.codes.shape[-2:]
+        if not self._target.has(Feature.NVIDIA):
+            is_large = min(c.shape[-2:]) >= _SMALLEST_TILE or self._target.has(Feature.GFX11)
+            return _amd_unit(self._target, a.element, b.element, depth, 0) if is_large else None
+        uses_wgmma = rows % _WGMMA_ROWS == 0 and self._wave_count % _WARPGROUP == 0 and c.ndim == 2
+        if not isinstance(a.element, Format) or a.element is F32 or (a.element.bits == 8 and not uses_wgmma):
+            return None
+        result = F16 if c.dtype == np.float16 else F32
+        rule = hopper_rule(a.element.bits, result)
+        return Unit(f"hopper {a.element.bits} {result.name}", rule, rule.depth), _IN_RISING_K
+
+    def _multiply(self, a: Matrix, b: Matrix, c: Array, run: int = 0) -> Array:
+        chosen, is_narrow = self._choose(a, b, c), a.codes.itemsize == 1
+        if chosen is None and is_narrow:
+            return self._multiply(Matrix.of(a.values, F16), Matrix.of(b.values, F16), c)
+        if chosen is None and a.element is TF32:
+            return self._multiply(Matrix(a.codes, F32), Matrix(b.codes, F32), c)
+        unit, fidelity = chosen or _CHAIN
+        self._program.note("tl.dot", fidelity)
+        total, depth = c.astype(np.float64 if a.element is F64 else np.float32), a.codes.shape[-1]
+        if not (is_narrow and self._target.has(Feature.NVIDIA) and 0 < run <= depth and c.dtype == np.float32):
+            return multiply_matrices(unit, a.factors(), b.factors(), total)
+        # Hopper's FP8 accumulator is short, so it is emptied into a float32 one after each run.
+        run = max(run, unit.depth)
+        for first in range(0, depth, run):
+            part = (
+                Matrix(a.codes[..., first : first + run], a.element),
+                Matrix(b.codes[..., first : first + run, :], b.element),
+            )
+            total = total + multiply_matrices(unit, part[0].factors(), part[1].factors(), np.zeros_like(total))
+        return total
+
+    def dot_scaled(self, a: Scaled, b: Scaled, c: TensorHandle) -> TensorHandle:
+        depth, scales = a.matrix.codes.shape[-1], (a.spread_scales(-1), b.spread_scales(-2))
+        blocks = max((side.scales.data.shape[-1] for side in (a, b) if side.scales is not None), default=0)
+        native = _amd_unit(self._target, a.matrix.element, b.matrix.element, depth, depth // blocks if blocks else 32)
+        if native and min(c.data.shape[-2:]) >= _SMALLEST_TILE:
+            self._program.note("tl.dot_scaled", native[1])
+            factors: list[Any] = [side.matrix.factors(scale) for side, scale in zip((a, b), scales, strict=True)]
+            return rounded(multiply_matrices(native[0], factors[0], factors[1], c.data), tl.float32)
+        # Without a unit for them, each operand is widened to 16 bits and multiplied by its scales there.
+        wide = F16 if F16 in (a.matrix.element, b.matrix.element) else BF16
+        left, right = (
+            Matrix.of(side.matrix.values * Matrix.of(scale, wide).values, wide)
+            for side, scale in zip((a, b), scales, strict=True)
+        )
+        return rounded(self._multiply(left, right, c.data), tl.float32)

@@ -1,0 +1,135 @@
+"""Runs a launch on this engine."""
+
+import bdb
+import math
+import random
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emu.errors import EmuError, KernelFault, UnsupportedError
+from emu.isa.wave import InstructionFault
+from emu.machine.dispatch import TensorArgument
+from emu.machine.faults import describe_global_access, fault_report
+from emu.machine.memory import GlobalMemory
+from emu.machine.run_loop import SHUFFLE_WINDOW
+from emu.machine.scheduler import Schedule
+from emu.native.lanes import require_subnormals
+from emu.targets import Target
+from emu.tl_interpreter.accesses import ElementFault
+from emu.tl_interpreter.adapter import CompilationError, CompileTimeAssertionFailure, TensorHandle, storage_of, tl
+from emu.tl_interpreter.builder import Builder
+from emu.tl_interpreter.debugging import show_values
+from emu.tl_interpreter.language import Language, as_value
+from emu.tl_interpreter.program import Grid, NeedsAssembly, Operations, Program, kernel_lines
+from emu.tl_interpreter.turns import Turns
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A run-time argument: its type in a signature, and its bytes."""
+
+    kind: str
+    data: bytes
+    descriptor: Any = None  # a host's TensorDescriptor, whose base is in `data`
+
+
+class Call(NamedTuple):
+    function: Any  # a JITFunction
+    target: Target
+    backend: Any
+    options: Any  # the backend's
+    grid: Grid
+    arguments: Sequence[Any]  # for each parameter a Packed, a constant, or a tuple of such
+    tensors: Sequence[TensorArgument]
+
+    @property
+    def name(self) -> str:
+        return str(self.function.__name__)
+
+    @property
+    def workgroups(self) -> int:
+        return math.prod(self.grid)
+
+
+def interpret(call: Call, schedule: Schedule) -> Operations:
+    """Raises NeedsAssembly with memory as it was before."""
+    require_subnormals()
+    memory = GlobalMemory(schedule.on_hold, schedule.addresses, schedule.watch)
+    for tensor in call.tensors:
+        memory.hold(tensor.allocation)
+    turns = Turns(_order(call.workgroups, schedule.seed))
+    program = Program(call.target, call.grid, memory, schedule.budget, turns.pause)
+    builder = Builder(program, call.options, call.backend.get_codegen_implementation(call.options))
+    language = Language(builder, call.backend.get_module_map())
+    body, started = language.body_of(call.function), 0
+
+    def run_program(index: int) -> None:
+        nonlocal started
+        started += 1
+        if schedule.on_progress and not program.is_debugged:
+            schedule.on_progress(started)
+        row, x = divmod(index, call.grid[0])
+        program.id, program.iterations = (x, row % call.grid[1], row // call.grid[1]), 0
+        try:
+            with np.errstate(all="ignore"):
+                body(*(_argument(language, item) for item in call.arguments))
+        except (NeedsAssembly, bdb.BdbQuit):
+            raise
+        except Exception as error:
+            is_explained = isinstance(error, InstructionFault | EmuError)
+            raise _explain(error, call, program) from (None if is_explained else error)
+
+    with program.patches:
+        show_values(program.patches)
+        try:
+            turns.run(run_program)
+        except NeedsAssembly:
+            program.take_back()
+            raise
+    return program.operations
+
+
+def _order(count: int, seed: int) -> Iterator[int]:
+    shuffler = random.Random(seed)
+    for first in range(0, count, SHUFFLE_WINDOW):
+        window = range(first, min(first + SHUFFLE_WINDOW, count))
+        yield from shuffler.sample(window, len(window)) if seed else window
+
+
+def _argument(language: Language, given: Any) -> Any:
+    if isinstance(given, tuple):
+        return as_value(getattr(given, "_make", tuple)(_argument(language, item) for item in given))
+    if not isinstance(given, Packed):
+        return as_value(given)
+    dtype, source = tl.str_to_ty(given.kind, None), given.descriptor
+    if source is not None:
+        dtype = tl.pointer_type(dtype.block_type.element_ty)
+    data = np.frombuffer(given.data, storage_of(dtype))
+    value = tl.tensor(TensorHandle(data, dtype.to_ir(language.builder)), dtype)
+    if source is None:
+        return value
+    shape, strides, block = (
+        [tl.constexpr(n) for n in row] for row in (source.shape, source.strides, source.block_shape)
+    )
+    descriptor = language.semantic.make_tensor_descriptor(value, shape, strides, block, source.padding)
+    descriptor.handle.rounds_to_tf32 = getattr(source, "round_f32_to_tf32", False)
+    return descriptor
+
+
+def _explain(error: Exception, call: Call, program: Program) -> Exception:
+    chain = list(kernel_lines(traceback.walk_tb(error.__traceback__)))[::-1]
+    headline, details = str(error), [f"program id {program.id}"]
+    if isinstance(error, ElementFault):
+        headline, more = describe_global_access(error, call.tensors, program.memory)
+        details = [f"{details[0]}, element {list(error.index)} of the tile", *more]
+    if isinstance(error, InstructionFault | EmuError):
+        kind = UnsupportedError if isinstance(error, UnsupportedError) else KernelFault
+        return kind(fault_report(call.name, headline, chain, details))
+    # The compiler would have refused the kernel here.
+    is_assertion = isinstance(error, CompileTimeAssertionFailure)
+    report = fault_report(call.name, headline if is_assertion else f"{type(error).__name__}: {error}", chain, [])
+    return (CompileTimeAssertionFailure if is_assertion else CompilationError)(report, None)  # type: ignore[no-any-return]

@@ -1,0 +1,84 @@
+"""The surroundings of the program that is running: its id, its memory, and what it has done."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from types import FrameType
+
+from emu.fp_formats.arrays import Array
+from emu.isa.fidelity import EXACT, Fidelity
+from emu.isa.source import SourceLine, is_in_triton
+from emu.isa.wave import InstructionFault
+from emu.machine.memory import GlobalMemory, Region
+from emu.patches import Patches
+from emu.targets import Target
+from emu.tl_interpreter.rewriter import LANGUAGE
+
+Grid = tuple[int, int, int]
+# Executions by source line, operation and fidelity.
+Operations = Counter[tuple[SourceLine | None, str, Fidelity]]
+
+# A turn of a `while` loop counts as this many instructions of the budget.
+_ITERATION_COST = 1000
+_ITERATIONS_IN_A_TURN = 16
+
+
+class NeedsAssembly(Exception):
+    """The kernel cannot be interpreted. The message completes "the kernel ..."."""
+
+
+def kernel_lines(frames: Iterable[tuple[FrameType, int]]) -> Iterator[SourceLine]:
+    """Those frames that run the user's kernel functions."""
+    for frame, number in frames:
+        code = frame.f_code
+        if LANGUAGE in code.co_freevars and code.co_name[0] != "<" and not is_in_triton(code.co_filename):
+            yield SourceLine(code.co_filename, number)
+
+
+def _callers() -> Iterator[tuple[FrameType, int]]:
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        yield frame, frame.f_lineno
+        frame = frame.f_back
+
+
+class Program:
+    def __init__(
+        self, target: Target, grid: Grid, memory: GlobalMemory, budget: int, pause: Callable[[], None]
+    ) -> None:
+        self.target, self.grid, self.memory = target, grid, memory
+        self.id: Grid = (0, 0, 0)
+        self.iterations = 0
+        self.is_debugged = False  # then a progress bar would draw over the prompt
+        self.operations: Operations = Counter()
+        self.patches = Patches()  # undone when the launch ends
+        self._budget, self._pause = budget, pause
+        self._originals: dict[Region, Array] = {}
+
+    def note(self, operation: str, fidelity: Fidelity = EXACT) -> None:
+        self.operations[next(kernel_lines(_callers()), None), operation, fidelity] += 1
+
+    def before_write(self, region: Region, addresses: Array, size: int) -> None:
+        if region not in self._originals:
+            self._originals[region] = region.bytes.copy()
+        if (watch := self.memory.watch) and watch.is_within(addresses, size):
+            watch.writer = tuple(kernel_lines(_callers()))
+
+    def take_back(self) -> None:
+        for region, original in self._originals.items():
+            region.bytes[:] = original
+
+    def count_iteration(self, yields: bool = False) -> None:
+        """A `while` loop may be waiting for another program, so now and then the others run."""
+        self.iterations += 1
+        if self.iterations * _ITERATION_COST > self._budget:
+            raise InstructionFault(
+                f"one program's while loops ran more than {self._budget // _ITERATION_COST:,} times: an endless loop "
+                "or a deadlock? If it needs more, raise the budget (--budget, --emu-budget or budget=)"
+            )
+        if yields or self.iterations % _ITERATIONS_IN_A_TURN == 0:
+            own = self.id, self.iterations
+            try:
+                self._pause()
+            finally:
+                self.id, self.iterations = own

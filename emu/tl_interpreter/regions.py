@@ -1,0 +1,105 @@
+"""Reductions, scans and maps, which apply a kernel's own function to elements."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from emu.fp_formats.arrays import Array
+from emu.isa.fidelity import approximate
+from emu.tl_interpreter.adapter import TensorHandle, TritonSemantic, combine_function, tl, unwrap
+from emu.tl_interpreter.numbers import signless
+
+_ORDER = approximate("neighbours are combined in a tree; a GPU's order depends on its layout")
+
+
+class NotUniform(ValueError):
+    """A branch on a tensor of several elements."""
+
+
+def _tensor(data: Array, dtype: Any) -> Any:
+    kind = tl.block_type(dtype, list(data.shape)) if data.shape else dtype
+    return tl.tensor(TensorHandle(np.atleast_1d(data), signless(dtype)), kind)
+
+
+class Semantic(TritonSemantic):
+    def __init__(self, builder: Any, call: Callable[..., Any]) -> None:
+        super().__init__(builder)
+        self._call = call
+
+    def apply(self, function: Any, operands: Sequence[Array], dtypes: Sequence[Any]) -> list[Any]:
+        """To each element in turn. Returns each result as a flat array, with its type."""
+        rows = [
+            self._results(function, [_tensor(np.asarray(item), dtype) for item, dtype in zip(row, dtypes, strict=True)])
+            for row in zip(*(operand.ravel() for operand in operands), strict=True)
+        ]
+        columns = [np.concatenate([item.handle.data for item in column]) for column in zip(*rows, strict=True)]
+        return [(column, first.dtype) for column, first in zip(columns, rows[0], strict=True)]
+
+    def _results(self, function: Any, operands: list[Any]) -> list[Any]:
+        results = self._call(unwrap(function), operands, {})
+        return [self.to_tensor(result) for result in (results if isinstance(results, tl.tuple) else [results])]
+
+    def _combine(self, function: Any, dtypes: list[Any], left: list[Array], right: list[Array]) -> list[Array]:
+        """All pairs at once, unless the function branches on them."""
+        shape, size = left[0].shape, left[0].size
+        try:
+            operands = [_tensor(data.ravel(), dtype) for data, dtype in zip(left + right, dtypes * 2, strict=True)]
+            results = [(result.handle.data, result.dtype) for result in self._results(function, operands)]
+        except NotUniform:
+            results = self.apply(function, left + right, dtypes * 2)
+        if [signless(dtype) for _, dtype in results] != [signless(dtype) for dtype in dtypes]:
+            raise TypeError(f"the function must return its operands' types, {', '.join(map(str, dtypes))}")
+        return [np.broadcast_to(data, size).reshape(shape) for data, _ in results]
+
+    def _along(self, name: str, inputs: Sequence[Any], axis: int | None) -> tuple[list[Any], list[Array]]:
+        """The types, and the data with the axis first."""
+        if any(item.type.shape != inputs[0].type.shape for item in inputs):
+            raise ValueError(f"all inputs of {name} must have the same shape")
+        if any(item.dtype.is_floating() for item in inputs):
+            self.builder.program.note(name, _ORDER)
+        arrays = [
+            item.handle.data.ravel() if axis is None else np.moveaxis(item.handle.data, axis, 0) for item in inputs
+        ]
+        return [item.dtype for item in inputs], arrays
+
+    def reduction(self, inputs: Sequence[Any], axis: int | None, region_builder_fn: Any) -> tuple[Any, ...]:
+        function, (dtypes, arrays) = combine_function(region_builder_fn), self._along("tl.reduce", inputs, axis)
+        while len(arrays[0]) > 1:
+            arrays = self._combine(function, dtypes, [data[0::2] for data in arrays], [data[1::2] for data in arrays])
+        return tuple(_tensor(data[0, ...], dtype) for data, dtype in zip(arrays, dtypes, strict=True))
+
+    def associative_scan(self, inputs: Sequence[Any], axis: int, region_builder_fn: Any, reverse: bool) -> Any:
+        function, (dtypes, arrays) = combine_function(region_builder_fn), self._along("tl.scan", inputs, axis)
+        direction, places = -1 if reverse else 1, np.arange(len(arrays[0]))
+        arrays = [data[::direction].copy() for data in arrays]
+        for level in range(len(places).bit_length() - 1):
+            # The upper half of each run takes in the total of its lower half.
+            upper = places[places >> level & 1 == 1]
+            totals = [data[(upper >> level << level) - 1] for data in arrays]
+            combined = self._combine(function, dtypes, totals, [data[upper] for data in arrays])
+            for data, new in zip(arrays, combined, strict=True):
+                data[upper] = new
+        return tuple(
+            _tensor(np.moveaxis(data[::direction], 0, axis), dtype) for data, dtype in zip(arrays, dtypes, strict=True)
+        )
+
+    def _hinted(self, value: Any, amounts: list[int]) -> Any:
+        if len(amounts) != max(len(value.shape), 1):
+            raise ValueError("a hint needs one value for each dimension")
+        return value
+
+    multiple_of = max_contiguous = max_constancy = _hinted
+
+
+def map_elements(semantic: Semantic, scalar_fn: Any, *operands: Any, pack: Any = 1) -> Any:
+    """`tl.map_elementwise`. Each call gets `pack` neighbours of each operand."""
+    count, arrays = unwrap(pack), np.broadcast_arrays(*(operand.handle.data for operand in operands))
+    shape = arrays[0].shape if any(operand.type.is_block() for operand in operands) else ()
+    columns = [column for data in arrays for column in data.reshape(-1, count).T]
+    results = semantic.apply(scalar_fn, columns, [operand.dtype for operand in operands for _ in range(count)])
+    tensors = [
+        _tensor(np.stack([data for data, _ in results[first : first + count]], 1).reshape(shape), results[first][1])
+        for first in range(0, len(results), count)
+    ]
+    return tensors[0] if len(tensors) == 1 else tl.tuple(tensors)
