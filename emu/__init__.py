@@ -1,6 +1,8 @@
 """Runs Triton and Gluon kernels on a CPU, as AMD GPUs would.
 
 The public names are those in `__all__`, here and in the modules that it lists. All else may change.
+
+PYTEST_DONT_REWRITE: under `emu run -m pytest`, this package is loaded before pytest is.
 """
 
 from importlib import import_module

@@ -1,8 +1,9 @@
-"""`pytest --emu TARGET`: runs a test suite, unchanged, on an emulated GPU. Does nothing without that option."""
+"""`pytest --emu TARGET`: runs a test suite, unchanged, on an emulated GPU. Also has the fixtures for diffs."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from typing import Any
 
 import pytest
@@ -23,6 +24,23 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--emu-threads", type=int, metavar="N", help="Host threads for a launch.")
     group.addoption("--emu-autotune", metavar="POLICY", help="first takes the first config that fits; all compares.")
     group.addoption("--emu-budget", type=int, metavar="N", help="Instructions that one program may run.")
+    group.addoption("--emu-golden-update", action="store_true", help="Record what emu_golden compares with.")
+
+
+@pytest.fixture
+def emu_diff() -> Callable[..., AbstractContextManager[None]]:
+    """`with emu_diff("gfx942", "gfx942:tl", exact=False):` runs each launch on both sides, and compares them."""
+    from emu.golden import fixtures
+
+    return fixtures.diff
+
+
+@pytest.fixture
+def emu_golden(request: pytest.FixtureRequest) -> Callable[..., AbstractContextManager[None]]:
+    """`with emu_golden(name=None, exact=False):` compares the launches with a recording beside the test's file."""
+    from emu.golden import fixtures
+
+    return partial(fixtures.golden, request)
 
 
 def _targets(given: Namespace) -> list[str]:

@@ -53,6 +53,10 @@ class Target:
         return 64 if self.has(Feature.GFX9) else 32
 
     @property
+    def runs_assembly(self) -> bool:
+        return not self.has(Feature.NVIDIA)
+
+    @property
     def full_name(self) -> str:
         """As HIP reports it."""
         return f"{self.name}:sramecc+:xnack-" if self.has(Feature.GFX9) else self.name

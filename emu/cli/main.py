@@ -1,15 +1,21 @@
 """The commands and their options. Each imports what it needs only when it runs."""
 
 import sys
+from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import click
 
 from emu import __version__
+from emu.cli.scripts import Script
 from emu.errors import UsageError
+from emu.golden import DEFAULT_UNPACKED_BYTES
 from emu.runtime.options import DEFAULT_BUDGET, DEFAULT_TARGET
 from emu.targets import TARGETS
+
+Decorator = Callable[[Any], Any]
 
 
 class _Commands(click.Group):
@@ -26,25 +32,44 @@ def main() -> None:
     """Run Triton and Gluon kernels on a CPU, as AMD GPUs would."""
 
 
-@main.command(context_settings={"allow_interspersed_args": False, "show_default": True})
-@click.option("--target", default=DEFAULT_TARGET, metavar="NAME", help="The GPU to emulate; see `emu targets`.")
-@click.option(
-    "--engine", metavar="NAME", help="isa executes the compiled assembly; tl runs the Python.  [default: isa]"
+def _options(*decorators: Decorator) -> Decorator:
+    return lambda command: reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
+
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_SCRIPT_SETTINGS = {"allow_interspersed_args": False, "show_default": True}
+_engine = click.option("--engine", metavar="NAME", help="isa executes the compiled assembly; tl runs the Python.")
+_seed = click.option("--seed", default=0, metavar="N", help="Any other value than 0 shuffles workgroups and waves.")
+_limits = _options(
+    click.option("--threads", type=int, metavar="N", help="Host threads for a launch.  [default: all cores]"),
+    click.option("--budget", default=DEFAULT_BUDGET, metavar="N", help="Instructions that one program may run."),
 )
+_script = _options(
+    click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, as in `python -m`."),
+    click.argument("script"),
+    click.argument("arguments", nargs=-1, type=click.UNPROCESSED),
+)
+_verdicts = _options(
+    click.option("--exact", is_flag=True, help="Fail unless the results are bit-equal."),
+    click.option("--png", type=_FILE, help="Draw a map of the differing elements in FILE."),
+    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+)
+
+
+@main.command(context_settings=_SCRIPT_SETTINGS)
+@click.option("--target", default=DEFAULT_TARGET, metavar="NAME", help="The GPU to emulate; see `emu targets`.")
+@_engine
 @click.option("--check", metavar="NAMES", help="Extra checks. This version has none; bounds are always checked.")
-@click.option("--seed", default=0, metavar="N", help="Any other value than 0 shuffles workgroups and waves.")
-@click.option("--threads", type=int, metavar="N", help="Host threads for a launch.  [default: all cores]")
+@_seed
+@_limits
 @click.option(
     "--autotune",
     default="first",
     metavar="POLICY",
     help="first takes the first config that fits; all compares every one.",
 )
-@click.option("--budget", default=DEFAULT_BUDGET, metavar="N", help="Instructions that one program may run.")
-@click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Write what ran to FILE as JSON.")
-@click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, as in `python -m`.")
-@click.argument("script")
-@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+@click.option("--report", type=_FILE, help="Write what ran to FILE as JSON.")
+@_script
 def run(script: str, arguments: tuple[str, ...], is_module: bool, report: Path | None, **options: Any) -> None:
     """Run a Python script, unchanged, with an emulated GPU as its `cuda` device.
 
@@ -52,7 +77,56 @@ def run(script: str, arguments: tuple[str, ...], is_module: bool, report: Path |
     """
     from emu.cli.run import run_script
 
-    sys.exit(run_script(script, list(arguments), is_module, report, options))
+    sys.exit(run_script(Script(script, arguments, is_module), report, options))
+
+
+@main.command(context_settings=_SCRIPT_SETTINGS)
+@click.option("--a", default=DEFAULT_TARGET, metavar="SIDE", help="TARGET, TARGET:tl or gpu.")
+@click.option("--b", required=True, metavar="SIDE", help="The side to compare it with.")
+@_verdicts
+@_seed
+@_limits
+@_script
+def diff(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
+    """Run each launch of a script on two sides from the same memory, and compare the results.
+
+    A launch is bit-equal, within rounding, or wrong. The exit status is 1 if one is wrong or none could be
+    compared, and otherwise the script's own.
+    """
+    from emu.cli import golden
+
+    sys.exit(golden.diff(Script(script, arguments, is_module), **options))
+
+
+@main.command(context_settings=_SCRIPT_SETTINGS)
+@click.option("-o", "folder", required=True, type=click.Path(file_okay=False, path_type=Path), help="Where to put it.")
+@click.option("--target", metavar="NAME", help="Record on the emulator.  [default: on the real GPU]")
+@_engine
+@_seed
+@_limits
+@_script
+def record(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
+    """Store the launches of a script, with memory before and after each, for `emu replay`."""
+    from emu.cli import golden
+
+    sys.exit(golden.record(Script(script, arguments, is_module), **options))
+
+
+@main.command(context_settings={"show_default": True})
+@click.option("--target", metavar="NAME", help="The GPU to emulate.  [default: the recorded one]")
+@_engine
+@_verdicts
+@_limits
+@click.option("--max-bytes", "limit", default=DEFAULT_UNPACKED_BYTES, metavar="N", help="The most to unpack.")
+@click.argument("path", metavar="DIR", type=click.Path(path_type=Path))
+def replay(**options: Any) -> None:
+    """Run a recording on the emulator, and compare the results with those recorded.
+
+    An AMD recording runs from its assembly. Any other, or another target or engine, needs the kernels' source.
+    """
+    from emu.cli import golden
+
+    sys.exit(golden.replay(**options))
 
 
 @main.command()

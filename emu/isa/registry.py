@@ -22,7 +22,7 @@ class Definition:
 
     def suits(self, target: Target) -> bool:
         choices = self.needs if isinstance(self.needs, tuple) else (self.needs,)
-        return any(map(target.has, choices)) and not target.has(Feature.NVIDIA)
+        return any(map(target.has, choices)) and target.runs_assembly
 
 
 _DEFINITIONS: defaultdict[str, list[Definition]] = defaultdict(list)

@@ -42,6 +42,15 @@ class Allocation:
         return owner if owner is not None and self.measure(owner) == self.extent else None
 
 
+def fixed_allocation(start: int, contents: Any) -> Allocation:
+    """An array of bytes at an address of the caller's choice. The caller keeps it alive."""
+
+    def measure(array: Any) -> Extent:
+        return Extent(array.ctypes.data, array.nbytes)
+
+    return Allocation(start, measure(contents), weakref.ref(contents), measure)
+
+
 class Addresses:
     """Allocations that do not overlap."""
 

@@ -41,12 +41,12 @@ def device(
     options = make_options(
         target, engine=engine, check=check, seed=seed, threads=threads, autotune=autotune, budget=budget, **unknown
     )
-    return _activated(options)
+    return activated(options)
 
 
 def stand_in_device(tally: Tally, **options: Any) -> AbstractContextManager[Device]:
     """For the front ends, which run programs that do not know of the emulator."""
-    return _activated(replace(make_options(**options), for_real_gpu=True), tally)
+    return activated(replace(make_options(**options), for_real_gpu=True), tally)
 
 
 @contextmanager
@@ -54,13 +54,13 @@ def replaying_device(
     options: Options, addresses: Addresses, watch: Watch | None, tally: Tally | None
 ) -> Iterator[Device]:
     """Its kernels reach only the given memory, and torch is left alone."""
-    with _activated(options, tally, with_torch=False) as gpu:
+    with activated(options, tally, with_torch=False) as gpu:
         gpu._addresses, gpu._watch = addresses, watch
         yield gpu
 
 
 @contextmanager
-def _activated(options: Options, tally: Tally | None = None, with_torch: bool = True) -> Iterator[Device]:
+def activated(options: Options, tally: Tally | None = None, with_torch: bool = True) -> Iterator[Device]:
     gpu = Device(options, tally)
     with ExitStack() as undo:
         with _lock:

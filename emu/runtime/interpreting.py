@@ -12,7 +12,7 @@ from emu.runtime.active import active_options, notify_once, run_launch
 from emu.runtime.arguments import checked_grid, pack_argument
 from emu.runtime.launcher import Launcher
 from emu.runtime.triton_driver import compiler_target
-from emu.targets import Feature, Target
+from emu.targets import Target
 from emu.tl_interpreter.launch import Call, Packed
 from emu.tl_interpreter.program import NeedsAssembly
 
@@ -64,7 +64,7 @@ class InterpretingLauncher:
                 return True
             except NeedsAssembly as obstacle:
                 self.obstacle = str(obstacle)
-        if self._target.has(Feature.NVIDIA):
+        if not self._target.runs_assembly:
             raise UnsupportedError(
                 f"kernel {self._name} {self.obstacle}, which the tl engine cannot run; {self._target.name} has no other"
             )

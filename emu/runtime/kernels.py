@@ -16,7 +16,7 @@ from emu.machine.program import Program
 from emu.runtime.active import active_options
 from emu.runtime.interpreting import InterpretingLauncher
 from emu.runtime.launcher import Launcher
-from emu.targets import Feature, Target
+from emu.targets import Target
 
 
 def _require_threads(metadata: Any, target: Target) -> None:
@@ -45,7 +45,7 @@ class EmulatedKernel(CompiledKernel):
         if hooks.kernel_load_start_hook is not None:
             hooks.kernel_load_start_hook(None, None, self.name, self.metadata_group, self.hash)
         self.n_max_threads = target.max_threads
-        if not target.has(Feature.NVIDIA):
+        if target.runs_assembly:
             self._load_assembly(target)
         self._run = InterpretingLauncher(self.name, self.src, metadata._asdict(), target, lambda: self.launcher)
         self.module: int = id(self._run)
@@ -137,3 +137,9 @@ def compile_for_engine(original: Callable[..., Any], function: JITFunction, /, *
         return original(function, *args, **kwargs)
     finally:
         function.compile = real
+
+
+def compile_on_request(warm_up: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """In place of `JITFunction.warmup`, whose caller does want the compiler's verdict."""
+    kernel = warm_up(*args, **kwargs)
+    return kernel._compiled if isinstance(kernel, UncompiledKernel) else kernel

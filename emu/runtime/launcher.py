@@ -2,17 +2,25 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from triton.runtime import _allocation
 
 from emu.errors import UsageError
+from emu.machine.address_space import WINDOW_BITS, fixed_allocation
 from emu.machine.dispatch import Dispatch, TensorArgument
 from emu.machine.program import Program
 from emu.runtime.active import is_replaying, run_launch
 from emu.runtime.arguments import checked_grid, pack_argument
 from emu.runtime.host_descriptors import HardwareDescriptor, decompose
+
+_SCRATCH_ADDRESSES = {"global": 8 << WINDOW_BITS, "profile": 12 << WINDOW_BITS}  # below every tensor's
+
+
+class _OwnScratch(NamedTuple):
+    address: int
+    contents: Any
 
 
 class Launcher:
@@ -47,6 +55,8 @@ class Launcher:
             run_launch(dispatch)
 
     def _pack(self, position: int, name: str, kind: str, value: Any, tensors: list[TensorArgument]) -> bytes:
+        if isinstance(value, _OwnScratch):
+            value = TensorArgument(name, fixed_allocation(*value), value.address, len(value.contents), 1)
         if not isinstance(value, HardwareDescriptor):
             return pack_argument(name, kind, value, tensors)
         address = int.from_bytes(pack_argument(name, "*", value.source.base, tensors), "little")
@@ -59,7 +69,7 @@ class Launcher:
         if not size:
             return None
         if use == "profile" or is_replaying():
-            return np.zeros(size, np.int8)
+            return _OwnScratch(_SCRATCH_ADDRESSES[use], np.zeros(size, np.int8))
         return _allocation._allocator.get()(size, self._metadata.global_scratch_align, stream)
 
 

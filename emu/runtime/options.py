@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from emu.errors import UsageError
-from emu.targets import Feature, Target, find_target
+from emu.targets import Target, find_target
 
 DEFAULT_TARGET = "gfx942"
 DEFAULT_BUDGET = 250_000_000
@@ -39,9 +39,9 @@ def make_options(
     if unknown:
         raise UsageError(f"unknown option {', '.join(map(repr, unknown))}")
     found = find_target(target)
-    engine = ("tl" if found.has(Feature.NVIDIA) else "isa") if engine is None else engine
+    engine = ("isa" if found.runs_assembly else "tl") if engine is None else engine
     _require_choice("engine", engine, ("isa", "tl"), ())
-    if engine == "isa" and found.has(Feature.NVIDIA):
+    if engine == "isa" and not found.runs_assembly:
         raise UsageError(f"{found.name} runs only on the tl engine: its instructions are not emulated")
     _require_choice("autotune", autotune, ("first", "all"), ())
     for name in check if isinstance(check, list | tuple | set) else str(check or "").split(","):

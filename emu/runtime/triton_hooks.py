@@ -15,7 +15,7 @@ from emu.patches import Patches
 from emu.runtime import autotuning, triton_releases
 from emu.runtime.active import active_options
 from emu.runtime.arrays import as_device_arguments
-from emu.runtime.kernels import compile_for_engine, load_on_emulator
+from emu.runtime.kernels import compile_for_engine, compile_on_request, load_on_emulator
 from emu.runtime.triton_driver import EmulatedDriver
 
 
@@ -32,6 +32,7 @@ def install(patches: Patches) -> None:
     )
     patches.set(Autotuner, "cache", _per_device("cache", _target_and_policy, lambda tuner: {}))
     patches.wrap(JITFunction, "_do_compile", compile_for_engine)
+    patches.wrap(JITFunction, "warmup", compile_on_request)
     autotuning.install(patches)
     patches.wrap(JITFunction, "run", _with_device_arrays)
     patches.wrap(Autotuner, "run", _with_device_arrays)

@@ -4,6 +4,7 @@ import inspect
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial, reduce
+from itertools import zip_longest
 from types import ModuleType
 from typing import Any
 
@@ -255,6 +256,7 @@ class Language:
         if annotation is tl.constexpr:
             return value
         if isinstance(value, tl.tuple):
-            return _tuple_of((as_value(self.assigned(item)) for item in value), value.type.fields)
+            items = zip_longest(value, annotation[: len(value)] if isinstance(annotation, tuple) else ())
+            return _tuple_of((as_value(self.assigned(*item)) for item in items), value.type.fields)
         value = unwrap(value)
         return self.semantic.to_tensor(value) if isinstance(value, int | float) else value

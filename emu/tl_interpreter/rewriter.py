@@ -104,9 +104,13 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         return ast.Expr(_ask("require", self.visit(node.test), self.visit(node.msg or ast.Constant(""))))
 
+    def _annotation(self, target: ast.expr) -> ast.expr:
+        if isinstance(target, ast.Tuple):
+            return ast.Tuple([self._annotation(item) for item in target.elts], ast.Load())
+        return self._declared.pop(getattr(target, "id", ""), ast.Constant(None))
+
     def _assigned(self, target: ast.expr, value: ast.expr) -> ast.expr:
-        annotation = self._declared.pop(getattr(target, "id", ""), ast.Constant(None))
-        return _ask("assigned", self.visit(value), annotation)
+        return _ask("assigned", self.visit(value), self._annotation(target))
 
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
         return ast.Assign([self.visit(target) for target in node.targets], self._assigned(node.targets[0], node.value))

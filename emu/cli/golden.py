@@ -1,0 +1,98 @@
+"""`emu diff`, `emu record` and `emu replay`. Each returns what `sys.exit` takes."""
+
+import json
+import sys
+from contextlib import ExitStack, nullcontext, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import click
+
+from emu.cli.run import show_ending
+from emu.cli.scripts import INTERRUPTED, Script, writable_path
+from emu.errors import UsageError
+from emu.golden.capture import capturing, require_gpu
+from emu.golden.comparison import compare_on
+from emu.golden.launches import Origin
+from emu.golden.live import comparing
+from emu.golden.recording import FILE_NAME, Recording, Writer, holds_hardware_results
+from emu.golden.report import Report
+from emu.golden.sides import side_name
+from emu.runtime.active import notify_once
+from emu.runtime.device import stand_in_device
+from emu.runtime.options import Options, make_options
+from emu.runtime.tally import Tally
+from emu.targets import TARGETS
+
+_AFTER_FAILURE = "failed-run.zip"
+
+
+def _show(report: Report, as_json: bool, png: Path | None, **more: Any) -> None:
+    click.echo(json.dumps(report.as_json() | more, indent=2) if as_json else str(report))
+    if png and not report.save_map(png):
+        click.echo("emu: no elements differ, so no map was drawn", err=True)
+
+
+def diff(script: Script, a: str, b: str, exact: bool, as_json: bool, png: Path | None, **options: Any) -> Any:
+    script.prepare()
+    png, tally = writable_path(png, "the map"), Tally()
+    with comparing(a, b, exact, tally, **options) as report, redirect_stdout(sys.stderr) if as_json else nullcontext():
+        status, error = script.run()
+    show_ending(tally, error)
+    _show(report, as_json, png, error=error)
+    # Agreement on nothing is not agreement.
+    return 1 if status != INTERRUPTED and (report.failed or not (report.counts or status)) else status
+
+
+def record(script: Script, folder: Path, target: str | None, **options: Any) -> Any:
+    script.prepare()
+    tally, existing = Tally(), (folder / FILE_NAME).absolute()
+    with ExitStack() as stack:
+        if target is not None:
+            stack.enter_context(stand_in_device(tally, target=target, **options))
+        elif options["engine"] or options["seed"]:
+            raise UsageError("--engine and --seed are for the emulator, which needs --target")
+        else:
+            try:
+                require_gpu()
+            except UsageError as absence:
+                raise UsageError(f"{absence}. To record on the emulator, give --target") from None
+        # Reading it also refuses to replace a file that is no recording, or a newer one.
+        if existing.exists() and holds_hardware_results(existing) and target is not None:
+            raise UsageError(f"{existing} was recorded on a GPU; delete it if the emulator's results should replace it")
+        writer = stack.enter_context(Writer(folder, Path.cwd()))
+        with capturing(writer.add):
+            status, error = script.run()
+        show_ending(tally, error)
+        if status == INTERRUPTED or not writer.launches:
+            click.echo("emu: nothing was recorded" + ("" if writer.launches else ": no launch finished"), err=True)
+            return status or 1
+        path = writer.save(_AFTER_FAILURE if status and existing.exists() else FILE_NAME)
+    count, origins = len(writer.launches), " and ".join(map(str, writer.origins))
+    click.echo(f"emu: recorded {count} launch{'' if count == 1 else 'es'} on {origins} in {path}", err=True)
+    return status
+
+
+def _replaying_side(origin: Origin, target: str | None, engine: str | None, **options: Any) -> Options:
+    if target is None and origin.target not in TARGETS:
+        if not origin.target.startswith("sm"):
+            raise UsageError(f"this was recorded on {origin.target}, which is not emulated; choose one with --target")
+        notify_once(f"{origin.target} is not emulated, so this replays with the arithmetic of sm90")
+        target = "sm90"
+    engine = engine or (origin.engine if target is None else None) or None
+    return make_options(target or origin.target, engine=engine, seed=origin.seed, **options)
+
+
+def replay(path: Path, limit: int, exact: bool, as_json: bool, png: Path | None, **options: Any) -> int:
+    png, tally = writable_path(png, "the map"), Tally()
+    with Recording(path, limit) as recording:
+        sides = {origin: _replaying_side(origin, **options) for origin in recording.origins}
+        report = Report(("the recording", " and ".join(dict.fromkeys(map(side_name, sides.values())))), exact)
+        if not as_json:
+            click.echo(recording.provenance)
+        for launch in recording:
+            report.add(compare_on(sides[launch.kernel.origin], launch, report.names[0], tally))
+    show_ending(tally, None)
+    origins = [vars(origin) for origin in recording.origins]
+    _show(report, as_json, png, recorded={"origins": origins, "versions": recording.versions, "date": recording.date})
+    return int(report.failed or not report.counts)

@@ -1,0 +1,81 @@
+"""Runs a user's script or module as Python would."""
+
+import importlib.util
+import os
+import runpy
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from emu.errors import EmuError, UsageError
+
+INTERRUPTED = 130
+
+
+def writable_path(path: Path | None, what: str) -> Path | None:
+    """Absolute, since the script may change its folder."""
+    if path and not os.access(path if path.exists() else path.absolute().parent, os.W_OK):
+        raise UsageError(f"cannot write {what} to {path}")
+    return path and path.absolute()
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str
+    arguments: tuple[str, ...]
+    is_module: bool
+
+    def prepare(self) -> None:
+        """Raises UsageError if it cannot be found."""
+        name, is_module = self.name, self.is_module
+        if not is_module and not os.path.exists(name):
+            raise UsageError(f"cannot find the script {name}")
+        sys.argv = [name, *self.arguments]
+        sys.path[: not sys.flags.safe_path] = [os.getcwd() if is_module else os.path.dirname(os.path.realpath(name))]
+        if is_module and (name.startswith(".") or not importlib.util.find_spec(name.partition(".")[0])):
+            raise UsageError(f"cannot find the module {name}")
+
+    def run(self) -> tuple[Any, str | None]:
+        """What `sys.exit` takes, and what went wrong."""
+        try:
+            if self.is_module:
+                runpy.run_module(self.name, run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(os.path.abspath(self.name), run_name="__main__")
+        except SystemExit as request:
+            return request.code, None
+        except KeyboardInterrupt:
+            return INTERRUPTED, "emu: interrupted"
+        except Exception as error:
+            if isinstance(error, ImportError) and self.is_module and not _script_frames(error):
+                raise UsageError(str(error)) from None
+            return 1, _describe_failure(error)
+        return 0, None
+
+
+def _script_frames(error: Exception) -> list[traceback.FrameSummary]:
+    frames = traceback.extract_tb(error.__traceback__)
+    return [frame for frame in frames if frame.filename != __file__ and "runpy" not in frame.filename]
+
+
+def _describe_failure(error: Exception) -> str:
+    from triton import OutOfResources
+
+    frames = _script_frames(error)
+    if not isinstance(error, EmuError | OutOfResources):
+        summary = traceback.TracebackException.from_exception(error)
+        summary.stack = traceback.StackSummary.from_list(frames)
+        return "".join(summary.format()).rstrip()
+    # The libraries' frames say nothing about the user's mistake.
+    libraries = tuple(
+        os.path.dirname(str(module.__file__)) + os.sep
+        for name in ("emu", "triton", "torch")
+        if (module := sys.modules.get(name))
+    )
+    lines = [f"emu: {type(error).__name__}: {error}"]
+    for frame in reversed(frames):
+        if not frame.filename.startswith(libraries):
+            lines += [f"  from {frame.filename}:{frame.lineno}", f"      {frame.line}"]
+    return "\n".join(lines)

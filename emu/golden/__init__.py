@@ -1,0 +1,3 @@
+"""Captures launches, stores them, runs them again elsewhere, and compares the results."""
+
+DEFAULT_UNPACKED_BYTES = 4 << 30
