@@ -6,7 +6,7 @@ TRITON_RELEASES ?= 3.6.0 3.7.1 3.8.0 3.9.0
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test test-triton-range lint benchmark
+.PHONY: demo test test-triton-range lint benchmark recordings
 
 demo: $(READY)
 	$(BIN)/emu run --target gfx942 -m kernels.matmul
@@ -34,6 +34,11 @@ lint: $(READY)
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks.against_interpreter
 	$(BIN)/python -m benchmarks.encode
+
+recordings: $(READY)
+	set -e; for target in gfx90a gfx942 gfx950 gfx1100 gfx1201 gfx1250; do \
+		$(BIN)/emu record --target $$target -o tests/golden/recordings/$$target -m tests.golden.launch_examples; \
+	done
 
 # One pip command, so that a torch build that pins Triton gets the release it wants.
 $(READY): pyproject.toml

@@ -19,6 +19,8 @@ FP8 = {
     "float8e5b16": np.dtype(ml_dtypes.float8_e5m2fnuz),
 }
 TYPES = INTEGERS | FLOATS | FP8
+# Triton gets a few values of these wrong (docs/diffing.md), so they go by way of float32.
+_MISCOMPILED_CASTS = {("float16", "float8e4nv"), ("float8e4nv", "bfloat16"), ("float8e5", "bfloat16")}
 _SIZES = (2, 4, 8, 16, 16, 32, 32, 64)
 _ELEMENTS_PER_WAVE = 1024  # more only costs compile time
 
@@ -128,9 +130,8 @@ class RandomKernel:
     def _as(self, value: Value, kind: str) -> Value:
         if value.type == kind:
             return value
-        if (value.type in FP8 and kind not in ("float16", "bfloat16", "float32")) or (
-            kind in FP8 and value.type not in ("float16", "bfloat16", "float32")
-        ):
+        pair = value.type, kind
+        if pair in _MISCOMPILED_CASTS or (FP8.keys() & pair and not {"float16", "bfloat16", "float32"} & set(pair)):
             return self._as(self._as(value, "float32"), kind)
         if value.is_float and kind in INTEGERS:
             value = self._tamed(value, absolute=kind.startswith("u"))

@@ -104,20 +104,20 @@ class _Capture:
         self._on_launch = on_launch
         self._kernels: weakref.WeakKeyDictionary[Any, Kernel] = weakref.WeakKeyDictionary()
         self._lock = threading.RLock()
-        self._tunings = 0
+        self._pauses = 0
 
-    def tune(self, bench: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """The autotuner's trial launches are not the program's."""
+    def unheard(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Calls something whose launches are not the program's, such as the autotuner's trials."""
         with self._lock:
-            self._tunings += 1
+            self._pauses += 1
             try:
-                return bench(*args, **kwargs)
+                return function(*args, **kwargs)
             finally:
-                self._tunings -= 1
+                self._pauses -= 1
 
     def launch(self, compiled: Any, run: Callable[..., Any], *given: Any) -> Any:
         with self._lock:
-            if self._tunings or (DEVICES and is_replaying()) or not all(given[:3]):
+            if self._pauses or (DEVICES and is_replaying()) or not all(given[:3]):
                 return run(*given)
             if (
                 (torch := sys.modules.get("torch"))
@@ -137,7 +137,7 @@ class _Capture:
             if isinstance(compiled, UncompiledKernel) and compiled._run.obstacle and not kernel.assembly:
                 kernel = self._kernels[compiled] = _describe_kernel(compiled._compiled)
             grid = int(given[0]), int(given[1]), int(given[2])
-            self._on_launch(Launch(kernel, grid, arguments, tuple(reached), before, storages.read()))
+            self.unheard(self._on_launch, Launch(kernel, grid, arguments, tuple(reached), before, storages.read()))
             return result
 
 
@@ -149,5 +149,5 @@ def capturing(on_launch: Callable[[Launch], None]) -> Iterator[None]:
         patches.set(
             CompiledKernel, "run", property(lambda kernel: partial(capture.launch, kernel, launcher_of(kernel)))
         )
-        patches.wrap(Autotuner, "_bench", capture.tune)
+        patches.wrap(Autotuner, "_bench", capture.unheard)
         yield

@@ -95,6 +95,8 @@ def _from_assembly(kernel: Kernel, side: Options) -> Launcher | None:
     suits = side.engine == "isa" or kernel.origin.engine == "tl" or (kernel.source is None or kernel.source.is_gluon)
     if not (kernel.assembly and kernel.origin.target == side.target.name and suits and side.target.runs_assembly):
         return None
+    if side.engine == "tl":
+        notify_once(f"kernel {kernel.name} cannot be interpreted, so it runs on the isa engine")
     metadata = SimpleNamespace(**{"launch_cooperative_grid": False} | kernel.options | kernel.metadata)
     if metadata.shared > side.target.lds_bytes or metadata.num_warps * side.target.wave_size > side.target.max_threads:
         raise OutOfResources(metadata.shared, side.target.lds_bytes, "shared memory or threads")

@@ -9,7 +9,7 @@ from emu.fp_formats import Format, decode, encode, unpack
 from emu.fp_formats.arrays import Array
 from emu.fp_formats.formats import BF16, E2M1, E4M3FN, E5M2, E8M0, F16, F32, TF32
 from emu.isa.fidelity import Fidelity, approximate
-from emu.isa.matrix.choice import choose_rule, fidelity_of
+from emu.isa.matrix.choice import choose_dot_rule, choose_rule, fidelity_of
 from emu.isa.matrix.hopper import hopper_rule
 from emu.isa.matrix.products import Unit, multiply_matrices
 from emu.isa.matrix.rule import FUSED_CHAIN, Factor, ScaledFactor, factor
@@ -23,6 +23,7 @@ from emu.tl_interpreter.program import Program
 _IN_RISING_K = approximate("the unit's own rounding, in rising k; the compiler may choose another order or unit")
 _CHAIN = Unit("fused chain", FUSED_CHAIN, 1), _IN_RISING_K
 _SCALED_FORMATS = {"E2M1": E2M1, "E4M3": E4M3FN, "E5M2": E5M2, "BF16": BF16, "FP16": F16}
+_STRIP = 4, 64  # the narrowest MFMA tile
 _SMALLEST_TILE, _WGMMA_ROWS, _WARPGROUP = 16, 64, 4
 
 
@@ -121,7 +122,9 @@ class Multiplier:
     def _choose(self, a: Matrix, b: Matrix, c: Array) -> tuple[Unit, Fidelity] | None:
         rows, depth = a.codes.shape[-2:]
         if not self._target.has(Feature.NVIDIA):
-            is_large = min(c.shape[-2:]) >= _SMALLEST_TILE or self._target.has(Feature.GFX11)
+            short, long = sorted(c.shape[-2:])
+            is_strip = short >= _STRIP[0] and long >= _STRIP[1] and depth % _STRIP[1] == 0 and a.codes.itemsize > 1
+            is_large = short >= _SMALLEST_TILE or is_strip or self._target.has(Feature.GFX11)
             return _amd_unit(self._target, a.element, b.element, depth, 0) if is_large else None
         uses_wgmma = rows % _WGMMA_ROWS == 0 and self._wave_count % _WARPGROUP == 0 and c.ndim == 2
         if not isinstance(a.element, Format) or a.element is F32 or (a.element.bits == 8 and not uses_wgmma):
@@ -130,15 +133,32 @@ class Multiplier:
         rule = hopper_rule(a.element.bits, result)
         return Unit(f"hopper {a.element.bits} {result.name}", rule, rule.depth), _IN_RISING_K
 
+    def _without_matrix_unit(self, a: Matrix) -> tuple[Unit, Fidelity]:
+        target = self._target
+        has_dot2 = target.has(Feature.GFX9) or target.has(Feature.RDNA)
+        if a.codes.shape[-1] % 2 or not (
+            has_dot2 if a.element is F16 else a.element is BF16 and target.has(Feature.GFX950)
+        ):
+            return _CHAIN
+        return Unit(
+            f"{target.name} dot2 {a.element.name}", choose_dot_rule(target, a.element, F32, False), 2
+        ), _IN_RISING_K
+
     def _multiply(self, a: Matrix, b: Matrix, c: Array, run: int = 0) -> Array:
         chosen, is_narrow = self._choose(a, b, c), a.codes.itemsize == 1
-        if chosen is None and is_narrow:
-            return self._multiply(Matrix.of(a.values, F16), Matrix.of(b.values, F16), c)
+        if chosen is None and is_narrow and (a.element in (E4M3FN, E5M2) or not self._target.has(Feature.GFX9)):
+            halves = Matrix.of(a.values, F16), Matrix.of(b.values, F16)
+            if self._choose(*halves, c):
+                return self._multiply(*halves, c)
         if chosen is None and a.element is TF32:
             return self._multiply(Matrix(a.codes, F32), Matrix(b.codes, F32), c)
-        unit, fidelity = chosen or _CHAIN
+        unit, fidelity = chosen or self._without_matrix_unit(a)
         self._program.note("tl.dot", fidelity)
         total, depth = c.astype(np.float64 if a.element is F64 else np.float32), a.codes.shape[-1]
+        if chosen and self._target.has(Feature.MATRIX_RDNA4) and a.codes.itemsize == 2:
+            # Triton gives each lane eight consecutive k, of which the unit takes four at a time.
+            order = np.arange(depth).reshape(-1, 2, 2, 4).swapaxes(1, 2).ravel()
+            a, b = a._replace(codes=a.codes[..., order]), b._replace(codes=b.codes[..., order, :])
         if not (is_narrow and self._target.has(Feature.NVIDIA) and 0 < run <= depth and c.dtype == np.float32):
             return multiply_matrices(unit, a.factors(), b.factors(), total)
         # Hopper's FP8 accumulator is short, so it is emptied into a float32 one after each run.

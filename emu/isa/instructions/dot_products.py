@@ -3,23 +3,19 @@
 from functools import partial
 from itertools import product
 
-import numpy as np
-
 from emu.errors import UnsupportedError
 from emu.fp_formats.formats import BF16, E4M3FN, E5M2, F16, F32, Format
-from emu.isa import floats
 from emu.isa.fidelity import EXACT, unverified
 from emu.isa.items import unpack_items
-from emu.isa.matrix import rdna
-from emu.isa.matrix.rule import Factors, Rule, accumulator_code, exact_products, factor
-from emu.isa.mode import Mode
+from emu.isa.matrix.choice import choose_dot_rule
+from emu.isa.matrix.rule import accumulator_code, factor
 from emu.isa.operands import Source
 from emu.isa.reader import Reader
 from emu.isa.registry import define
-from emu.isa.vector_alu import Evaluator, Operation, Type, f32, i32, suffix, u32, vector
+from emu.isa.vector_alu import Evaluator, Operation, Type, i32, suffix, u32, vector
 from emu.isa.wave import Action, Wave
 from emu.native.lanes import Lanes
-from emu.targets import Feature, Target
+from emu.targets import Feature
 
 _UNKNOWN_ROUNDING = unverified("the manual gives no rounding; this rounds the exact sum once")
 _UNCAPTURED = unverified("follows a published model, but no capture with this accumulator is published")
@@ -61,26 +57,6 @@ for _count in (2, 4, 8):
         define(f"v_dot{_count}_i32_iu{_size}", partial(_decode_mixed_signs, _count), Feature.GFX11)
 
 
-def _cdna_step(fmt: Format, a: Factors, b: Factors, c: Lanes) -> Lanes:
-    a, b = (
-        [
-            item._replace(value=np.where(np.abs(item.value) < fmt.smallest_normal, item.value * 0, item.value))
-            for item in side
-        ]
-        for side in (a, b)
-    )
-    first, second = exact_products(a, b)
-    return floats.flush(floats.settle_nans((first + second + floats.flush(c)).astype(f32), [c]))
-
-
-def _choose_rule(target: Target, inputs: Format, result: Format, mode: Mode) -> Rule:
-    if target.has(Feature.MATRIX_RDNA3):
-        return rdna.rdna3_rule(inputs, result, mode.fp16_overflow)
-    if target.has(Feature.MATRIX_RDNA4):
-        return rdna.rdna4_rule(inputs, result, mode.fp16_overflow, groups=1)
-    return Rule(2, partial(_cdna_step, inputs))
-
-
 def _read_factors(fmt: Format, read: Reader) -> Source:
     if read.target.has(Feature.RDNA) and read.note(isinstance(read.peek().constant, float)):
         raise UnsupportedError("the manuals do not settle which halves of a dot product see an inline float")
@@ -88,7 +64,7 @@ def _read_factors(fmt: Format, read: Reader) -> Source:
 
 
 def _decode_float_dot(formats: tuple[Format, Format], result: Format, accumulates: bool, read: Reader) -> Action:
-    rule = _choose_rule(read.target, formats[0], result, read.mode())
+    rule = choose_dot_rule(read.target, formats[0], result, read.mode().fp16_overflow)
     destination = read.vectors()
     sources = [_read_factors(fmt, read) for fmt in formats]
     sources += [] if accumulates else [read.source(result.dtype)]

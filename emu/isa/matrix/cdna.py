@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from emu.fp_formats.formats import Format
 from emu.isa import floats
-from emu.isa.matrix.rule import NAN, Factors, Rule, ScaledFactor, is_subnormal
+from emu.isa.matrix.rule import NAN, Factors, Rule, ScaledFactor, exact_products, is_subnormal
 from emu.native.lanes import Lanes, power_of_two, rarely, signed
 
 
@@ -24,6 +25,19 @@ def cdna2_rule(depth: int) -> Rule:
         return np.where(np.isnan(total), NAN, total)
 
     return Rule(depth, step, start=lambda c: floats.flush(c) + 0.0)
+
+
+def cdna_dot_rule(fmt: Format) -> Rule:
+    """Of `v_dot2`, which flushes every subnormal."""
+
+    def flushed(item: Any) -> Any:
+        return item._replace(value=np.where(np.abs(item.value) < fmt.smallest_normal, item.value * 0, item.value))
+
+    def step(a: Factors, b: Factors, c: Lanes) -> Lanes:
+        first, second = exact_products([*map(flushed, a)], [*map(flushed, b)])
+        return floats.flush(floats.settle_nans((first + second + floats.flush(c)).astype(np.float32), [c]))
+
+    return Rule(2, step)
 
 
 class Sum(NamedTuple):

@@ -5,7 +5,7 @@ from emu.isa.fidelity import EXACT, Fidelity, unverified
 from emu.isa.matrix import cdna, rdna
 from emu.isa.matrix.rule import FUSED_CHAIN, INTEGER, SATURATING_INTEGER, Rule, plain_rule
 from emu.layouts.matrix_forms import F64, I32, Element, MatrixForm
-from emu.targets import Feature
+from emu.targets import Feature, Target
 
 UNMEASURED = unverified("nobody has published this unit's rounding; exact products are summed and rounded once")
 
@@ -41,6 +41,15 @@ def _float_rule(form: MatrixForm, a: Format, b: Format, result: Format, saturate
         if form.unit is Feature.MATRIX_CDNA3
         else cdna.cdna4_rule(16 if 8 in (a.bits, b.bits) else 32)
     )
+
+
+def choose_dot_rule(target: Target, inputs: Format, result: Format, fp16_overflow: bool) -> Rule:
+    """For the dot products within one lane."""
+    if target.has(Feature.MATRIX_RDNA3):
+        return rdna.rdna3_rule(inputs, result, fp16_overflow)
+    if target.has(Feature.MATRIX_RDNA4):
+        return rdna.rdna4_rule(inputs, result, fp16_overflow, groups=1)
+    return cdna.cdna_dot_rule(inputs)
 
 
 def fidelity_of(form: MatrixForm) -> Fidelity:

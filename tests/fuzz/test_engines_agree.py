@@ -1,0 +1,11 @@
+import pytest
+
+from fuzz.compare import compare_engines
+from tests.support.release import RELEASE
+
+
+@pytest.mark.skipif(RELEASE < (3, 9), reason="earlier releases miscompile some of these")
+@pytest.mark.parametrize("seed", range(36))
+def test_random_kernel(seed, tmp_path):
+    outcome = compare_engines(seed, tmp_path)
+    assert outcome.agrees, outcome.details
