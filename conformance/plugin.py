@@ -87,7 +87,10 @@ class _Outcomes:
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.failed:
             cause = getattr(report, "cause", "crash" if "crashed" in str(report.longrepr) else "other")
-            self._results[report.nodeid] = {"outcome": cause, "message": getattr(report, "headline", "")}
+            message = getattr(report, "headline", "")
+            if str(report.longrepr).startswith("emu: "):
+                cause, message = "finding", str(report.longrepr).splitlines()[0]
+            self._results[report.nodeid] = {"outcome": cause, "message": message}
         elif report.skipped or report.when == "call":
             self._results[report.nodeid] = {"outcome": report.outcome, "message": ""}
 

@@ -8,7 +8,7 @@ PYTEST_DONT_REWRITE: under `emu run -m pytest`, this package is loaded before py
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from emu.errors import EmuError, KernelFault, UnsupportedError, UnverifiedWarning, UsageError
+from emu.errors import EmuError, FindingWarning, KernelFault, UnsupportedError, UnverifiedWarning, UsageError
 
 if TYPE_CHECKING:
     from emu import fp_formats, isa, layouts
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "EmuError",
+    "FindingWarning",
     "KernelFault",
     "UnsupportedError",
     "UnverifiedWarning",

@@ -19,3 +19,7 @@ class KernelFault(EmuError, RuntimeError):
 
 class UnverifiedWarning(UserWarning):
     """The result follows a rule that no measurement of the hardware supports."""
+
+
+class FindingWarning(UserWarning):
+    """A check found a fault in a launch on a device that the program opened itself."""

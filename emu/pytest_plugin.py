@@ -1,7 +1,7 @@
 """`pytest --emu TARGET`: runs a test suite, unchanged, on an emulated GPU. Also has the fixtures for diffs."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("emu", "Triton on an emulated AMD GPU")
     group.addoption("--emu", metavar="TARGET[,TARGET]", help="Run the tests on these targets, such as gfx942.")
     group.addoption("--emu-engine", metavar="NAME", help="isa executes the compiled assembly; tl runs the Python.")
-    group.addoption("--emu-check", metavar="NAMES", help="Extra checks. This version has none.")
+    group.addoption("--emu-check", metavar="NAMES", help="all, or some of race,wait,init,sync,hint.")
     group.addoption("--emu-seed", type=int, metavar="N", help="Any other value than 0 shuffles workgroups and waves.")
     group.addoption("--emu-threads", type=int, metavar="N", help="Host threads for a launch.")
     group.addoption("--emu-autotune", metavar="POLICY", help="first takes the first config that fits; all compares.")
@@ -96,6 +96,19 @@ def _each_target(targets: list[str], options: dict[str, Any]) -> object:
                 yield
 
     return EachTarget()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
+    """A finding fails the phase of the test in which it was made."""
+    report = yield
+    if tally := item.config.stash.get(_TALLY, None):
+        text, tally.findings = "\n".join(f"emu: {finding}" for finding in tally.findings), []
+        if text and report.failed:
+            report.sections.append(("emu findings", text))
+        elif text and not hasattr(report, "wasxfail"):
+            report.outcome, report.longrepr = "failed", text
+    return report
 
 
 def pytest_report_header(config: pytest.Config) -> list[str]:

@@ -59,7 +59,7 @@ _verdicts = _options(
 @main.command(context_settings=_SCRIPT_SETTINGS)
 @click.option("--target", default=DEFAULT_TARGET, metavar="NAME", help="The GPU to emulate; see `emu targets`.")
 @_engine
-@click.option("--check", metavar="NAMES", help="Extra checks. This version has none; bounds are always checked.")
+@click.option("--check", metavar="NAMES", help="all, or some of race,wait,init,sync,hint. Bounds are always checked.")
 @_seed
 @_limits
 @click.option(
@@ -73,7 +73,7 @@ _verdicts = _options(
 def run(script: str, arguments: tuple[str, ...], is_module: bool, report: Path | None, **options: Any) -> None:
     """Run a Python script, unchanged, with an emulated GPU as its `cuda` device.
 
-    The exit status is the script's own, 1 after a fault, or 2 for a wrong call.
+    The exit status is the script's own, 1 after a fault or finding, or 2 for a wrong call.
     """
     from emu.cli.run import run_script
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from emu.checks import ALWAYS_ON, CHECKS
 from emu.cli.scripts import Script, writable_path
 from emu.runtime.options import make_options
 
@@ -16,13 +17,15 @@ if TYPE_CHECKING:
 def show_ending(tally: "Tally", error: str | None) -> None:
     if summary := tally.fidelity_summary():
         click.echo("emu: " + "\n".join(summary), err=True)
+    for finding in tally.findings:
+        click.echo(f"emu: {finding}", err=True)
     if error:
         click.echo(error, err=True)
 
 
 def run_script(script: Script, report_path: Path | None, options: dict[str, Any]) -> Any:
     """Returns what `sys.exit` takes. Raises UsageError only before the script has started."""
-    make_options(**options)
+    checks = make_options(**options).checks
     script.prepare()
     report_path = writable_path(report_path, "the report")
 
@@ -35,6 +38,8 @@ def run_script(script: Script, report_path: Path | None, options: dict[str, Any]
         status, error = script.run()
     show_ending(tally, error)
     if report_path:
-        contents = {"target": gpu.target, "error": error, "kernels": tally.kernels()}
+        contents: dict[str, Any] = {"target": gpu.target, "error": error, "kernels": tally.kernels()}
+        contents["checks"] = {"always": ALWAYS_ON, "chosen": [name for name in CHECKS if name in checks]}
+        contents["findings"] = [finding.as_json() for finding in tally.findings]
         report_path.write_text(json.dumps(contents, indent=2) + "\n")
-    return status
+    return status or int(bool(tally.findings))

@@ -1,6 +1,7 @@
 """Compares what a launch left in memory on two sides."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -20,6 +21,8 @@ from emu.machine.memory import Watch
 from emu.native.lanes import bits
 from emu.runtime.options import Options
 from emu.runtime.tally import Tally
+
+_NARROW_PRODUCT = re.compile(r"f8f6f4|_[bf][fp]8_[bf][fp]8|wgmma\S*\.e[45]m|tl\.dot_(scaled|fp8)")
 
 
 class Verdict(StrEnum):
@@ -79,21 +82,29 @@ def compare_on(side: Options, launch: Launch, own_name: str, tally: Tally | None
     except (EmuError, TritonError, RuntimeError) as error:
         return Comparison(launch, Verdict.FAILED, remark=f"{name} cannot run it: {type(error).__name__}: {error}")
     own = Result(own_name, launch.after, side_of(launch.kernel.origin, budget=side.budget, threads=side.threads))
-    has_scaled_dot = any("f8f6f4" in name or name == "tl.dot_scaled" for name in outcome.figures.counts)
-    return compare(launch, own, Result(name, outcome.memory, side), has_scaled_dot)
+    return compare(launch, own, Result(name, outcome.memory, side), " ".join(outcome.figures.counts))
 
 
-def compare(launch: Launch, first: Result, second: Result, has_scaled_dot: bool = False) -> Comparison:
+def _has_short_products(launch: Launch, results: Iterable[Result], operations: str) -> bool:
+    """Whether FP8 or narrower numbers are multiplied, and a side's matrix unit keeps only 13 bits of their products."""
+    names = {launch.kernel.origin.target, *(result.side.target.name for result in results if result.side)}
+    return bool(_NARROW_PRODUCT.search(operations + launch.kernel.assembly)) and any(
+        name.startswith("sm") or name == "gfx950" for name in names
+    )
+
+
+def compare(launch: Launch, first: Result, second: Result, operations: str = "") -> Comparison:
+    """`operations` names those that the second side ran."""
     results = first, second
     differing = [
         address for address in launch.before if not np.array_equal(first.memory[address], second.memory[address])
     ]
     if not differing:
         return Comparison(launch, Verdict.EQUAL, results)
-    has_scaled_dot |= "f8f6f4" in launch.kernel.assembly
+    has_short_products = _has_short_products(launch, results, operations)
     with np.errstate(all="ignore"):
         tolerances = [
-            Tolerance(view, changed, first.memory, second.memory, has_scaled_dot)
+            Tolerance(view, changed, first.memory, second.memory, has_short_products)
             for address in differing
             for view, changed in _changed_elements(launch, address, first.memory, second.memory)
         ]

@@ -5,51 +5,27 @@ import hashlib
 import os
 import sys
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import triton
-import triton.language as tl
-from triton.runtime.jit import JITCallable, JITFunction
+from triton.runtime.jit import JITFunction
 
 from emu.errors import UsageError
 from emu.golden.launches import Source
-from emu.isa.source import is_in_triton
+from emu.tl_interpreter.dependencies import named_values, user_functions
 
 _SCOPES = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 def source_of(function: JITFunction) -> Source:
-    code, texts = function.fn.__code__, dict[int, str]()
-    _collect(function, texts)
-    digest = hashlib.sha256("\n".join(texts.values()).encode()).hexdigest()
-    path = os.path.abspath(code.co_filename)
-    return Source(
-        path, function.fn.__module__, function.fn.__qualname__, code.co_firstlineno, function.is_gluon(), digest
-    )
-
-
-def _collect(function: Any, texts: dict[int, str]) -> None:
-    """Comments and spacing do not count."""
-    tree, scope = ast.parse(function.src), function.get_capture_scope()
-    texts[id(function)] = ast.unparse(tree)
-
-    def look_up(node: ast.AST) -> Any:
-        if isinstance(node, ast.Attribute) and isinstance(owner := look_up(node.value), ModuleType):
-            return vars(owner).get(node.attr)
-        return (
-            scope.get(node.id)
-            if isinstance(node, ast.Name) and node.id not in function.fn.__code__.co_varnames
-            else None
-        )
-
-    for value in map(look_up, ast.walk(tree)):
-        value = value.value if isinstance(value, tl.constexpr) else value
-        if isinstance(value, JITCallable):
-            if id(value) not in texts and not is_in_triton(value.fn.__code__.co_filename):
-                _collect(value, texts)
-        elif isinstance(value, int | float | str):
-            texts[id(function)] += f"\n{value!r}"
+    texts = []
+    for item in user_functions([function]):
+        # Comments and spacing do not count.
+        texts.append(ast.unparse(ast.parse(item.src)))
+        texts += [repr(value) for value in named_values(item) if isinstance(value, int | float | str)]
+    code, digest = function.fn.__code__, hashlib.sha256("\n".join(texts).encode()).hexdigest()
+    names = os.path.abspath(code.co_filename), function.fn.__module__, function.fn.__qualname__
+    return Source(*names, code.co_firstlineno, function.is_gluon(), digest)
 
 
 def load_function(source: Source) -> JITFunction:

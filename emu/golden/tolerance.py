@@ -13,7 +13,7 @@ from emu.golden.launches import Memory, View
 Rerun = Callable[[Memory], Memory]
 
 _SLACK = {8: 2.0**-46, 4: 2.0**-19}  # by the output's size: approximate functions, fused and reordered operations
-_SCALED_DOT_SLACK = 2.0**-11  # packed inputs cannot be nudged, and some units keep only 13 bits of their products
+_SHORT_PRODUCT_SLACK = 2.0**-11  # their errors are too sparse to measure, and packed inputs cannot be nudged
 _DRAWS = 4
 _STENCIL = {-2: 1, -1: -4, 1: -4, 2: 1}  # with 6 in the middle, a fourth difference
 _NOISE_FACTOR = 10 / np.sqrt(70)  # ten standard deviations; the stencil's squares sum to 70
@@ -35,7 +35,7 @@ def _typical(values: Array) -> float:
 class Tolerance:
     """For the elements of one view that a launch changed. `pending` are those not yet explained by rounding."""
 
-    def __init__(self, view: View, changed: Array, first: Memory, second: Memory, has_scaled_dot: bool) -> None:
+    def __init__(self, view: View, changed: Array, first: Memory, second: Memory, has_short_products: bool) -> None:
         self.view, self.changed = view, changed
         self.sides = a, b = self._read(first), self._read(second)
         self._gap = self._allowed = self._rough_limit = np.zeros(len(a))
@@ -43,7 +43,7 @@ class Tolerance:
             size, finite = view.dtype.itemsize, np.isfinite(a) & np.isfinite(b)
             largest = np.where(finite, np.maximum(np.abs(a), np.abs(b)), 0)
             scale = largest + min(_typical(a), _typical(b))
-            slack = _SCALED_DOT_SLACK if has_scaled_dot else _SLACK[max(size, 4)]
+            slack = _SHORT_PRODUCT_SLACK if has_short_products else _SLACK[max(size, 4)]
             # GPUs flush subnormals in some operations.
             flushed = np.finfo(f"f{max(size, 4)}").smallest_normal
             self._allowed = min(size, 2) * _spacing(largest, view.dtype) + slack * scale + flushed

@@ -138,9 +138,9 @@ def buffer_address(read: Reader, read_data: Callable[[], T]) -> tuple[Locator, T
         stray = active & ~inside & is_whole_range & (own != _MASKED_OFFSET)
         if wave.unusual(stray):
             lane = int(np.argmax(stray))
-            raise AccessFault(
-                verb, Space.GLOBAL, lane, int(start) + int(signed(own)[lane]) + int(offset.read(wave)), size
-            )
+            distance = int(signed(own)[lane]) + int(offset.read(wave))
+            remark = "an unmasked negative buffer offset: the hardware would load zeros, or drop the store"
+            raise AccessFault(verb, Space.GLOBAL, lane, int(start) + distance, size, remark)
         addresses = start + offsets
         if size > 4 and verb != "atomic update" and wave.unusual(inside & (records - offsets <= size - 4)):
             return [

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.isa.wave import OWN_BARRIERS, Wave
+from emu.isa.wave import OWN_BARRIERS, Sync, Wave
 from emu.native.lanes import Lanes
 
 NAMED_BARRIERS = 16
@@ -47,7 +47,8 @@ class Barrier(NamedTuple):
     def set(self, word: int, value: Lanes) -> None:
         self.wave.set_shared(self.first + word, value)
 
-    def signal(self) -> None:
+    def signal(self, sync: Sync = Sync.SIGNAL) -> None:
+        self.wave.announce(sync, self.first)
         self.set(SIGNALS, self.get(SIGNALS) + 1)
         self._check()
 
@@ -57,5 +58,6 @@ class Barrier(NamedTuple):
 
     def _check(self) -> None:
         is_complete = (self.get(SIGNALS) >= self.get(MEMBERS)) & (self.get(MEMBERS) != 0)
+        self.wave.when(is_complete, lambda: self.wave.announce(Sync.COMPLETION, self.first))
         self.set(COMPLETIONS, self.get(COMPLETIONS) + is_complete.astype(np.uint32))
         self.set(SIGNALS, np.where(is_complete, 0, self.get(SIGNALS)))

@@ -4,7 +4,7 @@ A copy poisons its destination when it is issued. A load reads its source then; 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from emu.isa.lds_barrier import arrive_once
 from emu.isa.operands import join_words, split_words
 from emu.isa.queue import Queue
 from emu.isa.reader import Reader
-from emu.isa.wave import COPY_COUNTERS, POISON, Access, Space, Wave
+from emu.isa.wave import COPY_COUNTERS, POISON, Access, Role, Space, Wave
 from emu.native.lanes import Lanes
 from emu.targets import Feature
 
@@ -42,10 +42,10 @@ class CopyQueue(Queue):
 
         def store(in_lds: Access) -> None:
             addresses = join_words([payload(0), payload(1)])
-            wave.store(Access(Space.GLOBAL, addresses, in_lds.mask, in_lds.size), wave.load(in_lds))
+            wave.store(replace(in_lds, space=Space.GLOBAL, addresses=addresses), wave.load(in_lds))
 
         for size in (1, 4, 8, 16) if self.is_two_way else (4, 16):
-            in_lds = Access(Space.LDS, payload(_LDS_ADDRESSES), payload(_SIZES) == size, size)
+            in_lds = Access(Space.LDS, payload(_LDS_ADDRESSES), payload(_SIZES) == size, size, role=Role.LANDED)
             wave.when(np.any(in_lds.mask) & ~is_store & ~signals, partial(load, in_lds))
             if self.is_two_way:
                 wave.when(np.any(in_lds.mask) & is_store, partial(store, in_lds))
@@ -58,7 +58,9 @@ def _describe(in_lds: Access) -> dict[int, Lanes]:
 
 
 def poison(wave: Wave, access: Access) -> None:
-    wave.store(access, [access.addresses.astype(np.uint32) & 0 | POISON] * ((access.size + 3) // 4))
+    wave.store(
+        replace(access, role=Role.ISSUED), [access.addresses.astype(np.uint32) & 0 | POISON] * ((access.size + 3) // 4)
+    )
 
 
 def read_copy_queue(read: Reader) -> CopyQueue | None:

@@ -9,6 +9,7 @@ from emu.isa.fidelity import FIDELITY_KINDS
 from emu.isa.mode import Mode
 from emu.isa.reader import Context, Reader
 from emu.isa.registry import Definition, definitions_for, find_definition
+from emu.isa.syntax import Operand
 from emu.isa.wave import Action
 from emu.targets import Target
 
@@ -23,6 +24,7 @@ class Instruction:
     action: Action
     cost: int
     orders_workgroups: bool
+    operands: tuple[Operand, ...] = ()
 
 
 def definition_of(mnemonic: str, target: Target) -> Definition:
@@ -48,5 +50,11 @@ def decode(context: Context, index: int, mode: Mode) -> Instruction:
     action = definition.decode(reader)
     reader.finish()
     return Instruction(
-        definition, repr(reader.form), tuple(reader.fields), action, reader.cost, reader.orders_workgroups
+        definition,
+        repr(reader.form),
+        tuple(reader.fields),
+        action,
+        reader.cost,
+        reader.orders_workgroups,
+        tuple(reader.operands),
     )

@@ -35,7 +35,7 @@ def _setting(statement: Statement) -> Banks | None:
     return None
 
 
-def _successors(assembly: Assembly, index: int) -> Iterator[int]:
+def successors(assembly: Assembly, index: int) -> Iterator[int]:
     statement = assembly.statements[index]
     if statement.mnemonic.startswith(("s_branch", "s_cbranch")) and statement.operands in assembly.symbols:
         yield (assembly.symbols[statement.operands] - CODE_ADDRESS) // INSTRUCTION_BYTES
@@ -60,5 +60,5 @@ def find_banks(assembly: Assembly) -> list[Banks | None]:
             if is_stray:
                 return [None] * len(settings)
             found[index] = None if index in found else banks
-            pending += [(successor, settings[index] or found[index]) for successor in _successors(assembly, index)]
+            pending += [(successor, settings[index] or found[index]) for successor in successors(assembly, index)]
     return [found[index] for index in range(len(settings))]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from emu.isa.wave import Access, Space, Wave
+from emu.isa.wave import Access, Role, Space, Wave
 from emu.native.lanes import Lanes, broadcast
 
 # The manual lists five widths for the pending count and leaves the choice to the driver. Triton assumes this one.
@@ -19,4 +19,4 @@ def arrive(old: Lanes, arrivals: Lanes) -> Lanes:
 
 def arrive_once(wave: Wave, addresses: Lanes, mask: Lanes) -> None:
     """For each lane in `mask`."""
-    wave.update(Access(Space.LDS, addresses, mask, 8), arrive, [broadcast(np.uint64(1), wave.size)])
+    wave.update(Access(Space.LDS, addresses, mask, 8, role=Role.BARRIER), arrive, [broadcast(np.uint64(1), wave.size)])

@@ -43,12 +43,13 @@ class Context:
 class Reader:
     def __init__(self, context: Context, index: int, mode: Mode) -> None:
         self.context, self._index, self._mode = context, index, mode
-        self._statement = context.assembly.statements[index]
-        self._tokens = split_tokens(self._statement.operands)
+        self.statement = context.assembly.statements[index]
+        self._tokens = split_tokens(self.statement.operands)
         self._role = 0  # of the next operand: the destination, then each source
         self.target = context.target
-        self.form: list[object] = [context.target.name, self._statement.mnemonic]
+        self.form: list[object] = [context.target.name, self.statement.mnemonic]
         self.fields: list[int] = []
+        self.operands: list[Operand] = []  # the registers named, with their banks applied
         self.cost = 1  # rough host time, in simple instructions; bounds the time between looks at Ctrl-C
         self.orders_workgroups = False  # whether the result can depend on which workgroup gets here first
 
@@ -121,13 +122,17 @@ class Reader:
         if operand.bank not in ("v", "a") or operand.count != count:
             raise UnsupportedError(f"expected {count} vector register(s)")
         self.note(("v", count, operand.half))
-        first = self._next_bank() + (self.context.first_accumulator if operand.bank == "a" else 0)
+        bank = self._next_bank()
+        self.operands.append(replace(operand, index=bank + operand.index))
+        first = bank + (self.context.first_accumulator if operand.bank == "a" else 0)
         return Vectors(self.field(first + operand.index), count, operand.half)
 
     def _scalars(self, operand: Operand, count: int) -> Scalars:
         if operand.bank != "s" or (operand.count != count and not operand.is_null):
             raise UnsupportedError(f"expected {count} scalar register(s)")
         self.note(("s", count))
+        if operand.index != ZERO and not operand.is_null:
+            self.operands.append(operand)
         return Scalars(self.field(operand.index), count)
 
     def _plain_operand(self) -> Operand:

@@ -15,7 +15,7 @@ from emu.isa import tensor_descriptor as fields
 from emu.isa.lds_barrier import arrive_once
 from emu.isa.queue import Queue
 from emu.isa.reader import Reader
-from emu.isa.wave import TENSOR_COUNTERS, InstructionFault, Space, Wave
+from emu.isa.wave import TENSOR_COUNTERS, InstructionFault, Role, Space, Wave
 from emu.native.lanes import Lanes, broadcast
 
 _POISON_BYTE = 0xFF  # a NaN in every float format that has one
@@ -28,8 +28,8 @@ Visitor = Callable[[Any, Any, Lanes, Lanes], None]
 
 
 class _Tile:
-    def __init__(self, wave: Wave, words: Lanes, is_store: bool) -> None:
-        self._wave, self._words, self._is_store = wave, words, is_store
+    def __init__(self, wave: Wave, words: Lanes, is_store: bool, role: Role) -> None:
+        self._wave, self._words, self._is_store, self._role = wave, words, is_store, role
         self._shift, self.gathers = fields.LOG_ELEMENT_BYTES.read(words), fields.GATHERS.read(words) != 0
         self.sizes = [field.read(words) for field in fields.TILE]
         self.sizes[2:] = [np.where(self.gathers, 0, size) for size in self.sizes[2:]]
@@ -81,7 +81,10 @@ class _Tile:
             size = present if self._is_store else last - first
             in_memory = wave.span(Space.GLOBAL, address + (first - start), present, verb)
             offset = fields.LDS_ADDRESS.read(words) + first + piece * padding
-            visitor(wave.span(Space.LDS, offset, size, "load" if self._is_store else "store"), in_memory, size, present)
+            lds_verb = "load" if self._is_store else "store"
+            visitor(wave.span(Space.LDS, offset, size, lds_verb), in_memory, size, present)
+            wave.announce_span(self._role, lds_verb, Space.LDS, offset, size)
+            wave.announce_span(self._role, verb, Space.GLOBAL, address + (first - start), present)
 
         wave.count(((end - 1) >> log_interval) - (start >> log_interval) + 1, visit_piece)
 
@@ -92,7 +95,7 @@ class TensorQueue(Queue):
     payload_registers = 1  # the descriptor, with one word to a lane
 
     def issue(self, wave: Wave, words: Lanes, is_store: bool) -> None:
-        tile, is_enabled = _Tile(wave, words, is_store), fields.IS_ENABLED.read(words) != 0
+        tile, is_enabled = _Tile(wave, words, is_store, Role.ISSUED), fields.IS_ENABLED.read(words) != 0
         if wave.unusual((fields.IS_ENABLED.read(words) > 1) | (is_enabled & _is_unknown_shape(words, tile))):
             raise UnsupportedError("tensor descriptors that iterate, or skip an axis, are not emulated")
         most_rows = 16 >> fields.HAS_WIDE_INDICES.read(words)
@@ -115,8 +118,8 @@ class TensorQueue(Queue):
             wave.copy(in_memory, in_lds, present)
 
         words = payload(0)
-        wave.when(~is_store, partial(_Tile(wave, words, False).visit, load))
-        wave.when(is_store, partial(_Tile(wave, words, True).visit, store))
+        wave.when(~is_store, partial(_Tile(wave, words, False, Role.LANDED).visit, load))
+        wave.when(is_store, partial(_Tile(wave, words, True, Role.LANDED).visit, store))
         barrier = broadcast(fields.BARRIER_ADDRESS.read(words).astype(np.uint32) * 8, wave.size)
         arrive_once(wave, barrier, signals & (wave.lane_numbers == 0))
 

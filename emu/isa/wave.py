@@ -55,6 +55,30 @@ class Space(Enum):
     SCRATCH = "scratch"
 
 
+class Role(IntEnum):
+    """What an access is part of. Only the checks care."""
+
+    PLAIN = 0
+    PROBE = 1  # made only for its bounds check
+    ISSUED = 2  # an asynchronous transfer starts
+    LANDED = 3  # and ends
+    COHERENT = 4  # an atomic load or store
+    BARRIER = 5  # an arrival at a barrier in LDS
+
+
+class Sync(IntEnum):
+    """What orders one wave's accesses with another's."""
+
+    BARRIER = 0  # arrives and waits in one
+    SIGNAL = 1
+    WORKGROUP_SIGNAL = 2  # at the barrier that all its waves share
+    COMPLETION = 3
+    WAIT = 4
+    END = 5
+    ACQUIRE = 6
+    RELEASE = 7
+
+
 @dataclass(frozen=True)
 class Access:
     """The `size` bytes at the address of each lane in `mask`: uint64 in global memory, uint32 elsewhere."""
@@ -66,6 +90,7 @@ class Access:
     first_word: int = 0  # of the instruction's data
     # The compiler reaches 8- and 16-bit atomics through the whole word, even where the tensor ends inside it.
     widened: bool = False
+    role: Role = Role.PLAIN
 
 
 @dataclass(frozen=True)
@@ -87,9 +112,10 @@ class InstructionFault(Exception):
 
 
 class AccessFault(InstructionFault):
-    def __init__(self, verb: str, space: Space, lane: int | None, address: int, size: int) -> None:
+    def __init__(self, verb: str, space: Space, lane: int | None, address: int, size: int, remark: str = "") -> None:
         super().__init__(f"{verb} of {size} bytes at {address:#x} in {space.value}")
         self.verb, self.space, self.lane, self.address, self.size = verb, space, lane, address, size
+        self.remark = remark
 
 
 class Wave(ABC):
@@ -136,6 +162,12 @@ class Wave(ABC):
     def when(self, condition: Lanes, body: Callable[[], None]) -> None:
         self.count(condition.astype(np.uint64), lambda _: body())
 
+    def announce(self, sync: Sync, barrier: Lanes = 0) -> None:  # noqa: B027
+        """For the checks."""
+
+    def announce_span(self, role: Role, verb: str, space: Space, address: Lanes, size: Lanes) -> None:  # noqa: B027
+        """For the checks, since `copy` and `fill` do not say what they are part of."""
+
     def interrupt_host(self) -> None:
         """Only the stepper can."""
         self.unusual(np.True_)
@@ -152,7 +184,7 @@ class Wave(ABC):
         """Lane by lane, replaces memory with `combine(old, *operands)`. Returns the old values."""
 
     @abstractmethod
-    def load_uniform(self, address: Lanes, words: int, needed_bytes: int) -> list[Lanes]:
+    def load_uniform(self, address: Lanes, words: int, needed_bytes: int, role: Role) -> list[Lanes]:
         """Only the first `needed_bytes` must be in bounds; any others that are not read as poison."""
 
     @abstractmethod

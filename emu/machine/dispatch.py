@@ -117,9 +117,9 @@ def _hidden_argument(dispatch: Dispatch, slot: dict[str, str]) -> bytes:
     return known.get(kind, 0).to_bytes(int(slot[".size"]), "little")
 
 
-def first_block(dispatch: Dispatch, segment: bytearray, wave_order: Sequence[int]) -> Block:
-    """Registers and LDS as every workgroup finds them, apart from its program ids."""
-    program, block = dispatch.program, Block(dispatch.geometry())
+def first_block(dispatch: Dispatch, segment: bytearray, wave_order: Sequence[int], *unset: int) -> Block:
+    """Registers and LDS as every workgroup finds them, apart from its program ids. `unset` is for `Block`."""
+    program, block = dispatch.program, Block(dispatch.geometry(), *unset)
     scalars, user = block.scalars, _user_registers(program, segment)
     scalars[:, : len(user)] = user
     id_slots = _id_slots(program)

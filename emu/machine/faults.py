@@ -1,16 +1,22 @@
 """Tells what stopped a launch, in terms of the user's Python and arguments."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from emu.errors import EmuError, KernelFault, UnsupportedError
 from emu.isa.source import SourceLine
-from emu.isa.wave import AccessFault, Space
+from emu.isa.wave import AccessFault, InstructionFault, Space
 from emu.machine.address_space import WINDOW_BITS
 from emu.machine.dispatch import Dispatch, TensorArgument
 from emu.machine.memory import GlobalMemory
+from emu.machine.run_loop import NEVER
 from emu.machine.state import Block
 
 _NEAR = 1 << (WINDOW_BITS - 1)
+
+
+class Hang(InstructionFault):
+    """A workgroup does not end."""
 
 
 def explain(cause: Exception, dispatch: Dispatch, block: Block, memory: GlobalMemory) -> EmuError:
@@ -26,6 +32,9 @@ def explain(cause: Exception, dispatch: Dispatch, block: Block, memory: GlobalMe
     if isinstance(cause, AccessFault):
         who += ", all lanes" if cause.lane is None else f", lane {cause.lane}"
         headline, details = _describe_access(cause, dispatch, block, memory)
+        details += [cause.remark] * bool(cause.remark)
+    if isinstance(cause, Hang):
+        details = _where_waves_are(dispatch, block)
     if memory.hostcall and memory.hostcall.assertion:
         # Another wave may go on and fault before the one that failed reaches its trap.
         headline, details = f"device-side assert: {memory.hostcall.assertion}", [f"then {headline}", *details]
@@ -33,6 +42,17 @@ def explain(cause: Exception, dispatch: Dispatch, block: Block, memory: GlobalMe
     details = [who, *details, f"instruction: {statement}"]
     report = fault_report(dispatch.program.name, headline, statement.chain, details, inferred)
     return (UnsupportedError if is_unsupported else KernelFault)(report)
+
+
+def _where_waves_are(dispatch: Dispatch, block: Block) -> list[str]:
+    numbers: defaultdict[str, list[int]] = defaultdict(list)
+    for wave in map(block.wave_header, range(dispatch.cluster_waves)):
+        # A wave at `s_barrier` has already passed the instruction.
+        is_held = wave.awaited_barriers > block.header.barriers_passed
+        statement, _ = dispatch.program.trace_back(wave.next_instruction - is_held)
+        line = statement.chain[0] if statement.chain else "no known line"
+        numbers["ended" if wave.awaited_barriers == NEVER else f"at {line}: {statement}"].append(wave.number)
+    return [f"wave {', '.join(map(str, sorted(waves)))} {place}" for place, waves in numbers.items()]
 
 
 def fault_report(
@@ -67,9 +87,19 @@ def describe_global_access(
     nearest = min(tensors, key=lambda tensor: _gap(fault, tensor.address, tensor.size), default=None)
     if nearest is not None:
         details.append(_relative_to(fault, nearest))
+        if _looks_wrapped(fault.address - nearest.address, nearest):
+            details.append("this looks like a 32-bit offset that wrapped; compute it in 64 bits, with .to(tl.int64)")
     if nearest is None or _gap(fault, nearest.address, nearest.size) >= _NEAR:
         details.append(_beyond_arguments(fault, memory))
     return _headline(fault, "to read-only memory" if is_read_only and fault.verb != "load" else ""), details
+
+
+def _looks_wrapped(offset: int, tensor: TensorArgument) -> bool:
+    """Far below the tensor as an overflowed int32 is, or just short of 2^32 as a negative uint32 is."""
+    units = (offset, offset // tensor.element_size)  # an offset counts bytes or elements
+    return any(-(1 << 31) <= n < -(1 << 28) or 0 < (1 << 32) - n < 1 << 24 for n in units) or (
+        offset < 0 and any(0 <= offset + (size << 32) < tensor.size for size in (1, tensor.element_size))
+    )
 
 
 def _gap(fault: AccessFault, start: int, size: int) -> int:

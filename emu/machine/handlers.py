@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from emu.isa.decode import Instruction
-from emu.isa.wave import POISON, Access, Contraction, Space, Status, Wave
+from emu.isa.wave import POISON, Access, Action, Contraction, Role, Space, Status, Wave
 from emu.machine.address_space import WINDOW_BITS
 from emu.machine.contraction import trace_contraction
 from emu.machine.memory import WINDOW_COUNT, RegionRecord
+from emu.machine.observation import observe
 from emu.machine.state import SCALARS_OFFSET, VECTORS_OFFSET, GroupHeader, WaveHeader
 from emu.native.compiler import Compiler
 from emu.native.function import Function, Record, Variable
@@ -25,19 +26,31 @@ DECLINED = len(Status)
 ROW_WORDS = 20
 
 
-def compile_handler(compiler: Compiler, instruction: Instruction, wave_size: int) -> int:
+def compile_handler(compiler: Compiler, instruction: Instruction, wave_size: int, observes: bool = False) -> int:
     """The address of `status = handler(wave, row, workgroup)`."""
 
     def trace(function: Function) -> None:
+        wave = TracedWave(function, wave_size)
         with np.errstate(all="ignore"):
-            status = instruction.action(TracedWave(function, wave_size))
+            status = wave.observe(instruction.action) if observes else instruction.action(wave)
         function.finish(Status.NEXT if status is None else status)
 
-    return compiler.address(instruction.form, 3, trace)
+    return compiler.address("observed " * observes + instruction.form, 3, trace)
 
 
 def declining_handler(compiler: Compiler) -> int:
     return compiler.address("decline", 3, lambda function: function.finish(DECLINED))
+
+
+class _TracedBook:
+    def __init__(self, address: Lanes) -> None:
+        self._address = address
+
+    def load(self, offset: Any, dtype: Any, lanes: int | None = None) -> Any:
+        return self._address.function.load(self._address + offset, dtype, lanes)
+
+    def store(self, offset: Any, value: Any) -> None:
+        self._address.function.store(self._address + offset, value)
 
 
 class TracedWave(Wave):
@@ -46,6 +59,11 @@ class TracedWave(Wave):
         self._function = function
         self._wave, self._row, group = function.parameters
         self._group = Record(GroupHeader, group)
+
+    def observe(self, action: Action) -> Any:
+        group, number = self._group, Record(WaveHeader, self._wave).number
+        index = (self._row - group.rows) // (4 * ROW_WORDS)
+        return observe(action, self, _TracedBook(group.ledger), index, number, group.index)
 
     def field(self, position: int) -> Lanes:
         return self._function.load(self._row + 4 * (position + 1), np.uint32)
@@ -107,7 +125,7 @@ class TracedWave(Wave):
             function.store(found + position, old)
         return function.load(found, dtype, self.size)
 
-    def load_uniform(self, address: Lanes, words: int, needed_bytes: int) -> list[Lanes]:
+    def load_uniform(self, address: Lanes, words: int, needed_bytes: int, role: Role) -> list[Lanes]:
         function, region = self._function, self._find_region(address)
         offset = address - region.start
         present = region.size - offset

@@ -22,7 +22,19 @@ class Journal:
         """A copy of what everything noted holds now."""
         return {allocation: region.bytes.copy() for allocation, (region, _) in self._entries.items()}
 
-    def take_back(self) -> None:
-        for region, before in self._entries.values():
+    def holds(self, contents: dict[Allocation, NDArray[np.uint8]]) -> bool:
+        """Whether memory is as in `contents`, and unchanged where that has nothing."""
+        return all(
+            _are_equal(region.bytes, contents.get(key, before)) for key, (region, before) in self._entries.items()
+        )
+
+    def take_back(self, contents: dict[Allocation, NDArray[np.uint8]] | None = None) -> None:
+        """To how it was before, or to `contents`."""
+        for allocation, (region, before) in self._entries.items():
             if region.extent.writable:
-                region.bytes[:] = before
+                region.bytes[:] = (contents or {}).get(allocation, before)
+
+
+def _are_equal(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> bool:
+    unit = np.uint8 if len(first) % 8 else np.uint64
+    return np.array_equal(first.view(unit), second.view(unit))

@@ -4,19 +4,20 @@ import re
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu.errors import UnsupportedError
 from emu.isa.assembly import CODE_ADDRESS, INSTRUCTION_BYTES, Statement, parse_assembly
 from emu.isa.copy_queue import CopyQueue
 from emu.isa.decode import Instruction, decode
 from emu.isa.high_registers import LOW_REGISTERS, find_banks
-from emu.isa.mode import MODE_COUNT, Mode, mode_number
+from emu.isa.mode import Mode
 from emu.isa.reader import Context
 from emu.isa.source import SourceLine, moved_chain
 from emu.isa.syntax import Operand, registers_in
 from emu.isa.tensor_queue import TensorQueue
 from emu.machine.handlers import ROW_WORDS, compile_handler, declining_handler
+from emu.machine.observation import is_observed
+from emu.machine.tables import HandlerTables
 from emu.native.compiler import Compiler, host_compiler
 from emu.targets import Feature, Target
 
@@ -38,10 +39,9 @@ class Program:
 
         # One more row than statements, for a wave that runs off the end.
         self.rows = np.zeros((len(self.statements) + 1, ROW_WORDS), np.uint32)
-        self._all_declining = np.full(len(self.rows), declining_handler(self.compiler), np.uint64)
-        self.stepper_tables = np.full(MODE_COUNT, self._all_declining.ctypes.data, np.uint64)
-        self.native_tables = self.stepper_tables.copy()
-        self._handlers: dict[Mode, NDArray[np.uint64]] = {}
+        self.stepper_tables, self.native_tables, self.observed_tables = (
+            HandlerTables(len(self.rows), declining_handler(self.compiler)) for _ in range(3)
+        )
         self._decoded: dict[tuple[int, Mode], Instruction] = {}
         self._form_numbers: dict[str, int] = {}
         self.orders_workgroups = False
@@ -81,20 +81,23 @@ class Program:
             self._decoded[index, mode] = decode(self._context, index, mode)
         return self._decoded[index, mode]
 
-    def install_handler(self, index: int, mode: Mode) -> bool:
+    def operands(self, index: int) -> tuple[Operand, ...]:
+        """The registers that a statement names. None if it cannot be decoded."""
+        try:
+            return decode(self._context, index, self.first_mode).operands
+        except UnsupportedError:
+            return ()
+
+    def install_handler(self, tables: HandlerTables, index: int, mode: Mode) -> bool:
         """For every statement of the same form, under this MODE. False if it was there already."""
-        if mode not in self._handlers:
-            # Two threads may both get here, and the table that one is running must not be freed.
-            self.native_tables[mode_number(mode.register)] = self._handlers.setdefault(
-                mode, self._all_declining.copy()
-            ).ctypes.data
-        handlers = self._handlers[mode]
-        if handlers[index] != self._all_declining[index]:
+        if tables is self.stepper_tables or tables.has(index, mode):
             return False
         instruction = self.instruction(index, mode)
         # Fields do not depend on MODE, but whether the statement decodes at all may.
         self._write_row(index, instruction)
-        handlers[self._forms == self._forms[index]] = compile_handler(self.compiler, instruction, self.target.wave_size)
+        observes = tables is self.observed_tables and is_observed(self.statements[index].mnemonic)
+        handler = compile_handler(self.compiler, instruction, self.target.wave_size, observes)
+        tables.install(self._forms == self._forms[index], mode, handler)
         return True
 
     def move_source(self, path: str) -> None:

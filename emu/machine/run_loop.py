@@ -22,7 +22,7 @@ TURN = 1 << 26
 POLL_COST = TURN // 128  # a wave that keeps polling is probably waiting for another workgroup
 
 UNANSWERED = DECLINED + 1
-_NEVER = (1 << 64) - 1
+NEVER = (1 << 64) - 1
 
 # Workgroups are shuffled only within runs this long. That many may always run at once, so a workgroup that
 # waits for an earlier one never keeps it from starting.
@@ -124,7 +124,7 @@ def _update_barrier(function: Function, group: Record, wave: Record, status: Lan
         wave.awaited_barriers = group.barriers_passed + 1
         group.waiting_waves = group.waiting_waves + 1
     with function.when(status == Status.END):
-        wave.awaited_barriers = _NEVER
+        wave.awaited_barriers = NEVER
         group.live_waves = group.live_waves - 1
     # Waves that have ended do not hold up a barrier (CDNA3 manual, 4.3).
     with function.when(group.waiting_waves == group.live_waves):

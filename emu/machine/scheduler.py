@@ -5,18 +5,21 @@ import random
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.errors import UnsupportedError
+from emu.errors import EmuError, UnsupportedError
 from emu.isa.assembly import DATA_ADDRESS
 from emu.isa.mode import Mode
-from emu.isa.wave import MODE, InstructionFault
+from emu.isa.wave import MODE, POISON, InstructionFault
 from emu.machine.address_space import DEVICE_ADDRESSES, Addresses, Allocation
 from emu.machine.dispatch import ARGUMENTS_ADDRESS, Dispatch, argument_segment, first_block
-from emu.machine.faults import explain
+from emu.machine.faults import Hang, explain
+from emu.machine.ledger import Ledger
 from emu.machine.memory import GlobalMemory, Watch
+from emu.machine.observation import is_observed
 from emu.machine.run_loop import POLL_COST, QUANTUM, SHUFFLE_WINDOW, TURN, UNANSWERED, Outcome, compile_run_loop
 from emu.machine.state import Block
 from emu.machine.stepper import step
@@ -28,7 +31,18 @@ Counts = NDArray[np.uint64]
 _FUEL = 1 << 20
 # A launch that ends within this much work is not worth a second thread.
 _FUEL_BEFORE_THREADS = 1 << 16
+# The log of this much work stays in the host's cache.
+_FUEL_WHILE_LOGGING = 1 << 14
 _NO_MORE_TICKETS = 1 << 63
+
+
+@dataclass(frozen=True)
+class Observation:
+    ledger: Ledger
+    on_pause: Callable[[Block], None] | None = None  # whenever native code returns, and so before the log can fill
+    # What unset words hold.
+    registers: int = POISON
+    lds: int = POISON
 
 
 @dataclass(frozen=True)
@@ -41,10 +55,16 @@ class Schedule:
     on_progress: Callable[[int], None] | None = None  # every few milliseconds, with the workgroups started
     addresses: Addresses = DEVICE_ADDRESSES  # the tensors that pointers may lead to
     watch: Watch | None = None
+    observation: Observation | None = None
 
 
-def execute(dispatch: Dispatch, schedule: Schedule) -> Counts:
-    """How often each instruction ran. Raises KernelFault or UnsupportedError if the launch was stopped."""
+class Trace(NamedTuple):
+    counts: Counts  # how often each instruction ran
+    failure: EmuError | None = None  # a KernelFault or UnsupportedError, if the launch was stopped
+    failed_at: int | None = None
+
+
+def trace(dispatch: Dispatch, schedule: Schedule) -> Trace:
     require_subnormals()
     return _Launch(dispatch, schedule).run()
 
@@ -67,7 +87,13 @@ class _Launch:
             self.memory.hold(tensor.allocation)
 
         shuffler = random.Random(schedule.seed) if schedule.seed else None
-        self.template = first_block(dispatch, segment, _shuffled(dispatch.cluster_waves, shuffler))
+        observation = schedule.observation
+        unset = (observation.registers, observation.lds) if observation else ()
+        self.template = first_block(dispatch, segment, _shuffled(dispatch.cluster_waves, shuffler), *unset)
+        self.ledger = observation.ledger if observation else None
+        self.on_pause = observation.on_pause if observation else None
+        native_tables = self.program.observed_tables if observation else self.program.native_tables
+        self.tables = self.program.stepper_tables if schedule.stepper else native_tables
         order = _shuffled(SHUFFLE_WINDOW, shuffler) + _shuffled(dispatch.workgroups % SHUFFLE_WINDOW, shuffler)
         self.order = ctypes.create_string_buffer(bytes(order))
         self.next_ticket = ctypes.c_uint64(0)
@@ -75,10 +101,11 @@ class _Launch:
 
         self.run_block = compile_run_loop(self.program.compiler)
         self.helpers: list[threading.Thread] = []
-        is_serial = self.program.orders_workgroups or schedule.stepper or schedule.watch
+        is_serial = self.program.orders_workgroups or schedule.stepper or schedule.watch or observation
         self.helpers_wanted = 0 if is_serial else schedule.threads - 1
         self.counts: list[Counts] = []
         self.failures: list[tuple[int, BaseException]] = []  # by ticket
+        self.failed_at: int | None = None
 
     def _fill_header(self) -> None:
         header, geometry, program = self.template.header, self.template.geometry, self.program
@@ -93,7 +120,7 @@ class _Launch:
         ):
             setattr(header, name, getattr(geometry, name))
         header.template, header.rows = self.template.address, program.rows.ctypes.data
-        header.tables = (program.stepper_tables if self.schedule.stepper else program.native_tables).ctypes.data
+        header.tables, header.ledger = self.tables.address, self.ledger.bytes.ctypes.data if self.ledger else 0
         header.regions = self.memory.table_address
         header.dispatcher, header.order = ctypes.addressof(self.next_ticket), ctypes.addressof(self.order)
         header.grid_x, header.grid_y, _ = self.dispatch.grid
@@ -101,7 +128,7 @@ class _Launch:
         header.poll_cost = POLL_COST * program.orders_workgroups
         header.live_waves, header.quantum, header.turn, header.answer = geometry.wave_count, QUANTUM, TURN, UNANSWERED
 
-    def run(self) -> Counts:
+    def run(self) -> Trace:
         try:
             self._work()
             for helper in self.helpers:
@@ -111,12 +138,15 @@ class _Launch:
             for helper in self.helpers:
                 if helper.ident:
                     helper.join()
-        if self.failures:
-            # The earliest workgroup's, so that the report does not depend on the number of threads.
-            _, failure = min(self.failures, key=lambda entry: entry[0])
-            self.failures.clear()
+        counts = np.stack(self.counts).sum(axis=0)
+        if not self.failures:
+            return Trace(counts)
+        # The earliest workgroup's, so that the report does not depend on the number of threads.
+        _, failure = min(self.failures, key=lambda entry: entry[0])
+        self.failures.clear()
+        if not isinstance(failure, EmuError):
             raise failure
-        return np.sum(self.counts, axis=0, dtype=np.uint64)
+        return Trace(counts, failure, self.failed_at)
 
     def _fail(self, ticket: int, error: BaseException) -> None:
         self.next_ticket.value = _NO_MORE_TICKETS
@@ -156,9 +186,10 @@ class _Launch:
         header, counts_address = block.header, counts.ctypes.data
         header.turn = TURN
         while not any(ticket < header.ticket for ticket, _ in self.failures):
-            outcome = self.run_block(
-                block.address, counts_address, _FUEL_BEFORE_THREADS if self.helpers_wanted else _FUEL
-            )
+            fuel = _FUEL_WHILE_LOGGING if self.on_pause else _FUEL_BEFORE_THREADS if self.helpers_wanted else _FUEL
+            outcome = self.run_block(block.address, counts_address, fuel)
+            if self.on_pause:
+                self.on_pause(block)
             if self.schedule.on_progress and threading.current_thread() not in self.helpers:
                 self.schedule.on_progress(self.next_ticket.value)
             if outcome == Outcome.PAUSED:
@@ -170,6 +201,7 @@ class _Launch:
                 try:
                     self._serve(block, outcome)
                 except (InstructionFault, UnsupportedError) as cause:
+                    self.failed_at = block.wave_header(header.current_wave).next_instruction
                     self._fail(header.ticket, explain(cause, self.dispatch, block, self.memory))
                     break
         return False
@@ -182,16 +214,18 @@ class _Launch:
 
     def _serve(self, block: Block, outcome: int) -> None:
         if outcome == Outcome.OVER_BUDGET:
-            raise InstructionFault(
+            raise Hang(
                 f"one program ran more than its instruction budget of {self.schedule.budget:,}: an endless loop or a "
                 "deadlock? If it needs more, raise the budget (--budget, --emu-budget or budget=)"
             )
         if outcome == Outcome.DEADLOCKED:
-            raise InstructionFault("deadlock: every wave waits at a barrier that no wave is left to signal")
+            raise Hang("deadlock: every wave waits at a barrier that no wave is left to signal")
         place = block.header.current_wave
         index, mode = block.wave_header(place).next_instruction, Mode(int(block.scalars[place, MODE]))
-        if self.schedule.stepper or not self.program.install_handler(index, mode):
-            block.header.answer = step(self.program.instruction(index, mode), block, place, self.memory)
+        if not self.program.install_handler(self.tables, index, mode):
+            instruction = self.program.instruction(index, mode)
+            ledger = self.ledger if self.ledger and is_observed(self.program.statements[index].mnemonic) else None
+            block.header.answer = step(instruction, block, place, self.memory, ledger)
         if (watch := self.schedule.watch) and watch.is_hit:
             # An asynchronous store lands at a scalar instruction, which is not its author.
             if not self.program.statements[index].mnemonic.startswith("s_"):

@@ -36,6 +36,7 @@ class GroupHeader(ctypes.Structure):
         ("rows", c_uint64),  # address of the decoded instructions
         ("tables", c_uint64),  # address of the handler table for each MODE
         ("regions", c_uint64),  # address of the table of global memory
+        ("ledger", c_uint64),  # its address, in an observed launch
         ("dispatcher", c_uint64),  # address of the next ticket
         ("order", c_uint64),  # address of the order in which workgroups start
         ("grid_x", c_uint64),
@@ -107,14 +108,15 @@ class Geometry:
 class Block:
     """Starts full of poison, with a header of zeros. Waves are indexed by their place in the running order."""
 
-    def __init__(self, geometry: Geometry) -> None:
+    def __init__(self, geometry: Geometry, registers: int = POISON, lds: int = POISON) -> None:
         self.geometry = geometry
         size = geometry.block_bytes
-        padded = np.full((size + ALIGNMENT) // 4, POISON, np.uint32)
+        padded = np.full((size + ALIGNMENT) // 4, registers, np.uint32)
         unaligned = padded.ctypes.data
         self.address = aligned(unaligned)
         self.bytes = padded.view(np.uint8)[self.address - unaligned :][:size]
         self.bytes[:WAVES_OFFSET] = 0
+        self.bytes[geometry.lds_offset(0) :].view(np.uint32)[:] = lds
         self.header: Any = GroupHeader.from_buffer(self.bytes.data)
         self._waves = self.bytes[WAVES_OFFSET : geometry.lds_offset(0)].reshape(geometry.wave_count, -1)
 

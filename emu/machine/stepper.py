@@ -7,17 +7,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.isa.decode import Instruction
-from emu.isa.wave import POISON, Access, AccessFault, Contraction, Space, Status, Wave
+from emu.isa.wave import POISON, Access, AccessFault, Contraction, Role, Space, Status, Wave
+from emu.machine.ledger import Ledger
 from emu.machine.memory import GlobalMemory
+from emu.machine.observation import observe
 from emu.machine.state import Block
 from emu.native.lanes import Lanes
 
 Bytes = NDArray[np.uint8]
 
 
-def step(instruction: Instruction, block: Block, place: int, memory: GlobalMemory) -> Status:
+def step(
+    instruction: Instruction, block: Block, place: int, memory: GlobalMemory, ledger: Ledger | None = None
+) -> Status:
+    wave, header = ArrayWave(instruction.fields, block, place, memory), block.wave_header(place)
     with np.errstate(all="ignore"):
-        status = instruction.action(ArrayWave(instruction.fields, block, place, memory))
+        if ledger:
+            identity = (np.uint64(part) for part in (header.next_instruction, header.number, block.header.index))
+            status = observe(instruction.action, wave, ledger, *identity)
+        else:
+            status = instruction.action(wave)
     return Status.NEXT if status is None else Status(int(status))
 
 
@@ -89,7 +98,7 @@ class ArrayWave(Wave):
                 cell[:] = new[: len(cell)]
         return found
 
-    def load_uniform(self, address: Lanes, words: int, needed_bytes: int) -> list[Lanes]:
+    def load_uniform(self, address: Lanes, words: int, needed_bytes: int, role: Role) -> list[Lanes]:
         address = int(address)
         region = self._memory.find(address)
         if region is None or address + needed_bytes > region.end:

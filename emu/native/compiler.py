@@ -19,7 +19,7 @@ from emu.native.function import Function
 
 Tracer = Callable[[Function], None]
 
-_NEVER_TRACED = ("cli", "pytest_plugin.py", "golden", "runtime", "tl_interpreter")
+_NEVER_TRACED = ("checks", "cli", "pytest_plugin.py", "golden", "runtime", "tl_interpreter")
 
 
 class Compiler:
@@ -45,8 +45,14 @@ class Compiler:
         os.register_at_fork(before=self._lock.acquire, after_in_parent=release, after_in_child=release)
 
     def _make_machine(self) -> Any:
+        # Large mappings can put code and its constants further apart than a 32-bit offset reaches.
         return llvm.Target.from_default_triple().create_target_machine(
-            cpu=llvm.get_host_cpu_name(), features=self._feature_text, opt=2, reloc="pic", codemodel="small", jit=True
+            cpu=llvm.get_host_cpu_name(),
+            features=self._feature_text,
+            opt=2,
+            reloc="static",
+            codemodel="large",
+            jit=True,
         )
 
     def address(self, key: str, parameter_count: int, trace: Tracer) -> int:

@@ -3,21 +3,27 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
+from typing import Any
 
-from emu.errors import UsageError
+from emu.checks.findings import Finding, folded
+from emu.errors import FindingWarning, KernelFault, UnsupportedError, UsageError
 from emu.machine.address_space import DEVICE_ADDRESSES, Addresses
 from emu.machine.dispatch import Dispatch
 from emu.machine.journal import Journal
 from emu.machine.memory import Watch
-from emu.machine.scheduler import Schedule, execute
+from emu.machine.scheduler import Schedule, Trace, trace
 from emu.runtime.launch_record import ExecutedLaunch, InterpretedLaunch, Launch
 from emu.runtime.options import Options
 from emu.runtime.progress import LaunchProgress
 from emu.runtime.tally import Tally
+from emu.tl_interpreter.adapter import CompilationError
 from emu.tl_interpreter.launch import Call, interpret
+from emu.tl_interpreter.program import NeedsAssembly
 
 KEPT_LAUNCHES = 1000
 
@@ -67,31 +73,78 @@ def is_replaying() -> bool:
     return DEVICES[-1]._addresses is not DEVICE_ADDRESSES
 
 
-def run_launch(work: Work) -> None:
+def _schedule(progress: LaunchProgress) -> Schedule:
     options, device = active_options(), DEVICES[-1]
+    return Schedule(
+        options.seed,
+        options.threads,
+        options.budget,
+        stepper=os.environ.get("EMU_STEPPER") == "1",
+        on_hold=device._journal.note if device._journal else None,
+        on_progress=progress.update,
+        addresses=device._addresses,
+        watch=device._watch,
+    )
+
+
+def false_hints(call: Call) -> list[Finding]:
+    """From a run on the tl engine, whose writes are taken back."""
+    found: dict[Any, Finding] = {}
+    with _stream, LaunchProgress(call.name, call.workgroups) as progress:
+        try:
+            interpret(call, _schedule(progress), found)
+        except KernelFault:
+            pass  # the launch itself will report it
+        except (NeedsAssembly, UnsupportedError, CompilationError) as obstacle:
+            notify_once(f"the hints of kernel {call.name} are not all checked: {obstacle}")
+    return [replace(finding, kernel=call.name) for finding in found.values()]
+
+
+def _execute(dispatch: Dispatch, schedule: Schedule, checks: frozenset[str]) -> tuple[Trace, list[Finding]]:
+    if not checks - {"hint"}:
+        return trace(dispatch, schedule), []
+    from emu.checks.launch import run_checked  # loads numba
+
+    return run_checked(dispatch, schedule, checks)
+
+
+def _tallies() -> set[Tally]:
+    """A front end's report covers the devices that its script opens too."""
+    return {device._tally for device in (DEVICES[-1:] if is_replaying() else DEVICES) if device._tally}
+
+
+def _publish(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    kept = tuple(finding for finding in folded(findings) if not finding.is_suppressed)
+    for finding in kept:
+        # A device that a script opens for itself gives its findings to that script.
+        if tally := DEVICES[-1]._tally:
+            tally.add_finding(finding)
+        else:
+            warnings.warn(str(finding), FindingWarning, stacklevel=1)
+    return kept
+
+
+def run_launch(work: Work, findings: Sequence[Finding] = ()) -> None:
+    """`findings` are those made beforehand."""
+    device = DEVICES[-1]
     with _stream:
         with LaunchProgress(work.name, work.workgroups) as progress:
-            schedule = Schedule(
-                options.seed,
-                options.threads,
-                options.budget,
-                stepper=os.environ.get("EMU_STEPPER") == "1",
-                on_hold=device._journal.note if device._journal else None,
-                on_progress=progress.update,
-                addresses=device._addresses,
-                watch=device._watch,
-            )
             if isinstance(work, Dispatch):
-                launch: Launch = ExecutedLaunch(work, execute(work, schedule))
+                run, more = _execute(work, _schedule(progress), active_options().checks)
+                kept = _publish([*findings, *more])
+                if run.failure:
+                    raise run.failure
+                launch: Launch = ExecutedLaunch(work, run.counts)
             else:
-                launch = InterpretedLaunch(work, interpret(work, schedule))
+                kept = _publish(findings)
+                launch = InterpretedLaunch(work, interpret(work, _schedule(progress)))
+        launch.findings = kept
         if device._on_launch:
             device._on_launch(work)
         # A loop of equal launches shares one record, and so passes users' tests for leaks.
         device.launches += [next((last for last in device.launches[-1:] if launch._repeats(last)), launch)]
         del device.launches[:-KEPT_LAUNCHES]
-        # A front end's report covers the devices that its script opens too.
-        for tally in {outer._tally for outer in ([device] if is_replaying() else DEVICES) if outer._tally}:
+        for tally in _tallies():
             tally.add(launch)
 
 

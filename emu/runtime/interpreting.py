@@ -6,13 +6,16 @@ from typing import Any
 
 from triton.compiler.compiler import make_backend
 
+from emu.checks.findings import Finding
 from emu.errors import UnsupportedError, UsageError
 from emu.machine.dispatch import TensorArgument
-from emu.runtime.active import active_options, notify_once, run_launch
+from emu.runtime.active import active_options, false_hints, notify_once, run_launch
 from emu.runtime.arguments import checked_grid, pack_argument
 from emu.runtime.launcher import Launcher
 from emu.runtime.triton_driver import compiler_target
 from emu.targets import Target
+from emu.tl_interpreter.dependencies import user_functions
+from emu.tl_interpreter.hints import MENTION
 from emu.tl_interpreter.launch import Call, Packed
 from emu.tl_interpreter.program import NeedsAssembly
 
@@ -41,10 +44,11 @@ class InterpretingLauncher:
             raise UsageError(f"{self._name} was compiled for {self._target.name}, not {options.target.name}")
         if on_enter is not None:
             on_enter(details)
-        if options.engine != "tl" or not self._interpret(tuple(grid), arguments):
+        findings = self._check_hints(tuple(grid), arguments) if "hint" in options.checks and self._has_hints else []
+        if options.engine != "tl" or not self._interpret(tuple(grid), arguments, findings):
             launcher = self._assembled()
             assert launcher
-            launcher(tuple(grid), stream, arguments)
+            launcher(tuple(grid), stream, arguments, findings)
         if on_exit is not None:
             on_exit(details)
 
@@ -55,12 +59,23 @@ class InterpretingLauncher:
         checks = self._options.get("debug") and self._options.get("sanitize_overflow", True)
         return backend, backend.parse_options(self._options | {"sanitize_overflow": bool(checks)})
 
-    def _interpret(self, grid: Any, arguments: tuple[Any, ...]) -> bool:
+    @cached_property
+    def _has_hints(self) -> bool:
+        roots = [getattr(self._source, "fn", None), *getattr(self._source, "constants", {}).values()]
+        return any(MENTION.search(function.src) for function in user_functions(roots))
+
+    def _check_hints(self, grid: Any, arguments: tuple[Any, ...]) -> list[Finding]:
+        if not self.obstacle:
+            return false_hints(self._call(grid, arguments))
+        notify_once(f"the hints of kernel {self._name} are not checked: it {self.obstacle}")
+        return []
+
+    def _interpret(self, grid: Any, arguments: tuple[Any, ...], findings: list[Finding]) -> bool:
         """Whether it could be."""
         if not self.obstacle:
             try:
                 if (call := self._call(grid, arguments)).workgroups:
-                    run_launch(call)
+                    run_launch(call, findings)
                 return True
             except NeedsAssembly as obstacle:
                 self.obstacle = str(obstacle)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emu.checks.findings import Finding
 from emu.isa.decode import definition_of
 from emu.isa.fidelity import Fidelity
 from emu.isa.source import SourceLine
@@ -31,7 +32,7 @@ class Launch(ABC):
 
     def __init__(self, kernel: str, target: str, grid: tuple[int, int, int]) -> None:
         self.kernel, self.target, self.grid = kernel, target, grid
-        self.findings: tuple[object, ...] = ()
+        self.findings: tuple[Finding, ...] = ()
 
     @abstractmethod
     def _rows(self) -> Iterator[Executions]: ...
@@ -84,7 +85,7 @@ class ExecutedLaunch(Launch):
     def _repeats(self, other: Launch) -> bool:
         if not isinstance(other, ExecutedLaunch) or (self._program, self.grid) != (other._program, other.grid):
             return False
-        return bool((self._executions == other._executions).all())
+        return self.findings == other.findings and bool((self._executions == other._executions).all())
 
 
 class InterpretedLaunch(Launch):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from triton.runtime import _allocation
 
+from emu.checks.findings import Finding
 from emu.errors import UsageError
 from emu.machine.address_space import WINDOW_BITS, fixed_allocation
 from emu.machine.dispatch import Dispatch, TensorArgument
@@ -28,7 +29,7 @@ class Launcher:
         self._program, self._metadata = program, metadata
         self._signature = [(str(name), kind) for name, kind in signature.items()]
 
-    def __call__(self, grid: Any, stream: Any, args: Sequence[Any]) -> None:
+    def __call__(self, grid: Any, stream: Any, args: Sequence[Any], findings: Sequence[Finding] = ()) -> None:
         metadata = self._metadata
         grid = checked_grid(self._program.name, grid, self._program.target, metadata)
         if len(args) != len(self._signature):
@@ -52,7 +53,7 @@ class Launcher:
                 f"too many blocks in cooperative launch: {dispatch.workgroups}, where {dispatch.residency()} fit"
             )
         if dispatch.workgroups:
-            run_launch(dispatch)
+            run_launch(dispatch, findings)
 
     def _pack(self, position: int, name: str, kind: str, value: Any, tensors: list[TensorArgument]) -> bytes:
         if isinstance(value, _OwnScratch):

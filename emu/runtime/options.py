@@ -5,19 +5,19 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from emu.checks import CHECKS
 from emu.errors import UsageError
 from emu.targets import Target, find_target
 
 DEFAULT_TARGET = "gfx942"
 DEFAULT_BUDGET = 250_000_000
 
-_PLANNED_CHECKS = ("all", "race", "wait", "init", "sync", "hint")
-
 
 @dataclass(frozen=True)
 class Options:
     target: Target
     engine: str
+    checks: frozenset[str]
     autotune: str
     seed: int
     threads: int
@@ -40,17 +40,25 @@ def make_options(
         raise UsageError(f"unknown option {', '.join(map(repr, unknown))}")
     found = find_target(target)
     engine = ("isa" if found.runs_assembly else "tl") if engine is None else engine
-    _require_choice("engine", engine, ("isa", "tl"), ())
+    _require_choice("engine", engine, ("isa", "tl"))
     if engine == "isa" and not found.runs_assembly:
         raise UsageError(f"{found.name} runs only on the tl engine: its instructions are not emulated")
-    _require_choice("autotune", autotune, ("first", "all"), ())
-    for name in check if isinstance(check, list | tuple | set) else str(check or "").split(","):
-        if name:
-            _require_choice("check", name, (), _PLANNED_CHECKS)
+    _require_choice("autotune", autotune, ("first", "all"))
+    names = {
+        str(name).strip() for name in (check if isinstance(check, list | tuple | set) else str(check or "").split(","))
+    } - {""}
+    for name in sorted(names):
+        _require_choice("check", name, ("all", *CHECKS))
+    checks = frozenset(CHECKS if "all" in names else names)
+    if engine == "tl" and names - {"all", "hint"}:
+        raise UsageError("the tl engine has no waves, so its only check is hint")
+    if engine == "tl":
+        checks &= {"hint"}
     threads = _usable_cores() if threads is None else threads
     return Options(
         found,
         engine,
+        checks,
         autotune,
         _integer("seed", seed, 0),
         _integer("threads", threads, 1),
@@ -58,12 +66,9 @@ def make_options(
     )
 
 
-def _require_choice(option: str, value: str, available: tuple[str, ...], planned: tuple[str, ...]) -> None:
-    offer = f"it has: {', '.join(available)}" if available else "only bounds are checked, and they always are"
-    if value in planned:
-        raise UsageError(f"{option} {value!r} is not supported by this version; {offer}")
+def _require_choice(option: str, value: str, available: tuple[str, ...]) -> None:
     if value not in available:
-        raise UsageError(f"unknown {option} {value!r} in this version; {offer}")
+        raise UsageError(f"unknown {option} {value!r}; the choices are {', '.join(available)}")
 
 
 def _integer(option: str, value: Any, lowest: int) -> int:

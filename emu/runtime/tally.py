@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from emu.checks.findings import Finding, folded
 from emu.isa.fidelity import FIDELITY_KINDS
 from emu.machine.program import Program
 from emu.machine.scheduler import Counts
@@ -21,6 +22,7 @@ NO_LINE = "(no line)"
 class Tally:
     def __init__(self) -> None:
         self.launches: Counter[str] = Counter()
+        self.findings: list[Finding] = []
         self._recent: dict[Program, Counts] = {}
         # By kernel, source line, instruction, and the kind and note of its fidelity.
         self._executions: Counter[tuple[str, str, str, str, str]] = Counter()
@@ -33,6 +35,9 @@ class Tally:
             self._count(launch.kernel, launch._rows())
         if len(self._recent) > _PROGRAMS_KEPT:
             self._fold()
+
+    def add_finding(self, finding: Finding) -> None:
+        self.findings = folded([*self.findings, finding])
 
     def _count(self, kernel: str, rows: Iterable[Executions]) -> None:
         for line, name, fidelity, times in rows:

@@ -9,7 +9,7 @@ from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.language import core
 from triton.language.semantic import TritonSemantic
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, _get_np_dtype
-from triton.runtime.jit import BoundConstexprFunction, ConstexprFunction, JITFunction
+from triton.runtime.jit import BoundConstexprFunction, ConstexprFunction, JITCallable, JITFunction
 
 __all__ = [
     "BoundConstexprFunction",
@@ -17,6 +17,7 @@ __all__ = [
     "CompileTimeAssertionFailure",
     "ConstexprFunction",
     "InterpreterBuilder",
+    "JITCallable",
     "JITFunction",
     "TensorHandle",
     "TritonSemantic",

@@ -46,6 +46,10 @@ class Builder(Descriptors):
         if not condition.data.all():
             raise InstructionFault(f"device-side assert: {message}")
 
+    def create_assume(self, condition: TensorHandle) -> None:
+        if not condition.data.all():
+            self.program.report_hint("assume(...)", "")
+
     def create_print(self, prefix: str, is_hex: bool, operands: list[TensorHandle], are_signed: list[bool]) -> None:
         """One line for each element, as on a GPU."""
         start = "pid ({}, {}, {})".format(*self.program.id)
@@ -65,4 +69,4 @@ class Builder(Descriptors):
     def _nothing(self, *arguments: Any) -> None:
         """A program is one thread here, and launches never overlap."""
 
-    create_assume = create_grid_dependency_wait = create_grid_dependency_launch_dependents = _nothing
+    create_grid_dependency_wait = create_grid_dependency_launch_dependents = _nothing

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from emu.fp_formats import Format, decode, encode, unpack
+from emu.fp_formats import Format, decode, encode, get_format, unpack
 from emu.fp_formats.arrays import Array
 from emu.fp_formats.formats import BF16, E2M1, E4M3FN, E5M2, E8M0, F16, F32, TF32
 from emu.isa.fidelity import Fidelity, approximate
@@ -141,7 +141,7 @@ class Multiplier:
         ):
             return _CHAIN
         return Unit(
-            f"{target.name} dot2 {a.element.name}", choose_dot_rule(target, a.element, F32, False), 2
+            f"{target.name} dot2 {a.element.name}", choose_dot_rule(target, get_format(a.element), F32, False), 2
         ), _IN_RISING_K
 
     def _multiply(self, a: Matrix, b: Matrix, c: Array, run: int = 0) -> Array:
@@ -153,7 +153,7 @@ class Multiplier:
         if chosen is None and a.element is TF32:
             return self._multiply(Matrix(a.codes, F32), Matrix(b.codes, F32), c)
         unit, fidelity = chosen or self._without_matrix_unit(a)
-        self._program.note("tl.dot", fidelity)
+        self._program.note("tl.dot_fp8" if is_narrow else "tl.dot", fidelity)
         total, depth = c.astype(np.float64 if a.element is F64 else np.float32), a.codes.shape[-1]
         if chosen and self._target.has(Feature.MATRIX_RDNA4) and a.codes.itemsize == 2:
             # Triton gives each lane eight consecutive k, of which the unit takes four at a time.

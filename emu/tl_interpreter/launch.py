@@ -1,15 +1,18 @@
 """Runs a launch on this engine."""
 
 import bdb
+import io
 import math
 import random
 import traceback
 from collections.abc import Iterator, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from emu.checks.findings import Finding
 from emu.errors import EmuError, KernelFault, UnsupportedError
 from emu.isa.wave import InstructionFault
 from emu.machine.dispatch import TensorArgument
@@ -55,14 +58,15 @@ class Call(NamedTuple):
         return math.prod(self.grid)
 
 
-def interpret(call: Call, schedule: Schedule) -> Operations:
-    """Raises NeedsAssembly with memory as it was before."""
+def interpret(call: Call, schedule: Schedule, hint_findings: dict[Any, Finding] | None = None) -> Operations:
+    """Raises NeedsAssembly with memory as it was before. With `hint_findings`, it always leaves memory so."""
     require_subnormals()
     memory = GlobalMemory(schedule.on_hold, schedule.addresses, schedule.watch)
     for tensor in call.tensors:
         memory.hold(tensor.allocation)
     turns = Turns(_order(call.workgroups, schedule.seed))
     program = Program(call.target, call.grid, memory, schedule.budget, turns.pause)
+    program.findings = hint_findings
     builder = Builder(program, call.options, call.backend.get_codegen_implementation(call.options))
     language = Language(builder, call.backend.get_module_map())
     body, started = language.body_of(call.function), 0
@@ -85,6 +89,9 @@ def interpret(call: Call, schedule: Schedule) -> Operations:
 
     with program.patches:
         show_values(program.patches)
+        if hint_findings is not None:
+            program.patches.callback(program.take_back)
+            program.patches.enter_context(redirect_stdout(io.StringIO()))
         try:
             turns.run(run_program)
         except NeedsAssembly:

@@ -3,8 +3,11 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from types import FrameType
+from typing import Any
 
+from emu.checks.findings import Finding, Site
 from emu.fp_formats.arrays import Array
 from emu.isa.fidelity import EXACT, Fidelity
 from emu.isa.source import SourceLine, is_in_triton
@@ -21,6 +24,9 @@ Operations = Counter[tuple[SourceLine | None, str, Fidelity]]
 # A turn of a `while` loop counts as this many instructions of the budget.
 _ITERATION_COST = 1000
 _ITERATIONS_IN_A_TURN = 16
+_HINT_ADVICE = (
+    "remove the hint, or make it hold for every input: the compiler widens loads and drops checks on its word"
+)
 
 
 class NeedsAssembly(Exception):
@@ -51,12 +57,20 @@ class Program:
         self.iterations = 0
         self.is_debugged = False  # then a progress bar would draw over the prompt
         self.operations: Operations = Counter()
+        self.findings: dict[Any, Finding] | None = None  # by cause, if hints are checked
         self.patches = Patches()  # undone when the launch ends
         self._budget, self._pause = budget, pause
         self._originals: dict[Region, Array] = {}
 
     def note(self, operation: str, fidelity: Fidelity = EXACT) -> None:
         self.operations[next(kernel_lines(_callers()), None), operation, fidelity] += 1
+
+    def report_hint(self, hint: str, place: str) -> None:
+        if self.findings is not None:
+            site = Site("promised", tuple(kernel_lines(_callers())), program=self.id)
+            finding = Finding("hint", "", f"the hint {hint} is false", (site,), place, _HINT_ADVICE, 0)
+            first = self.findings.get(finding.cause, finding)
+            self.findings[finding.cause] = replace(first, count=first.count + 1)
 
     def before_write(self, region: Region, addresses: Array, size: int) -> None:
         if region not in self._originals:

@@ -1,6 +1,7 @@
 """Reductions, scans and maps, which apply a kernel's own function to elements."""
 
 from collections.abc import Callable, Sequence
+from functools import partialmethod
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from emu.fp_formats.arrays import Array
 from emu.isa.fidelity import approximate
 from emu.tl_interpreter.adapter import TensorHandle, TritonSemantic, combine_function, tl, unwrap
+from emu.tl_interpreter.hints import verify_hint
 from emu.tl_interpreter.numbers import signless
 
 _ORDER = approximate("neighbours are combined in a tree; a GPU's order depends on its layout")
@@ -84,12 +86,15 @@ class Semantic(TritonSemantic):
             _tensor(np.moveaxis(data[::direction], 0, axis), dtype) for data, dtype in zip(arrays, dtypes, strict=True)
         )
 
-    def _hinted(self, value: Any, amounts: list[int]) -> Any:
+    def _hinted(self, name: str, value: Any, amounts: list[int]) -> Any:
         if len(amounts) != max(len(value.shape), 1):
             raise ValueError("a hint needs one value for each dimension")
+        verify_hint(self.builder.program, name, value, amounts)
         return value
 
-    multiple_of = max_contiguous = max_constancy = _hinted
+    multiple_of = partialmethod(_hinted, "multiple_of")
+    max_contiguous = partialmethod(_hinted, "max_contiguous")
+    max_constancy = partialmethod(_hinted, "max_constancy")
 
 
 def map_elements(semantic: Semantic, scalar_fn: Any, *operands: Any, pack: Any = 1) -> Any:

@@ -15,7 +15,7 @@ from emu.isa.reader import Reader
 from emu.isa.registry import define, instruction
 from emu.isa.tensor_queue import read_tensor_queue
 from emu.isa.transfers import MEMORY_COST, Payload, load_words
-from emu.isa.wave import ZERO, Access, Action, Space, Wave
+from emu.isa.wave import ZERO, Access, Action, Role, Space, Wave
 from emu.native.lanes import broadcast
 from emu.targets import Feature
 
@@ -62,7 +62,7 @@ def _store(size: int, read: Reader) -> Action:
 
     def run(wave: Wave) -> None:
         source, (destination,) = _in_lds(wave, lds_address, locate.offset, size), locate.accesses(wave, size, "store")
-        wave.load(source)  # for its bounds check
+        wave.load(replace(source, role=Role.ISSUED))
         poison(wave, destination)
         queue.push_store(wave, source, destination.addresses)
         queue.count_issue(wave)
@@ -84,7 +84,7 @@ def arrive_after_copies(read: Reader) -> Action:
 
     def run(wave: Wave) -> None:
         barrier = _in_lds(wave, address, offset, 8)
-        wave.load(barrier)  # for its bounds check
+        wave.load(replace(barrier, role=Role.PROBE))
         queue.push_arrival(wave, barrier)
         queue.count_issue(wave)
 

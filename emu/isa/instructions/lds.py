@@ -18,7 +18,7 @@ from emu.isa.registry import Decoder, Needs, define
 from emu.isa.transfers import MEMORY_COST, Payload, load_into, read_loaded, store_from
 from emu.isa.transposition import UNCONFIRMED_LANES, Transposition
 from emu.isa.vector_alu import f16, f32, f64, i32, i64, suffix, u32, u64
-from emu.isa.wave import Access, Action, InstructionFault, Space, Wave
+from emu.isa.wave import Access, Action, InstructionFault, Role, Space, Wave
 from emu.native.lanes import Lanes
 from emu.targets import Feature
 
@@ -93,6 +93,7 @@ def _atomic(atomic: Atomic, returns: bool, read: Reader) -> Action:
 
     def run(wave: Wave) -> None:
         (access,) = _accesses(wave, address, offsets, atomic.dtype.itemsize)
+        access = replace(access, role=Role.BARRIER) if atomic.compute is arrive else access
         old = wave.update(access, atomic.combine, [registers.read(wave) for registers in data])
         if destination:
             destination.write(wave, old, access.mask)

@@ -12,7 +12,7 @@ from emu.isa.reader import Reader
 from emu.isa.registry import define
 from emu.isa.syntax import Operand, registers_in
 from emu.isa.transfers import Payload, extend
-from emu.isa.wave import Action, Status, Wave
+from emu.isa.wave import Action, Role, Status, Wave
 from emu.targets import Feature
 
 _LOOKAHEAD = 256
@@ -53,7 +53,8 @@ def _load(payload: Payload, read: Reader) -> Action:
         distance = offset.value(wave) if is_register else offset.value(wave).view(np.int32)
         address = base.read(wave) + distance.astype(np.uint64) * scale + extra.read_signed(wave)
         address = address - address % min(payload.size, 4)
-        words = wave.load_uniform(address, payload.words, payload.size if payload.size < 4 else needed_bytes)
+        role = Role.COHERENT if is_coherent else Role.PLAIN
+        words = wave.load_uniform(address, payload.words, payload.size if payload.size < 4 else needed_bytes, role)
         for position, word in enumerate(words):
             wave.set_scalar(destination.first.read(wave) + position, extend(word, payload))
         return Status.POLLED if is_coherent else Status.STALLED

@@ -13,7 +13,7 @@ from emu.isa.queue import Queue
 from emu.isa.reader import Reader
 from emu.isa.registry import Needs, define, instruction
 from emu.isa.tensor_queue import read_tensor_queue
-from emu.isa.wave import COMPLETIONS_SEEN, JOINED_BARRIER, SCC, SLEEPS_SEEN, Action, Status, Wave
+from emu.isa.wave import COMPLETIONS_SEEN, JOINED_BARRIER, SCC, SLEEPS_SEEN, Action, Status, Sync, Wave
 from emu.native.lanes import Lanes
 from emu.targets import Feature
 
@@ -22,28 +22,33 @@ _WORKGROUP, _CLUSTER = -1, -3
 _SEEN_NAMED, _SEEN = COMPLETIONS_SEEN, {_WORKGROUP: COMPLETIONS_SEEN + 1, _CLUSTER: COMPLETIONS_SEEN + 2}
 
 
-def _fixed_status(status: Status, read: Reader) -> Action:
+def _fixed_status(status: Status, sync: Sync | None, read: Reader) -> Action:
     read.rest()
-    return lambda wave: status
+
+    def run(wave: Wave) -> Status:
+        if sync is not None:
+            wave.announce(sync)
+        return status
+
+    return run
 
 
-def _define_fixed(names: str, status: Status, needs: Needs = Feature.NONE) -> None:
+def _define_fixed(names: str, status: Status, needs: Needs = Feature.NONE, sync: Sync | None = None) -> None:
     for name in names.split():
-        define(name, partial(_fixed_status, status), needs)
+        define(name, partial(_fixed_status, status, sync), needs)
 
 
 # There are no caches or pipelines, so these have nothing to do.
 _define_fixed("s_nop v_nop s_setprio s_wakeup s_icache_inv s_dcache_inv s_dcache_wb", Status.NEXT)
 _define_fixed("s_clause s_delay_alu s_waitcnt_depctr s_wait_idle v_pipeflush ds_nop", Status.NEXT, Feature.GFX11)
 _define_fixed(
-    "s_set_inst_prefetch_distance s_waitcnt_vscnt s_waitcnt_expcnt s_waitcnt_lgkmcnt s_gl1_inv buffer_gl0_inv "
-    "buffer_gl1_inv",
+    "s_set_inst_prefetch_distance s_waitcnt_vscnt s_waitcnt_expcnt s_waitcnt_lgkmcnt s_gl1_inv",
     Status.NEXT,
     Feature.GFX11 | Feature.BEFORE_GFX12,
 )
 _define_fixed(
     "s_wait_alu s_wait_storecnt s_wait_dscnt s_wait_storecnt_dscnt s_wait_kmcnt s_wait_expcnt s_wait_samplecnt "
-    "s_wait_bvhcnt global_inv global_wb global_wbinv s_prefetch_inst s_prefetch_inst_pc_rel s_prefetch_data "
+    "s_wait_bvhcnt s_prefetch_inst s_prefetch_inst_pc_rel s_prefetch_data "
     "s_prefetch_data_pc_rel s_buffer_prefetch_data",
     Status.NEXT,
     Feature.GFX12,
@@ -54,8 +59,11 @@ _define_fixed(
 # Loads into registers complete at once. Letting the other waves run keeps them as closely in step as a GPU's are.
 _define_fixed("s_wait_loadcnt s_wait_loadcnt_dscnt", Status.STALLED, Feature.GFX12)
 _define_fixed("s_waitcnt_vmcnt", Status.STALLED, Feature.GFX11 | Feature.BEFORE_GFX12)
-_define_fixed("s_barrier", Status.BARRIER, Feature.BEFORE_GFX12)
-_define_fixed("s_endpgm", Status.END, Feature.BEFORE_GFX12)
+_define_fixed("buffer_gl0_inv buffer_gl1_inv", Status.NEXT, Feature.GFX11 | Feature.BEFORE_GFX12, Sync.ACQUIRE)
+_define_fixed("global_inv global_wbinv", Status.NEXT, Feature.GFX12, Sync.ACQUIRE)
+_define_fixed("global_wb", Status.NEXT, Feature.GFX12, Sync.RELEASE)
+_define_fixed("s_barrier", Status.BARRIER, Feature.BEFORE_GFX12, Sync.BARRIER)
+_define_fixed("s_endpgm", Status.END, Feature.BEFORE_GFX12, Sync.END)
 _define_fixed("s_sleep", Status.POLLED, Feature.BEFORE_GFX12)
 
 
@@ -73,11 +81,21 @@ def wait_for_memory(read: Reader) -> Action:
     return run
 
 
-@instruction("buffer_wbl2", "buffer_inv", "buffer_invl2", "buffer_wbinvl1", "buffer_wbinvl1_vol", needs=Feature.GFX9)
-def maintain_caches(read: Reader) -> Action:
+def _maintain_caches(sync: Sync, read: Reader) -> Action:
     queue = read_copy_queue(read)
     read.ignore(CACHE_POLICY)
-    return queue.count_issue if queue else lambda wave: None
+
+    def run(wave: Wave) -> None:
+        wave.announce(sync)
+        if queue:
+            queue.count_issue(wave)
+
+    return run
+
+
+define("buffer_wbl2", partial(_maintain_caches, Sync.RELEASE), Feature.GFX9)
+for _name in ("inv", "invl2", "wbinvl1", "wbinvl1_vol"):
+    define(f"buffer_{_name}", partial(_maintain_caches, Sync.ACQUIRE), Feature.GFX9)
 
 
 def _wait_for_queue(read_queue: Callable[[Reader], Queue | None], read: Reader) -> Action:
@@ -122,6 +140,7 @@ def end(read: Reader) -> Action:
     def run(wave: Wave) -> Status:
         for queue in queues:
             queue.wait(wave, 0)
+        wave.announce(Sync.END)
         workgroup = Barrier.of_workgroup(wave)
         workgroup.leave()
         wave.when(workgroup.get(MEMBERS) == 0, Barrier.of_cluster(wave).leave)
@@ -167,7 +186,7 @@ def _signal(tells_if_first: bool, read: Reader) -> Action:
     def signal(barrier: Barrier) -> None:
         if tells_if_first:
             barrier.wave.set_scalar(SCC, (barrier.get(SIGNALS) == 0).astype(np.uint32))
-        barrier.signal()
+        barrier.signal(Sync.WORKGROUP_SIGNAL if number == _WORKGROUP else Sync.SIGNAL)
 
     if (number := _read_fixed_barrier(read)) is None:
         return _on_named_barrier(lambda *named: signal(_with_members(*named)), read)
@@ -232,6 +251,7 @@ def wait_at_barrier(read: Reader) -> Action:
             wave.when(
                 is_blocked & (wave.shared(SLEEPS) != wave.scalar(SLEEPS_SEEN)), lambda: let_transfers_arrive(wave)
             )
+        wave.when(~is_blocked & ~is_absent, lambda: wave.announce(Sync.WAIT, barrier.first))
         wave.set_scalar(seen, barrier.get(COMPLETIONS))
         return np.where(is_blocked, np.uint32(Status.BLOCKED), np.uint32(Status.NEXT))
 

@@ -17,10 +17,11 @@ from emu.isa.fidelity import EXACT, Fidelity, unverified
 from emu.isa.operands import Vectors, join_words, word_count
 from emu.isa.reader import Reader
 from emu.isa.registry import Decoder, Needs, define
+from emu.isa.syntax import registers_in
 from emu.isa.transfers import MEMORY_COST, Payload, load_into, load_words, read_loaded, store_from
 from emu.isa.transposition import UNCONFIRMED_LANES, Transposition
 from emu.isa.vector_alu import f32, f64, i32, i64, suffix, u32, u64
-from emu.isa.wave import M0, Access, Action, InstructionFault, Space, Status, Wave
+from emu.isa.wave import M0, Access, Action, InstructionFault, Role, Space, Status, Wave
 from emu.native.lanes import Lanes
 from emu.targets import Feature
 
@@ -54,19 +55,32 @@ def _seeds_swap_loop(read: Reader) -> bool:
     return any("atomic_cmpswap" in later.mnemonic for later in islice(read.following(), _SWAP_LOOP_LENGTH))
 
 
+def _is_in_swap(read: Reader) -> bool:
+    """Whether that compare-and-swap has the load's own address, so that a stale value costs only another try."""
+    address = registers_in(read.statement.operands)[1:]
+    swaps = (later for later in islice(read.following(), _SWAP_LOOP_LENGTH) if "atomic_cmpswap" in later.mnemonic)
+    return bool(address) and any(address[-1] in registers_in(swap.operands) for swap in swaps)
+
+
 def _load(read_address: Addressing, payload: Payload, read: Reader) -> Action:
     if read.flag("lds"):
         return _load_into_lds(read_address, payload, read)
     # With ECC, a load into half a register clears the other half (CDNA5 manual, 13.1.2).
     destination = read_loaded(read, payload, keeps_half=read.target.has(Feature.RDNA))
     locate, _ = read_address(read, lambda: None)
-    widened = read.note(payload.size == 4 and _seeds_swap_loop(read))
+    seeds_swap = read.note(payload.size in (4, 8) and _seeds_swap_loop(read))
     read.orders_workgroups = polls = addressing.bypasses_cache(read)
     read.ignore(CACHE_POLICY)
     read.cost = MEMORY_COST
+    widened, role = (
+        seeds_swap and payload.size == 4,
+        Role.COHERENT if polls or read.note(seeds_swap and _is_in_swap(read)) else Role.PLAIN,
+    )
 
     def run(wave: Wave) -> Status:
-        accesses = [replace(access, widened=widened) for access in locate.accesses(wave, payload.size, "load")]
+        accesses = [
+            replace(access, widened=widened, role=role) for access in locate.accesses(wave, payload.size, "load")
+        ]
         load_into(wave, destination, payload, accesses)
         return Status.POLLED if polls else Status.NEXT
 
@@ -147,9 +161,15 @@ def _read_place_and_data(read_address: Addressing, words: int, read: Reader) -> 
 
 def _store(read_address: Addressing, payload: Payload, read: Reader) -> Action:
     locate, data = _read_place_and_data(read_address, payload.words, read)
+    role = Role.COHERENT if addressing.bypasses_cache(read) else Role.PLAIN
     read.ignore(CACHE_POLICY)
     read.cost = MEMORY_COST
-    return lambda wave: store_from(wave, data.words(wave), payload, locate.accesses(wave, payload.size, "store"))
+
+    def run(wave: Wave) -> None:
+        accesses = [replace(access, role=role) for access in locate.accesses(wave, payload.size, "store")]
+        store_from(wave, data.words(wave), payload, accesses)
+
+    return run
 
 
 def _atomic(read_address: Addressing, atomic: Atomic, read: Reader) -> Action:

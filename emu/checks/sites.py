@@ -1,0 +1,20 @@
+"""Places in a kernel and in memory, in the user's terms."""
+
+from collections.abc import Sequence
+
+from emu.checks.findings import Site
+from emu.machine.dispatch import TensorArgument
+from emu.machine.program import Program
+
+
+def site_of(program: Program, action: str, index: int) -> Site:
+    statement, is_inferred = program.trace_back(index)
+    return Site(action, statement.chain, str(statement), is_inferred=is_inferred)
+
+
+def element_at(tensors: Sequence[TensorArgument], address: int) -> str:
+    around = [tensor for tensor in tensors if tensor.allocation.start <= address < tensor.allocation.end]
+    if not around:
+        return f"address {address:#x}, in a tensor that is not an argument"
+    tensor = min(around, key=lambda tensor: not 0 <= address - tensor.address < tensor.size)
+    return f"element {(address - tensor.address) // tensor.element_size} of {tensor.name}"

@@ -1,0 +1,25 @@
+"""A program's handlers, as the run loop finds them: a table for each MODE."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.isa.mode import MODE_COUNT, Mode, mode_number
+
+
+class HandlerTables:
+    """Every entry starts as the handler that declines."""
+
+    def __init__(self, length: int, declining: int) -> None:
+        self._declining = np.full(length, declining, np.uint64)
+        self._addresses = np.full(MODE_COUNT, self._declining.ctypes.data, np.uint64)
+        self._tables: dict[Mode, NDArray[np.uint64]] = {}
+        self.address = self._addresses.ctypes.data
+
+    def has(self, index: int, mode: Mode) -> bool:
+        return mode in self._tables and self._tables[mode][index] != self._declining[index]
+
+    def install(self, places: NDArray[np.bool_], mode: Mode, handler: int) -> None:
+        # Two threads may both get here, and the table that one is running must not be freed.
+        table = self._tables.setdefault(mode, self._declining.copy())
+        self._addresses[mode_number(mode.register)] = table.ctypes.data
+        table[places] = handler

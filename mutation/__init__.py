@@ -1,0 +1,1 @@
+"""Shows that the checks find deleted barriers and waits."""
