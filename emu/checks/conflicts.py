@@ -16,8 +16,6 @@ from emu.checks.sites import element_at, site_of
 from emu.machine.dispatch import Dispatch
 from emu.machine.ledger import ALTERATION_TYPE
 
-_INSTRUCTION_MASK = (1 << shadow.GROUP_SHIFT) - 1
-
 
 class _Wording(NamedTuple):
     check: str
@@ -66,8 +64,9 @@ _BETWEEN_PROGRAMS = (
 )
 
 
-def _lanes(stamps: Words) -> Words:
-    return stamps >> shadow.LANE_SHIFT & 63
+def _lane_flags(masks: Words) -> NDArray[np.uint8]:
+    """[touch, lane]"""
+    return np.unpackbits(np.ascontiguousarray(masks).view(np.uint8).reshape(-1, 8), axis=1, bitorder="little")
 
 
 def _is_doubtful(suspects: Words) -> NDArray[np.bool_]:
@@ -82,7 +81,8 @@ def _alterations(suspects: Words) -> NDArray[Any]:
     alterations = np.zeros(len(serials), ALTERATION_TYPE)
     alterations["serial"] = serials
     chosen = ((1 << suspects[:, shadow.WIDTH]) - 1) << (stamps >> shadow.OFFSET_SHIFT & 15)
-    np.bitwise_or.at(alterations["bytes"], (which, _lanes(stamps)), chosen.astype(np.uint16))
+    rows, lanes = _lane_flags(suspects[:, shadow.LANES]).nonzero()
+    np.bitwise_or.at(alterations["bytes"], (which[rows], lanes), chosen[rows].astype(np.uint16))
     return alterations
 
 
@@ -105,7 +105,10 @@ class Conflicts:
     def _causes(self, suspects: Words) -> list[Words]:
         """The suspects, grouped by their trouble and their lines."""
         pairs = np.column_stack(
-            [suspects[:, shadow.TROUBLE], suspects[:, [shadow.PLACE, shadow.OTHER_PLACE]] & _INSTRUCTION_MASK]
+            [
+                suspects[:, shadow.TROUBLE],
+                suspects[:, [shadow.PLACE, shadow.SECOND + shadow.PLACE]] & shadow.INSTRUCTION_MASK,
+            ]
         )
         distinct, which = np.unique(pairs, axis=0, return_inverse=True)
         program, numbers = self._dispatch.program, dict[Any, int]()
@@ -115,22 +118,29 @@ class Conflicts:
         causes = np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)[which.ravel()]
         return [suspects[causes == number] for number in numbers.values()]
 
-    def _confirmed(self, causes: list[Words]) -> Iterator[Finding]:
+    def _effect_of(self, causes: list[Words]) -> Effect | None:
         if not causes:
-            return
-        after = int(causes[0][0, shadow.PLACE]) & _INSTRUCTION_MASK
-        if effect := self._reruns.effect_of(_alterations(np.concatenate(causes)), after=after + 1):
-            if len(causes) == 1:
-                yield self._finding(causes[0], effect)
-            else:
-                yield from self._confirmed(causes[: len(causes) // 2])
-                yield from self._confirmed(causes[len(causes) // 2 :])
+            return None
+        first_read = int(causes[0][0, shadow.PLACE]) & shadow.INSTRUCTION_MASK
+        return self._reruns.effect_of(_alterations(np.concatenate(causes)), after=first_read + 1)
+
+    def _confirmed(self, causes: list[Words]) -> list[Finding]:
+        if not (effect := self._effect_of(causes)):
+            return []
+        middle = len(causes) // 2
+        if middle and (alone := self._confirmed(causes[:middle]) + self._confirmed(causes[middle:])):
+            return alone
+        # Each may hide the others, as one NaN in a sum does. Those stay without which nothing changes.
+        for cause in list(causes):
+            others = [other for other in causes if other is not cause]
+            causes = others if self._effect_of(others) else causes
+        return [self._finding(cause, effect) for cause in causes]
 
     def _unset(self, reads: Words) -> Iterator[Finding]:
         wording = _WORDINGS[Trouble.UNSET_READ]
         for fill, name in (("lds", "LDS"), ("registers", "register data")):
             if effect := self._reruns.effect_of(fills=fill):
-                traced = list(self._confirmed(self._causes(reads))) if fill == "lds" else []
+                traced = self._confirmed(self._causes(reads)) if fill == "lds" else []
                 message, site = wording.message.format(name), self._effect_site(effect)
                 yield from traced or [Finding("init", self._dispatch.name, message, (site,), "", wording.advice)]
 
@@ -139,24 +149,24 @@ class Conflicts:
             return Site(effect.action, ())
         return replace(site_of(self._dispatch.program, effect.action, effect.instruction), lanes=effect.lanes)
 
-    def _site(self, action: str, suspects: Words, stamp: int, place: int) -> Site:
-        """Of the first suspect, with all the lanes that share its access."""
-        stamps, first = suspects[:, stamp], suspects[0]
-        lanes = np.unique(_lanes(stamps[stamps >> shadow.TIME_SHIFT == first[stamp] >> shadow.TIME_SHIFT]))
-        site = site_of(self._dispatch.program, action, int(first[place]) & _INSTRUCTION_MASK)
-        has_lanes = first[shadow.TROUBLE] != Trouble.MISSED_BARRIER and not site.instruction.startswith(
-            ("s_", "tensor_")
+    def _site(self, action: str, touches: Words) -> Site:
+        """Of the first, with all the lanes that share its access."""
+        times, (stamp, place, _) = touches[:, shadow.STAMP] >> shadow.TIME_SHIFT, touches[0].tolist()
+        site = site_of(self._dispatch.program, action, place & shadow.INSTRUCTION_MASK)
+        lanes = np.flatnonzero(_lane_flags(touches[times == times[0], shadow.LANES]).any(0))
+        return replace(
+            site,
+            program=self._dispatch.program_id(place >> shadow.GROUP_SHIFT),
+            wave=stamp >> shadow.WAVE_SHIFT & shadow.WAVE_MASK,
+            lanes=() if site.instruction.startswith(("s_", "tensor_")) else tuple(lanes.tolist()),
         )
-        program = self._dispatch.program_id(int(first[place]) >> shadow.GROUP_SHIFT)
-        wave = int(first[stamp]) >> shadow.WAVE_SHIFT & shadow.WAVE_MASK
-        return replace(site, program=program, wave=wave, lanes=tuple(lanes.tolist()) * bool(has_lanes))
 
     def _finding(self, suspects: Words, effect: Effect | None = None) -> Finding:
         first = suspects[0].tolist()
         wording, address = _WORDINGS[Trouble(first[shadow.TROUBLE])], first[shadow.ADDRESS]
-        sites = [self._site(wording.action, suspects, shadow.STAMP, shadow.PLACE)]
+        sites = [self._site(wording.action, suspects[:, shadow.FIRST : shadow.SECOND])]
         if wording.other_action:
-            sites.append(self._site(wording.other_action, suspects, shadow.OTHER_STAMP, shadow.OTHER_PLACE))
+            sites.append(self._site(wording.other_action, suspects[:, shadow.SECOND : shadow.TROUBLE]))
         elif effect:
             sites.append(self._effect_site(effect))
         place = f"LDS byte {address}" if first[shadow.IN_LDS] else element_at(self._dispatch.tensors, address)

@@ -15,6 +15,9 @@ from emu.machine.ledger import sparse_zeros
 
 Words = NDArray[np.int64]
 
+# Nothing here allocates, and counting references to the arrays would take most of the time.
+compiled = njit(cache=True, _nrt=False)
+
 # A node has two parents. One made by a release also has its workgroup, and then the wave's clock.
 _FIRST, _SECOND, _TIME, _GROUP, _VISIT, _CLOCK = range(6)
 _NODE_COUNT, _VISITS = 0, 1  # in node 0, which stands for knowing nothing
@@ -51,7 +54,7 @@ class Clocks(NamedTuple):
         return cls(*(np.zeros(shape, np.int64) for shape in shapes))
 
 
-@njit(cache=True)
+@compiled
 def restart(clocks: Clocks) -> None:
     clocks.waves[:] = 0
     clocks.states[:] = 0
@@ -59,7 +62,7 @@ def restart(clocks: Clocks) -> None:
     clocks.barrier_names[0] = 0
 
 
-@njit(cache=True)
+@compiled
 def _new_node(nodes: Words, first: int, second: int, time: int, group: int) -> int:
     node = nodes[0, _NODE_COUNT] = nodes[0, _NODE_COUNT] + 1
     if node >= len(nodes):
@@ -68,7 +71,7 @@ def _new_node(nodes: Words, first: int, second: int, time: int, group: int) -> i
     return int(node)
 
 
-@njit(cache=True)
+@compiled
 def joined(nodes: Words, first: int, second: int) -> int:
     older, newer = min(first, second), max(first, second)
     if older == 0 or older == newer or older == nodes[newer, _FIRST] or older == nodes[newer, _SECOND]:
@@ -76,7 +79,7 @@ def joined(nodes: Words, first: int, second: int) -> int:
     return _new_node(nodes, older, newer, max(nodes[older, _TIME], nodes[newer, _TIME]), -1)
 
 
-@njit(cache=True)
+@compiled
 def has_learnt(graph: Graph, clocks: Clocks, wave: int, group: int, other: int, time: int) -> bool:
     """Whether atomics have told `wave` of what wave `other` of `group` did at `time`."""
     nodes, stack, root = graph.nodes, graph.stack, clocks.states[wave, _KNOWN]
@@ -104,60 +107,60 @@ def has_learnt(graph: Graph, clocks: Clocks, wave: int, group: int, other: int, 
     return False
 
 
-@njit(cache=True)
+@compiled
 def release(nodes: Words, clocks: Clocks, group: int, wave: int, time: int) -> None:
     node = clocks.states[wave, _RELEASED] = _new_node(nodes, clocks.states[wave, _KNOWN], 0, time, group)
     for other in range(len(clocks.waves)):
         nodes[node, _CLOCK + other] = time if other == wave else clocks.waves[wave, other]
 
 
-@njit(cache=True)
+@compiled
 def released(clocks: Clocks, wave: int) -> int:
     return int(clocks.states[wave, _RELEASED])
 
 
-@njit(cache=True)
+@compiled
 def see(nodes: Words, clocks: Clocks, wave: int, node: int) -> None:
     if node != clocks.states[wave, _LAST_SEEN]:
         clocks.states[wave, _SEEN] = joined(nodes, clocks.states[wave, _SEEN], node)
         clocks.states[wave, _LAST_SEEN] = node
 
 
-@njit(cache=True)
-def _barrier(clocks: Clocks, name: int) -> Words:
+@compiled
+def _barrier(clocks: Clocks, name: int) -> int:
     names = clocks.barrier_names
     for place in range(1, names[0] + 1):
         if names[place] == name:
-            return clocks.barriers[place]
+            return place
     names[0] = min(names[0] + 1, _BARRIERS)
     names[names[0]] = name
-    return clocks.barriers[names[0]]
+    return int(names[0])
 
 
-@njit(cache=True)
+@compiled
 def arrive(nodes: Words, clocks: Clocks, name: int, wave: int, time: int) -> None:
-    arrived = _barrier(clocks, name)[_ARRIVED]
+    arrived = clocks.barriers[_barrier(clocks, name), _ARRIVED]
     for other in range(len(clocks.waves)):
         arrived[other] = max(arrived[other], time if other == wave else clocks.waves[wave, other])
     arrived[-1] = joined(nodes, arrived[-1], clocks.states[wave, _KNOWN])
 
 
-@njit(cache=True)
+@compiled
 def complete(clocks: Clocks, name: int) -> None:
-    barrier = _barrier(clocks, name)
+    barrier = clocks.barriers[_barrier(clocks, name)]
     for entry in range(barrier.shape[1]):
         barrier[_COMPLETED, entry] = barrier[_ARRIVED, entry]
 
 
-@njit(cache=True)
+@compiled
 def leave(nodes: Words, clocks: Clocks, name: int, wave: int) -> None:
-    completed = _barrier(clocks, name)[_COMPLETED]
+    completed = clocks.barriers[_barrier(clocks, name), _COMPLETED]
     for other in range(len(clocks.waves)):
         clocks.waves[wave, other] = max(clocks.waves[wave, other], completed[other])
     clocks.states[wave, _KNOWN] = joined(nodes, clocks.states[wave, _KNOWN], completed[-1])
 
 
-@njit(cache=True)
+@compiled
 def resume(nodes: Words, clocks: Clocks, wave: int) -> None:
     """Before each event. A wave that stopped at `s_barrier` runs again only once all have arrived."""
     if clocks.states[wave, _IS_WAITING]:
@@ -168,7 +171,7 @@ def resume(nodes: Words, clocks: Clocks, wave: int) -> None:
                 clocks.states[other, _IS_WAITING] = 0
 
 
-@njit(cache=True)
+@compiled
 def synchronise(nodes: Words, clocks: Clocks, sync: int, name: int, group: int, wave: int, time: int) -> None:
     if sync == Sync.BARRIER or sync == Sync.SIGNAL or sync == Sync.WORKGROUP_SIGNAL:
         arrive(nodes, clocks, name, wave, time)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from emu.checks import shadow
+from emu.checks.following import follow
 from emu.checks.order import Clocks, Graph, Words
-from emu.checks.shadow import Cells, Resident, Shared, Trouble
+from emu.checks.shadow import Cells, Resident, Shared, Suspects, Touch, Trouble
 from emu.machine.address_space import Allocation
 from emu.machine.dispatch import Dispatch
 from emu.machine.ledger import Ledger, sparse_zeros
@@ -16,7 +17,8 @@ _MOST_SUSPECTS = 1 << 26
 
 def _cells(count: int, wave_count: int) -> Cells:
     readers = min(wave_count, shadow.MOST_READERS) + 1
-    return Cells(sparse_zeros((count, shadow.CELL_WORDS)), sparse_zeros((readers, count, 2)), sparse_zeros((count, 3)))
+    shapes = (count, shadow.CELL_WORDS), (readers, count, len(Touch._fields)), (count, shadow.ATOMIC_WORDS)
+    return Cells(*map(sparse_zeros, shapes))
 
 
 class Tracker:
@@ -37,11 +39,13 @@ class Tracker:
         ]
         self._shared = Shared(
             # An empty one last, so that there is always one of global memory.
-            np.array([*rows, (0, 0, 0, 0, 0)], np.int64),
+            np.array([*rows, (0, 0, shadow.UNWRITTEN, 0, 0)], np.int64),
             _cells(firsts[-1], dispatch.cluster_waves),
             Graph.empty(dispatch.cluster_waves),
-            sparse_zeros((_MOST_SUSPECTS, shadow.SUSPECT_WORDS)),
-            np.zeros((len(program.rows), len(Trouble)), np.int64),
+            Suspects(
+                sparse_zeros((_MOST_SUSPECTS, shadow.SUSPECT_WORDS)),
+                np.zeros((len(program.rows), len(Trouble)), np.int64),
+            ),
             dispatch.wave_count,
             counts[0],
             program.target.has(Feature.GFX940) or program.target.has(Feature.GFX1250),
@@ -57,7 +61,7 @@ class Tracker:
                 self._residents[block] = Resident(
                     np.full(2, -1), Clocks.empty(waves), lds, np.zeros((waves, 3), np.int64)
                 )
-            shadow.follow(log, self._shared, self._residents[block])
+            follow(log, self._shared, self._residents[block])
 
     @property
     def needed_shifts(self) -> list[int]:
@@ -65,4 +69,5 @@ class Tracker:
 
     @property
     def suspects(self) -> Words:
-        return self._shared.suspects[1:][: self._shared.suspects[0, 0]]
+        rows = self._shared.suspects.rows
+        return rows[1:][: rows[0, 0]]

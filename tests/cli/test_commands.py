@@ -144,3 +144,38 @@ def test_formats(emu):
     assert "448.0" in emu("formats", "--saturate", "e4m3fn", "0x1p9").stdout
     wrong = emu("formats", "e9m9")
     assert wrong.returncode == 2 and "unknown format 'e9m9'" in wrong.stderr
+
+
+RACY = """\
+import torch, triton, triton.language as tl
+
+@triton.jit
+def claim(out):
+    tl.store(out, tl.program_id(0))
+
+def test_alone():
+    claim[(1,)](torch.zeros(1, device="cuda"))
+
+def test_together():
+    for _ in range(2):
+        claim[(3,)](torch.zeros(1, device="cuda"))
+
+if __name__ == "__main__":
+    test_together()
+"""
+
+
+def test_findings_are_folded_reported_and_fail_the_run(emu, tmp_path):
+    (tmp_path / "racy.py").write_text(RACY)
+    done = emu("run", "--check", "all", "--report", "report.json", "racy.py")
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert done.returncode == 1 and done.stderr.count("emu: race:") == 1 and "racy.py:5" in done.stderr
+    assert [(finding["check"], finding["count"]) for finding in report["findings"]] == [("race", 4)]
+    assert "bounds" in report["checks"]["always"]
+
+
+def test_a_finding_fails_only_its_own_test(pytester):
+    pytester.makepyfile(RACY + "\ndef test_later():\n    test_alone()\n")
+    result = pytester.runpytest_subprocess("--emu", "gfx942", "--emu-check", "race", "-rf")
+    result.assert_outcomes(passed=2, failed=1)
+    result.stdout.fnmatch_lines(["*writes of different values*", "FAILED*test_together*"])

@@ -56,10 +56,15 @@ def _seeds_swap_loop(read: Reader) -> bool:
 
 
 def _is_in_swap(read: Reader) -> bool:
-    """Whether that compare-and-swap has the load's own address, so that a stale value costs only another try."""
-    address = registers_in(read.statement.operands)[1:]
-    swaps = (later for later in islice(read.following(), _SWAP_LOOP_LENGTH) if "atomic_cmpswap" in later.mnemonic)
-    return bool(address) and any(address[-1] in registers_in(swap.operands) for swap in swaps)
+    """Whether that compare-and-swap is on the load's own line or address, so that a stale value costs only a try."""
+    own, swaps = (
+        read.statement,
+        (item for item in islice(read.following(), _SWAP_LOOP_LENGTH) if "atomic_cmpswap" in item.mnemonic),
+    )
+    address = registers_in(own.operands)[1:][-1:]
+    return any(
+        swap.chain == own.chain or any(item in registers_in(swap.operands) for item in address) for swap in swaps
+    )
 
 
 def _load(read_address: Addressing, payload: Payload, read: Reader) -> Action:

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import triton
+import triton.language as tl
+
+import emu
+from tests.support.findings import summary
+
+
+@triton.jit
+def aligned(start):
+    return tl.multiple_of(start, 4)  # multiple
+
+
+@triton.jit
+def copy(x, out, start, length, stride):
+    tl.assume(stride > 0)  # assume
+    i = tl.max_contiguous(tl.multiple_of(tl.arange(0, 64) % length, 8), 8)  # contiguous
+    tl.store(out + tl.arange(0, 64), tl.load(x + aligned(start) + i) + tl.load(out + tl.arange(0, 64)))
+
+
+@pytest.mark.parametrize("engine", ["isa", "tl"])
+@pytest.mark.parametrize(
+    ("arguments", "comment"),
+    [((8, 24, 2), None), ((6, 24, 2), "multiple"), ((8, 20, 2), "contiguous"), ((8, 24, -2), "assume")],
+)
+def test_a_false_hint_is_found_on_its_line(findings, engine, arguments, comment):
+    out = np.zeros(64, np.int32)
+    found = findings(lambda: copy[(1,)](np.ones(64, np.int32), out, *arguments, num_warps=1), engine=engine)
+    assert summary(found) == ({("hint", comment)} if comment else set())
+    assert (out == 1).all()
+
+
+def test_the_tl_engine_refuses_checks_of_waves():
+    with pytest.raises(emu.UsageError, match="only check is hint"):
+        emu.device("gfx942", engine="tl", check="race")
+
+
+@triton.jit
+def row(x, number, stride):
+    tl.store(x + tl.arange(0, 4), tl.load(x + number * stride + tl.arange(0, 4)))
+
+
+def test_an_offset_that_wrapped_is_named():
+    with emu.device("gfx942"), pytest.raises(emu.KernelFault, match=r"(?s)out of bounds.*32-bit offset that wrapped"):
+        row[(1,)](np.zeros(8, np.int8), 3, 10**9)
+
+
+@triton.jit
+def previous(x, back):
+    offsets = tl.arange(0, 64) - back
+    tl.assume(back <= 0)
+    tl.store(x + tl.arange(0, 64), tl.load(x + offsets))
+
+
+def test_a_negative_buffer_offset_is_named():
+    with emu.device("gfx942"), pytest.raises(emu.KernelFault, match="unmasked negative buffer offset") as caught:
+        previous[(1,)](np.zeros(64, np.int32), 2)
+    assert "wrapped" not in str(caught.value)
