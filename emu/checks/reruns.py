@@ -17,6 +17,8 @@ from emu.machine.scheduler import Observation, Schedule, Trace, trace
 
 # Large and positive, then negative, as a float or an integer of any width. Between them nearly every bit changes.
 _PATTERNS = (0x78787878, 0xC7C7C7C7)
+# Only a NaN shows through a product with zero. Unset data is one already, in the run that counts.
+_NAN = 0xFFFFFFFF
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Reruns:
         """`fills` names what starts with other contents: "registers", "lds" or both. `after` is an instruction."""
         # Altered data may bound a loop.
         budget = min(self._schedule.budget, 2 * int(self._baseline.counts.sum()) + 10_000)
-        for pattern in _PATTERNS:
+        for pattern in (*_PATTERNS, _NAN) if alterations is not None and len(alterations) else _PATTERNS:
             ledger = Ledger(len(self._digests), False, alterations, pattern)
             starts: dict[str, Any] = dict.fromkeys(fills.split(), pattern)
             if effect := self._difference(self.run(Observation(ledger, **starts), budget=budget), ledger, after):

@@ -171,3 +171,15 @@ def test_a_comment_suppresses_the_checks_that_it_names(findings):
         "element 0 of other"
     ]
     assert not findings(lambda: excused[(2,)](numbers(1), numbers(1)), check="init,wait")
+
+
+@triton.jit
+def scale_by_racing_value(x, zeros, out):
+    i = tl.arange(0, 256)
+    tl.store(x + i, i.to(tl.float32))  # write
+    tl.store(out + i, 1 + tl.load(zeros + i) * tl.load(x + (255 - i)))  # read
+
+
+def test_a_racing_value_counts_even_in_a_product_with_zero(findings):
+    x, zeros, out = np.zeros((3, 256), np.float32)
+    assert summary(findings(lambda: scale_by_racing_value[(1,)](x, zeros, out))) == {("race", "read", "write")}
