@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from emu.errors import EmuError, FindingWarning, KernelFault, UnsupportedError, UnverifiedWarning, UsageError
 
 if TYPE_CHECKING:
-    from emu import fp_formats, isa, layouts
+    from emu import fp_formats, isa, layout_debugger, layouts
     from emu.runtime.device import device
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "device",
     "fp_formats",
     "isa",
+    "layout_debugger",
     "layouts",
 ]
 __version__ = "0.1.0"
@@ -33,6 +34,6 @@ def __getattr__(name: str) -> Any:
     # Loaded on first use, so that importing a part that needs no Triton loads none.
     if name == "device":
         return import_module("emu.runtime.device").device
-    if name in ("fp_formats", "isa", "layouts"):
+    if name in ("fp_formats", "isa", "layout_debugger", "layouts"):
         return import_module(f"emu.{name}")
     raise AttributeError(f"module 'emu' has no attribute {name!r}")

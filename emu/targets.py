@@ -53,6 +53,11 @@ class Target:
         return 64 if self.has(Feature.GFX9) else 32
 
     @property
+    def lds_banks(self) -> int:
+        """That one wave can reach. Each is 4 bytes wide."""
+        return 64 if self.has(Feature.GFX950) or self.has(Feature.GFX1250) else 32
+
+    @property
     def runs_assembly(self) -> bool:
         return not self.has(Feature.NVIDIA)
 

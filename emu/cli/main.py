@@ -10,7 +10,7 @@ import click
 
 from emu import __version__
 from emu.cli.scripts import Script
-from emu.errors import UsageError
+from emu.errors import EmuError, UsageError
 from emu.golden import DEFAULT_UNPACKED_BYTES
 from emu.runtime.options import DEFAULT_BUDGET, DEFAULT_TARGET
 from emu.targets import TARGETS
@@ -24,6 +24,9 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except UsageError as error:
             raise click.UsageError(str(error)) from None
+        except EmuError as error:
+            click.echo(f"emu: {type(error).__name__}: {error}", err=True)
+            sys.exit(1)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -38,26 +41,36 @@ def _options(*decorators: Decorator) -> Decorator:
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _SCRIPT_SETTINGS = {"allow_interspersed_args": False, "show_default": True}
+_target = click.option(
+    "--target", default=DEFAULT_TARGET, metavar="NAME", help="The GPU to emulate; see `emu targets`."
+)
 _engine = click.option("--engine", metavar="NAME", help="isa executes the compiled assembly; tl runs the Python.")
 _seed = click.option("--seed", default=0, metavar="N", help="Any other value than 0 shuffles workgroups and waves.")
+_budget = click.option("--budget", default=DEFAULT_BUDGET, metavar="N", help="Instructions that one program may run.")
 _limits = _options(
     click.option("--threads", type=int, metavar="N", help="Host threads for a launch.  [default: all cores]"),
-    click.option("--budget", default=DEFAULT_BUDGET, metavar="N", help="Instructions that one program may run."),
+    _budget,
 )
 _script = _options(
     click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, as in `python -m`."),
     click.argument("script"),
     click.argument("arguments", nargs=-1, type=click.UNPROCESSED),
 )
+_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 _verdicts = _options(
     click.option("--exact", is_flag=True, help="Fail unless the results are bit-equal."),
     click.option("--png", type=_FILE, help="Draw a map of the differing elements in FILE."),
-    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+    _json,
 )
+_tile = _options(
+    click.option("--shape", metavar="32x32", help="The tile's. Not needed if a layout comes in a whole type."),
+    click.option("--dtype", metavar="NAME", help="The element type, such as f16 or e4m3fn.  [default: f32]"),
+)
+_page = _options(_json, click.option("--html", type=_FILE, help="Also write a page to explore, as one FILE."))
 
 
 @main.command(context_settings=_SCRIPT_SETTINGS)
-@click.option("--target", default=DEFAULT_TARGET, metavar="NAME", help="The GPU to emulate; see `emu targets`.")
+@_target
 @_engine
 @click.option("--check", metavar="NAMES", help="all, or some of race,wait,init,sync,hint. Bounds are always checked.")
 @_seed
@@ -129,8 +142,78 @@ def replay(**options: Any) -> None:
     sys.exit(golden.replay(**options))
 
 
+@main.group()
+def layout() -> None:
+    """See where elements live, and what layout conversions really do.
+
+    A LAYOUT is TTGIR text such as '#ttg.blocked<{...}>', with any '#alias = ...' lines that it needs; a file of such
+    text, or - for standard input; or FILE.ttgir#alias.
+    """
+
+
+@layout.command()
+@click.argument("layout")
+@_tile
+@click.option("--target", metavar="NAME", help="Decides the banks, and must have the layout's wave size.")
+@click.option(
+    "--view",
+    type=click.Choice(["tile", "hardware", "both"]),
+    default="both",
+    show_default=True,
+    help="Each element's place, or each place's element.",
+)
+@click.option("--element", metavar="3,5", help="List only the places of this element.")
+@click.option("--operand", metavar="NAME", help="Of a matrix instruction: A, B, C, D, scale_a or scale_b.")
+@_page
+def show(**options: Any) -> None:
+    """Show each element's wave, lane and register, or its offset and bank, and the way back.
+
+    LAYOUT is as in `emu layout --help`, or a matrix instruction such as v_mfma_f32_32x32x8_f16.
+    """
+    from emu.cli.layout import show
+
+    sys.exit(show(**options))
+
+
+@layout.command()
+@click.argument("source", metavar="SRC")
+@click.argument("destination", metavar="DST")
+@_tile
+@click.option("--target", metavar="NAME", help=f"The GPU.  [default: that of a TTGIR file, or {DEFAULT_TARGET}]")
+@click.option("--via", metavar="LAYOUT", help="Go through this shared layout, and not the compiler's own way.")
+@click.option("--element", metavar="3,5", help="Follow this element through registers, lanes and LDS.")
+@click.option("--save-assembly", type=_FILE, help="Write the compiled conversion to FILE.")
+@click.option(
+    "--assembly",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Run this edited assembly in its place.",
+)
+@_page
+def convert(**options: Any) -> None:
+    """Compile the conversion from SRC to DST, run it on tagged elements, and report what it did.
+
+    Layouts are as in `emu layout --help`; one may be shared. The exit status is 1 if an element is misplaced.
+    """
+    from emu.cli.layout import convert
+
+    sys.exit(convert(**options))
+
+
+@layout.command(context_settings=_SCRIPT_SETTINGS)
+@_target
+@_page
+@_seed
+@_budget
+@_script
+def explain(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
+    """Run a script, and list each kernel's conversions and LDS round trips with their costs, the dearest first."""
+    from emu.cli.layout import explain
+
+    sys.exit(explain(Script(script, arguments, is_module), **options))
+
+
 @main.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@_json
 def targets(as_json: bool) -> None:
     """List the GPUs, and how many instructions each has of each fidelity."""
     from emu.cli.tables import show_rows
@@ -144,7 +227,7 @@ def targets(as_json: bool) -> None:
 
 @main.command(context_settings={"ignore_unknown_options": True})
 @click.option("--saturate", is_flag=True, help="With a value: overflow gives the largest finite value.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@_json
 @click.argument("words", metavar="[FORMAT]... [X]", nargs=-1)
 def formats(words: tuple[str, ...], saturate: bool, as_json: bool) -> None:
     """List the number formats, every code of a FORMAT, or how the value X rounds in each format.

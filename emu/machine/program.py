@@ -1,6 +1,7 @@
 """A kernel's assembly, decoded, with the tables that the run loop reads."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -39,13 +40,17 @@ class Program:
 
         # One more row than statements, for a wave that runs off the end.
         self.rows = np.zeros((len(self.statements) + 1, ROW_WORDS), np.uint32)
-        self.stepper_tables, self.native_tables, self.observed_tables = (
-            HandlerTables(len(self.rows), declining_handler(self.compiler)) for _ in range(3)
-        )
+        self.native_tables, self.observed_tables = self.new_tables(False), self.new_tables(True)
         self._decoded: dict[tuple[int, Mode], Instruction] = {}
         self._form_numbers: dict[str, int] = {}
         self.orders_workgroups = False
         self._forms = np.array([self._fill_row(index) for index in range(len(self.rows))])
+
+    def new_tables(self, observes: bool, stepped: Iterable[int] = ()) -> HandlerTables:
+        """The `stepped` statements are always left to Python."""
+        marks = np.zeros(len(self.rows), bool)
+        marks[list(stepped)] = True
+        return HandlerTables(marks, declining_handler(self.compiler), observes)
 
     def _lay_out_registers(self) -> Context:
         """Vector registers, then accumulation registers, then the hidden ones of the queues."""
@@ -55,7 +60,7 @@ class Program:
                 used[operand.bank] = max(used[operand.bank], operand.index + operand.count)
         banks = find_banks(self.assembly) if self.target.has(Feature.GFX1250) else []
         used["v"] += LOW_REGISTERS * max((max(setting) for setting in set(banks) if setting), default=0)
-        self.visible_registers = used["v"] + used["a"]
+        self.first_accumulator, self.visible_registers = used["v"], used["v"] + used["a"]
         has_copies = any(_QUEUED_COPY.search(str(statement)) for statement in self.statements)
         has_tensors = any(statement.mnemonic.startswith("tensor_") for statement in self.statements)
         after_copies = self.visible_registers + CopyQueue.register_count() * has_copies
@@ -89,13 +94,13 @@ class Program:
             return ()
 
     def install_handler(self, tables: HandlerTables, index: int, mode: Mode) -> bool:
-        """For every statement of the same form, under this MODE. False if it was there already."""
-        if tables is self.stepper_tables or tables.has(index, mode):
+        """For every statement of the same form, under this MODE. False if it is there already, or not wanted."""
+        if not tables.lacks(index, mode):
             return False
         instruction = self.instruction(index, mode)
         # Fields do not depend on MODE, but whether the statement decodes at all may.
         self._write_row(index, instruction)
-        observes = tables is self.observed_tables and is_observed(self.statements[index].mnemonic)
+        observes = tables.observes and is_observed(self.statements[index].mnemonic)
         handler = compile_handler(self.compiler, instruction, self.target.wave_size, observes)
         tables.install(self._forms == self._forms[index], mode, handler)
         return True

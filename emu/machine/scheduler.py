@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from emu.errors import EmuError, UnsupportedError
 from emu.isa.assembly import DATA_ADDRESS
 from emu.isa.mode import Mode
-from emu.isa.wave import MODE, POISON, InstructionFault
+from emu.isa.wave import MODE, POISON, InstructionFault, Status
 from emu.machine.address_space import DEVICE_ADDRESSES, Addresses, Allocation
 from emu.machine.dispatch import ARGUMENTS_ADDRESS, Dispatch, argument_segment, first_block
 from emu.machine.faults import Hang, explain
@@ -23,6 +23,7 @@ from emu.machine.observation import is_observed
 from emu.machine.run_loop import POLL_COST, QUANTUM, SHUFFLE_WINDOW, TURN, UNANSWERED, Outcome, compile_run_loop
 from emu.machine.state import Block
 from emu.machine.stepper import step
+from emu.machine.stops import Pause, Stop
 from emu.native.lanes import require_subnormals
 
 Counts = NDArray[np.uint64]
@@ -56,6 +57,7 @@ class Schedule:
     addresses: Addresses = DEVICE_ADDRESSES  # the tensors that pointers may lead to
     watch: Watch | None = None
     observation: Observation | None = None
+    stops: tuple[Stop, ...] = ()
 
 
 class Trace(NamedTuple):
@@ -71,6 +73,12 @@ def trace(dispatch: Dispatch, schedule: Schedule) -> Trace:
 
 def _shuffled(count: int, shuffler: random.Random | None) -> list[int]:
     return shuffler.sample(range(count), count) if shuffler else list(range(count))
+
+
+def _next_in(block: Block) -> tuple[int, Mode]:
+    """The current wave's next instruction, and the MODE that it runs under."""
+    place = block.header.current_wave
+    return block.wave_header(place).next_instruction, Mode(int(block.scalars[place, MODE]))
 
 
 class _Launch:
@@ -92,8 +100,12 @@ class _Launch:
         self.template = first_block(dispatch, segment, _shuffled(dispatch.cluster_waves, shuffler), *unset)
         self.ledger = observation.ledger if observation else None
         self.on_pause = observation.on_pause if observation else None
-        native_tables = self.program.observed_tables if observation else self.program.native_tables
-        self.tables = self.program.stepper_tables if schedule.stepper else native_tables
+        self.tables = self.program.observed_tables if observation else self.program.native_tables
+        if schedule.stepper or schedule.stops:
+            stopped = (index for stop in schedule.stops for index in stop.indices)
+            stepped = range(len(self.program.rows)) if schedule.stepper else stopped
+            self.tables = self.program.new_tables(bool(observation), stepped)
+        self.blocked: set[tuple[int, int]] = set()  # waves that have already stopped where they are
         order = _shuffled(SHUFFLE_WINDOW, shuffler) + _shuffled(dispatch.workgroups % SHUFFLE_WINDOW, shuffler)
         self.order = ctypes.create_string_buffer(bytes(order))
         self.next_ticket = ctypes.c_uint64(0)
@@ -101,8 +113,8 @@ class _Launch:
 
         self.run_block = compile_run_loop(self.program.compiler)
         self.helpers: list[threading.Thread] = []
-        is_serial = self.program.orders_workgroups or schedule.stepper or schedule.watch or observation
-        self.helpers_wanted = 0 if is_serial else schedule.threads - 1
+        is_serial = self.program.orders_workgroups or schedule.stepper or schedule.watch or schedule.stops
+        self.helpers_wanted = 0 if is_serial or observation else schedule.threads - 1
         self.counts: list[Counts] = []
         self.failures: list[tuple[int, BaseException]] = []  # by ticket
         self.failed_at: int | None = None
@@ -199,7 +211,7 @@ class _Launch:
                 return outcome == Outcome.PREEMPTED and not self.failures
             else:
                 try:
-                    self._serve(block, outcome)
+                    self._serve(block, outcome, counts)
                 except (InstructionFault, UnsupportedError) as cause:
                     self.failed_at = block.wave_header(header.current_wave).next_instruction
                     self._fail(header.ticket, explain(cause, self.dispatch, block, self.memory))
@@ -212,22 +224,49 @@ class _Launch:
             self.helpers.append(threading.Thread(target=self._help, name="emu", daemon=True))
             self.helpers[-1].start()
 
-    def _serve(self, block: Block, outcome: int) -> None:
-        if outcome == Outcome.OVER_BUDGET:
+    def _require_budget(self, block: Block) -> None:
+        if block.header.executed > self.schedule.budget:
             raise Hang(
                 f"one program ran more than its instruction budget of {self.schedule.budget:,}: an endless loop or a "
                 "deadlock? If it needs more, raise the budget (--budget, --emu-budget or budget=)"
             )
+
+    def _serve(self, block: Block, outcome: int, counts: Counts) -> None:
+        if outcome == Outcome.OVER_BUDGET:
+            self._require_budget(block)
         if outcome == Outcome.DEADLOCKED:
             raise Hang("deadlock: every wave waits at a barrier that no wave is left to signal")
-        place = block.header.current_wave
-        index, mode = block.wave_header(place).next_instruction, Mode(int(block.scalars[place, MODE]))
-        if not self.program.install_handler(self.tables, index, mode):
-            instruction = self.program.instruction(index, mode)
-            ledger = self.ledger if self.ledger and is_observed(self.program.statements[index].mnemonic) else None
-            block.header.answer = step(instruction, block, place, self.memory, ledger)
+        if self.program.install_handler(self.tables, *_next_in(block)):
+            return
+        if self.schedule.stops:
+            self._stop(block, counts)
+        else:
+            block.header.answer = self._step(block)
+
+    def _stop(self, block: Block, counts: Counts) -> None:
+        def count(index: int) -> None:
+            counts[index] += 1
+            block.header.executed += 1
+            self._require_budget(block)
+
+        pause = Pause(self.dispatch, block, block.header.current_wave, lambda: self._step(block), count)
+        for stop in self.schedule.stops:
+            if pause.index in stop.indices and (block.address, pause.place) not in self.blocked:
+                stop.on_pause(pause)
+        block.header.answer = self._step(block)
+        is_blocked = block.header.answer == Status.BLOCKED and any(
+            pause.index in s.indices for s in self.schedule.stops
+        )
+        (self.blocked.add if is_blocked else self.blocked.discard)((block.address, pause.place))
+
+    def _step(self, block: Block) -> Status:
+        index, mode = _next_in(block)
+        instruction = self.program.instruction(index, mode)
+        ledger = self.ledger if self.ledger and is_observed(self.program.statements[index].mnemonic) else None
+        status = step(instruction, block, block.header.current_wave, self.memory, ledger)
         if (watch := self.schedule.watch) and watch.is_hit:
             # An asynchronous store lands at a scalar instruction, which is not its author.
             if not self.program.statements[index].mnemonic.startswith("s_"):
                 watch.writer = self.program.trace_back(index)[0].chain
             watch.is_hit = False
+        return status

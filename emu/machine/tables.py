@@ -7,19 +7,20 @@ from emu.isa.mode import MODE_COUNT, Mode, mode_number
 
 
 class HandlerTables:
-    """Every entry starts as the handler that declines."""
+    """Every entry starts as the handler that declines. Those marked as `stepped` stay so."""
 
-    def __init__(self, length: int, declining: int) -> None:
-        self._declining = np.full(length, declining, np.uint64)
+    def __init__(self, stepped: NDArray[np.bool_], declining: int, observes: bool) -> None:
+        self.observes, self._stepped = observes, stepped
+        self._declining = np.full(len(stepped), declining, np.uint64)
         self._addresses = np.full(MODE_COUNT, self._declining.ctypes.data, np.uint64)
         self._tables: dict[Mode, NDArray[np.uint64]] = {}
         self.address = self._addresses.ctypes.data
 
-    def has(self, index: int, mode: Mode) -> bool:
-        return mode in self._tables and self._tables[mode][index] != self._declining[index]
+    def lacks(self, index: int, mode: Mode) -> bool:
+        return not self._stepped[index] and self._tables.get(mode, self._declining)[index] == self._declining[index]
 
     def install(self, places: NDArray[np.bool_], mode: Mode, handler: int) -> None:
         # Two threads may both get here, and the table that one is running must not be freed.
         table = self._tables.setdefault(mode, self._declining.copy())
         self._addresses[mode_number(mode.register)] = table.ctypes.data
-        table[places] = handler
+        table[places & ~self._stepped] = handler

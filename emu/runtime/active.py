@@ -16,7 +16,7 @@ from emu.machine.address_space import DEVICE_ADDRESSES, Addresses
 from emu.machine.dispatch import Dispatch
 from emu.machine.journal import Journal
 from emu.machine.memory import Watch
-from emu.machine.scheduler import Schedule, Trace, trace
+from emu.machine.scheduler import Counts, Schedule, Trace, trace
 from emu.runtime.launch_record import ExecutedLaunch, InterpretedLaunch, Launch
 from emu.runtime.options import Options
 from emu.runtime.progress import LaunchProgress
@@ -28,6 +28,8 @@ from emu.tl_interpreter.program import NeedsAssembly
 KEPT_LAUNCHES = 1000
 
 Work = Dispatch | Call
+# Changes the schedule of a launch, and may ask for its counts.
+Inspector = Callable[[Dispatch, Schedule], tuple[Schedule, Callable[[Counts], None] | None]]
 
 
 class Device:
@@ -46,6 +48,7 @@ class Device:
 
 # Innermost last. Shared by all threads, as a real device is.
 DEVICES: list[Device] = []
+INSPECTORS: list[Inspector] = []  # of every launch, on any device
 # Launches follow one another, as on a stream, which keeps atomics atomic across the user's threads.
 _stream = threading.RLock()
 
@@ -100,7 +103,20 @@ def false_hints(call: Call) -> list[Finding]:
     return [replace(finding, kernel=call.name) for finding in found.values()]
 
 
+def _inspect(dispatch: Dispatch, schedule: Schedule) -> Trace:
+    endings = []
+    for inspector in INSPECTORS:
+        schedule, ending = inspector(dispatch, schedule)
+        endings.append(ending)
+    run = trace(dispatch, schedule)
+    for ending in filter(None, endings):
+        ending(run.counts)
+    return run
+
+
 def _execute(dispatch: Dispatch, schedule: Schedule, checks: frozenset[str]) -> tuple[Trace, list[Finding]]:
+    if INSPECTORS:
+        return _inspect(dispatch, schedule), []
     if not checks - {"hint"}:
         return trace(dispatch, schedule), []
     from emu.checks.launch import run_checked  # loads numba
@@ -127,6 +143,8 @@ def _publish(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 def run_launch(work: Work, findings: Sequence[Finding] = ()) -> None:
     """`findings` are those made beforehand."""
     device = DEVICES[-1]
+    if INSPECTORS and (isinstance(work, Call) or device._options.checks - {"hint"}):
+        raise UsageError("the layout debugger needs the isa engine, and cannot share a launch with the checks")
     with _stream:
         with LaunchProgress(work.name, work.workgroups) as progress:
             if isinstance(work, Dispatch):
@@ -146,6 +164,15 @@ def run_launch(work: Work, findings: Sequence[Finding] = ()) -> None:
         del device.launches[:-KEPT_LAUNCHES]
         for tally in _tallies():
             tally.add(launch)
+
+
+@contextmanager
+def inspecting(inspector: Inspector) -> Iterator[None]:
+    INSPECTORS.append(inspector)
+    try:
+        yield
+    finally:
+        INSPECTORS.remove(inspector)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """What Triton's compiled kernels become on the emulator."""
 
 import os
+import weakref
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
@@ -17,6 +18,9 @@ from emu.runtime.active import active_options
 from emu.runtime.interpreting import InterpretingLauncher
 from emu.runtime.launcher import Launcher
 from emu.targets import Target
+
+# What each program was compiled as.
+KERNELS: "weakref.WeakKeyDictionary[Program, weakref.ref[Any]]" = weakref.WeakKeyDictionary()
 
 
 def _require_threads(metadata: Any, target: Target) -> None:
@@ -55,6 +59,7 @@ class EmulatedKernel(CompiledKernel):
 
     def _load_assembly(self, target: Target) -> None:
         program = Program(self.asm["amdgcn"], target)
+        KERNELS[program] = weakref.ref(self)
         if function := getattr(getattr(self.src, "fn", None), "fn", None):
             program.move_source(os.path.abspath(function.__code__.co_filename))
         self.launcher = Launcher(program, self.src.signature, self.metadata)

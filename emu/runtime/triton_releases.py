@@ -30,10 +30,20 @@ def _lower_for_one_target(original: Callable[..., Any], module: Any, metadata: A
     return original(module, metadata, options)
 
 
-def install(patches: Patches) -> None:
+def supported_release() -> str:
     release = ".".join(triton.__version__.split(".")[:2])
     if release not in _RELEASES:
         raise UsageError(f"Triton {triton.__version__} is not supported; use {_RELEASES[0]} to {_RELEASES[-1]}")
+    return release
+
+
+def keeps_repeated_registers() -> bool:
+    """Whether compiled code has a register for an element each time that its layout repeats it within a lane."""
+    return supported_release() in ("3.6", "3.7", "3.8")
+
+
+def install(patches: Patches) -> None:
+    release = supported_release()
     if release in ("3.6", "3.7"):
         patches.set(HIPBackend, "is_within_2gb", staticmethod(partial(_is_within_2gb, HIPBackend.is_within_2gb)))
     if release == "3.6":

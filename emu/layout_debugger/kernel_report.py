@@ -1,0 +1,165 @@
+"""Sorts one kernel's measured costs by transfer, and by line of Python."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from emu.errors import EmuError
+from emu.isa.source import SourceLine, is_in_triton, moved_chain
+from emu.layout_debugger.conversion import convert
+from emu.layout_debugger.operations import Operation, origins, read_operations
+from emu.layout_debugger.page import Panel
+from emu.layout_debugger.reading import show
+from emu.layout_debugger.tables import widest_move
+from emu.layout_debugger.text import Pasted
+from emu.layout_debugger.traffic import Cost, Traffic, name_of, summed
+from emu.machine.program import Program
+
+_CONVERSION = "ttg.convert_layout"
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """An end that is None is global memory, or not written in the TTGIR."""
+
+    kind: str  # "conversion", "round trip", or the name of another operation that uses LDS
+    target: str
+    lines: tuple[SourceLine, ...]
+    source: Pasted | None
+    shared: Pasted | None
+    destination: Pasted | None
+    cost: Cost
+    is_one_tile: bool  # not if a view transposes or slices it on the way, or an operation computes another
+
+    @property
+    def _ends(self) -> dict[str, Pasted]:
+        ends = {"source": self.source, "shared": self.shared, "destination": self.destination}
+        return {name: end for name, end in ends.items() if end}
+
+    def _moves(self) -> str | None:
+        if not (self.source and self.destination and self.is_one_tile):
+            return None
+        try:
+            return widest_move(show(self.source), show(self.destination))
+        except EmuError:
+            return None
+
+    def as_json(self) -> dict[str, Any]:
+        first = next(iter(self._ends.values()), Pasted(""))
+        head = {"kind": self.kind, "lines": [{"line": str(line), "text": line.text} for line in self.lines]}
+        tile = {"shape": list(first.shape or ()), "dtype": first.dtype, "moves": self._moves()}
+        layouts = dict.fromkeys(("source", "shared", "destination"))
+        layouts |= {name: end.attribute for name, end in self._ends.items()}
+        return head | tile | layouts | {"cost": self.cost.as_json()}
+
+    def panels(self) -> tuple[tuple[int, ...], list[Panel]]:
+        """Of the ends that see the same tile."""
+        first = next(iter(self._ends.values()), Pasted(""))
+        shape = show(first).shape
+        panels = [
+            show(end, target=self.target)._panel(name.capitalize())
+            for name, end in self._ends.items()
+            if end.shape == shape and (self.is_one_tile or name != "destination")
+        ]
+        if self.kind == "conversion" and self.cost.lds_bytes:
+            panels[1:1] = convert(self.source, self.destination, target=self.target)._scratch_panels()
+        return shape, panels
+
+
+class KernelReport:
+    def __init__(self, program: Program, kernel: Any) -> None:
+        self.program, self.traffic, self.launches, self._kernel = program, Traffic(program), 0, kernel
+
+    @cached_property
+    def _origins(self) -> list[int] | None:
+        return origins(self._kernel, self.program) if self._kernel and "ttgir" in self._kernel.asm else None
+
+    @cached_property
+    def _operations(self) -> dict[int, Operation]:
+        return read_operations(self._kernel.asm["ttgir"])
+
+    def _lines(self, operation: Operation) -> tuple[SourceLine, ...]:
+        """Innermost first."""
+        chain = tuple(SourceLine(*place) for place in operation.places if not is_in_triton(place[0]))
+        function = getattr(getattr(self._kernel.src, "fn", None), "fn", None)
+        if not (chain and function):
+            return chain
+        return moved_chain(chain, chain[-1].path, os.path.abspath(function.__code__.co_filename))
+
+    def transfers(self) -> list[Transfer]:
+        """The dearest first."""
+        if self._origins is None:
+            return []
+        costs: dict[int, list[Cost]] = defaultdict(list)
+        for index, cost in self.traffic.costs.items():
+            costs[self._origins[index]].append(cost)
+        totals = {number: summed(costs[number]) for number in self._operations}
+        buffered = {number for number, item in self._operations.items() if item.in_lds and totals[number].lds_bytes}
+        found = [self._round_trip(sorted(group), totals) for group in self._sharing_data(buffered)]
+        for number, item in self._operations.items():
+            if number not in buffered and (item.name == _CONVERSION or totals[number].lds_bytes):
+                kind, ends = "conversion" if item.name == _CONVERSION else item.name, item.in_registers
+                target, lines = self.program.target.name, self._lines(item)[:1]
+                route = _first(ends), None, _first(ends[::-1])
+                found.append(Transfer(kind, target, lines, *route, totals[number], item.name == _CONVERSION))
+        return sorted(found, key=lambda transfer: -transfer.cost.total)
+
+    def _sharing_data(self, operations: set[int]) -> list[set[int]]:
+        """In groups, of which one read bytes that another wrote."""
+        assert self._origins
+        groups = {number: {number} for number in sorted(operations)}
+        for writer, reader in {(self._origins[a], self._origins[b]) for a, b in self.traffic.links}:
+            if writer in groups and reader in groups:
+                merged = groups[writer] | groups[reader]
+                groups.update(dict.fromkeys(merged, merged))
+        return list({min(group): group for group in groups.values()}.values())
+
+    def _round_trip(self, numbers: list[int], totals: dict[int, Cost]) -> Transfer:
+        operations = [self._operations[number] for number in numbers]
+        loads = [item for item in operations if "local_load" in item.name or item.name.endswith("local_gather")]
+        stores = [item for item in operations if item.name in ("ttg.local_store", "ttg.local_alloc")]
+        return Transfer(
+            "round trip",
+            self.program.target.name,
+            tuple(dict.fromkeys(line for item in operations for line in self._lines(item)[:1])),
+            _first(item.in_registers[0] for item in stores if item.in_registers),
+            (stores or operations)[0].in_lds[0],
+            _first(item.in_registers[-1] for item in loads if item.in_registers),
+            summed(totals[number] for number in numbers),
+            len({item.in_lds[0] for item in operations}) == 1,
+        )
+
+    def by_line_and_instruction(self) -> dict[tuple[SourceLine | None, str], Cost]:
+        costs: dict[tuple[SourceLine | None, str], Cost] = defaultdict(Cost)
+        for index, cost in sorted(self.traffic.costs.items()):
+            line = next(iter(self.program.trace_back(index)[0].chain), None)
+            costs[line, name_of(self.program, index)]._add(cost)
+        return costs
+
+    def by_line(self) -> dict[SourceLine | None, Cost]:
+        costs: dict[SourceLine | None, Cost] = defaultdict(Cost)
+        for (line, _), cost in self.by_line_and_instruction().items():
+            costs[line]._add(cost)
+        return costs
+
+    def as_json(self) -> dict[str, Any]:
+        lines = sorted(self.by_line().items(), key=lambda item: (-item[1].bank_conflicts, -item[1].lds_passes))
+        return {
+            "kernel": self.program.name,
+            "target": self.program.target.name,
+            "launches": self.launches,
+            "cost": summed(self.traffic.costs.values()).as_json(),
+            "transfers": None if self._origins is None else [item.as_json() for item in self.transfers()],
+            "lines": [
+                {"line": line and str(line), "text": line.text if line else "", "cost": cost.as_json()}
+                for line, cost in lines
+                if cost.lds_bytes
+            ],
+        }
+
+
+def _first(layouts: Iterable[Pasted]) -> Pasted | None:
+    return next(iter(layouts), None)

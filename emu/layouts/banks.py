@@ -1,0 +1,79 @@
+"""LDS banks: which lanes of an access are served together, and how many passes they need.
+
+A bank serves one word in a pass, to any number of lanes. Two words of one bank take two passes (CDNA3 manual, 11.1).
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.targets import Feature, Target
+
+WORD = 4
+
+
+class _Generation(NamedTuple):
+    # In a 16-byte read, a lane is served with those that XOR with these leads to. Otherwise neighbours go together.
+    wide_read_steps: tuple[int, ...]
+    documented: str  # accesses, by their bytes
+
+
+_READS = "read4 read8 read16"
+_GENERATIONS = {
+    Feature.MATRIX_CDNA2: _Generation((1, 2, 20), ""),
+    Feature.MATRIX_CDNA3: _Generation((1, 2, 20), _READS + " write16"),
+    Feature.MATRIX_CDNA4: _Generation((1, 2, 12, 20), _READS),
+    Feature.MATRIX_CDNA5: _Generation((1, 2, 8, 16), ""),  # as Triton's compiler takes it
+    Feature.MATRIX_RDNA3: _Generation((1, 2, 20), _READS),
+    Feature.MATRIX_RDNA4: _Generation((1, 2, 4), _READS),
+}
+
+
+class Grouping(NamedTuple):
+    groups: NDArray[np.int64]  # each lane's
+    is_documented: bool
+
+
+class Passes(NamedTuple):
+    total: int
+    conflicts: int  # passes beyond each group's first
+    worst: int  # the most that one group takes
+    by_bank: NDArray[np.int64]  # words that had to wait at each
+
+
+def bank_of(target: Target, address: NDArray[np.int64]) -> NDArray[np.int64]:
+    return address // WORD % target.lds_banks
+
+
+@cache
+def grouping(target: Target, verb: str, size: int) -> Grouping:
+    """`verb` is "read", "write" or "update", and `size` the bytes of one lane."""
+    generation = next(generation for unit, generation in _GENERATIONS.items() if target.has(unit))
+    words, lanes = 1 << ((size - 1) // WORD).bit_length(), np.arange(target.wave_size)
+    groups = lanes // (target.lds_banks // words)
+    if verb == "read" and words == 4:
+        groups = lanes
+        for step in generation.wide_read_steps:
+            groups = np.minimum(groups, groups[lanes ^ step])
+    is_same_chip = not target.has(Feature.SCALAR_FLOATS) or target.has(Feature.GFX12)  # nobody has measured RDNA3.5
+    is_documented = is_same_chip and f"{verb}{size}" in generation.documented.split()
+    return Grouping(np.unique(groups, return_inverse=True)[1], is_documented)
+
+
+def count_passes(
+    target: Target, verb: str, size: int, lanes: NDArray[np.int64], addresses: NDArray[np.int64]
+) -> Passes:
+    """Of one access by the given lanes."""
+    groups, banks = grouping(target, verb, size).groups, target.lds_banks
+    first, last = addresses // WORD, (addresses + size - 1) // WORD
+    words = np.minimum(first[:, None] + np.arange(size // WORD + 2), last[:, None])
+    # Atomics on one word take turns, so there each lane counts.
+    sharers = lanes if verb == "update" else groups[lanes]
+    distinct = np.unique(sharers[:, None] << 32 | words)
+    group = groups[distinct >> 32] if verb == "update" else distinct >> 32
+    demand = np.zeros((groups.max() + 1, banks), np.int64)
+    np.add.at(demand, (group, distinct % banks), 1)
+    passes, waiting = demand.max(1), np.maximum(demand - 1, 0)
+    return Passes(int(passes.sum()), int(waiting.max(1).sum()), int(passes.max()), waiting.sum(0))
