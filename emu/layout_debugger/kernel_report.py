@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -105,7 +105,7 @@ class KernelReport:
                 target, lines = self.program.target.name, self._lines(item)[:1]
                 route = _first(ends), None, _first(ends[::-1])
                 found.append(Transfer(kind, target, lines, *route, totals[number], item.name == _CONVERSION))
-        return sorted(found, key=lambda transfer: -transfer.cost.total)
+        return sorted(_merged(found), key=lambda transfer: -transfer.cost.total)
 
     def _sharing_data(self, operations: set[int]) -> list[set[int]]:
         """In groups, of which one read bytes that another wrote."""
@@ -163,3 +163,13 @@ class KernelReport:
 
 def _first(layouts: Iterable[Pasted]) -> Pasted | None:
     return next(iter(layouts), None)
+
+
+def _merged(transfers: list[Transfer]) -> list[Transfer]:
+    """Pipelining and unrolling make several copies of what the author wrote once."""
+    alike: dict[Any, list[Transfer]] = defaultdict(list)
+    for item in transfers:
+        alike[item.kind, frozenset(item.lines), item.source, item.shared, item.destination, item.is_one_tile].append(
+            item
+        )
+    return [replace(copies[0], cost=summed(item.cost for item in copies)) for copies in alike.values()]

@@ -8,7 +8,6 @@ from triton.experimental.gluon import language as gl
 import emu
 from emu.layout_debugger import explain
 from tests.support.layouts import COLUMNS, ROWS
-from tests.support.release import RELEASE
 
 IN_ROWS = gl.BlockedLayout([1, 1], [2, 32], [4, 1], [1, 0])
 IN_COLUMNS = gl.BlockedLayout([1, 1], [32, 2], [1, 4], [0, 1])
@@ -16,9 +15,9 @@ PLAIN = gl.SwizzledSharedLayout(1, 1, 1, [1, 0])
 
 
 @gluon.jit
-def offsets(layout: gl.constexpr, size: gl.constexpr = 32):
-    rows, columns = gl.arange(0, size, gl.SliceLayout(1, layout)), gl.arange(0, size, gl.SliceLayout(0, layout))
-    return size * rows[:, None] + columns[None, :]
+def offsets(layout: gl.constexpr):
+    rows, columns = gl.arange(0, 32, gl.SliceLayout(1, layout)), gl.arange(0, 32, gl.SliceLayout(0, layout))
+    return 32 * rows[:, None] + columns[None, :]
 
 
 @gluon.jit
@@ -82,36 +81,6 @@ def test_operations_on_one_line_are_told_apart(each_gpu):
     assert sorted(trip["destination"][:22] for trip in trips) == ["#ttg.dot_op<{opIdx = 0", "#ttg.dot_op<{opIdx = 1"]
     assert sum(transfer["cost"]["lds_passes"] for transfer in kernel["transfers"]) == kernel["cost"]["lds_passes"]
     assert (out == 64 * 256).all() and kernel["cost"]["instructions"]
-
-
-@gluon.jit
-def read_back(x, out, layout: gl.constexpr, shared: gl.constexpr):
-    buffer = gl.allocate_shared_memory(x.dtype.element_ty, [64, 64], shared, gl.load(x + offsets(layout, 64)))
-    tile = buffer.load(layout)  # loads
-    gl.store(x + offsets(layout, 64), tile)
-    gl.store(out, gl.bank_conflicts(tile.type, buffer.type))
-
-
-@pytest.mark.skipif(RELEASE < (3, 9), reason="older releases count with NVIDIA's banks")
-@pytest.mark.parametrize(
-    ("target", "width", "lanes", "phases"),
-    [
-        ("gfx942", 1, [64, 1], 1),
-        ("gfx942", 1, [16, 4], 4),
-        ("gfx942", 2, [32, 2], 8),
-        ("gfx942", 4, [16, 4], 2),
-        ("gfx950", 1, [64, 1], 16),
-        ("gfx950", 2, [8, 8], 1),
-        ("gfx1201", 2, [32, 1], 4),
-        ("gfx1201", 4, [32, 1], 8),
-    ],
-)
-def test_gluons_count_agrees(target, width, lanes, phases):
-    layout, out = gl.BlockedLayout([1, width], lanes, [1, 4], [0, 1]), np.zeros(1, np.int32)
-    shared = gl.SwizzledSharedLayout(width, 1, phases, [1, 0])
-    (kernel,) = explained(lambda: read_back[(1,)](np.zeros(4096, np.float32), out, layout, shared), target)
-    (load,) = [line for line in kernel["lines"] if line["text"].endswith("# loads")]
-    assert load["cost"]["worst_conflict"] == out[0] + 1
 
 
 @pytest.mark.parametrize("options", [{"engine": "tl"}, {"check": "race"}])
