@@ -33,6 +33,8 @@ lint: $(READY)
 
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks.against_interpreter
+	$(BIN)/python -m benchmarks.gemm
+	$(BIN)/python -m benchmarks.overheads
 	$(BIN)/python -m benchmarks.encode
 
 recordings: $(READY)

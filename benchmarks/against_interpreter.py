@@ -4,29 +4,25 @@ Run it with `make benchmark`.
 """
 
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import click
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks import measure
 from benchmarks.cases import CASES
+from benchmarks.processes import in_new_process
 
 _TARGETS = ("gfx942", "gfx950", "gfx1201", "gfx1250")
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-def _measure(name: str, repeats: int, target: str, **environment: str) -> dict[str, Any]:
-    command = [sys.executable, "-W", "ignore", "-m", "benchmarks.measure", name, str(repeats), target]
-    variables = os.environ | _ONE_THREAD | {"TRITON_INTERPRET": "0"} | environment
-    return json.loads(subprocess.check_output(command, env=variables, cwd=Path(__file__).parents[1]))
+def _measure(name: str, repeats: int, target: str, check: str = "", **environment: str) -> dict[str, Any]:
+    return in_new_process(measure.time_case, name, repeats, target, check, **environment)
 
 
 def _on_emulator(name: str, repeats: int, target: str) -> dict[str, Any]:
@@ -42,7 +38,8 @@ def compare(name: str, repeats: int, targets: Sequence[str]) -> dict[str, Any]:
     interpreter = _measure(name, repeats, "", TRITON_INTERPRET="1")
     emulator = {target: _on_emulator(name, 3 * repeats, target) for target in targets}
     speedups = {target: interpreter["warm"] / figures["warm"] for target, figures in emulator.items()}
-    return {"emulator": emulator, "interpreter": interpreter, "speedup": speedups}
+    checked = _measure(name, repeats, targets[0], "all")
+    return {"emulator": emulator, "interpreter": interpreter, "speedup": speedups, "checked": checked}
 
 
 def _warm_time(figures: dict[str, Any]) -> str:
@@ -50,17 +47,25 @@ def _warm_time(figures: dict[str, Any]) -> str:
 
 
 def _show(results: dict[str, Any], targets: Sequence[str]) -> None:
-    warm = Table("Kernel", "Size", "Interpreter", *targets, title="Warm launch (median), and speed-up")
+    warm = Table(
+        "Kernel",
+        "Size",
+        "Interpreter",
+        *targets,
+        f"{targets[0]}, --check all",
+        title="Warm launch (median), and speed-up",
+    )
     first = Table("Kernel", "Caches empty", "Caches warm", "Interpreter", title=f"First launch on {targets[0]}")
     for name, result in results.items():
         ours, theirs = result["emulator"], result["interpreter"]
         cells = (f"{_warm_time(ours[target])}, {result['speedup'][target]:.0f}x" for target in targets)
-        warm.add_row(name, CASES[name].size, _warm_time(theirs), *cells)
+        checked = f"{_warm_time(result['checked'])}, {result['checked']['warm'] / ours[targets[0]]['warm']:.1f}x slower"
+        warm.add_row(name, CASES[name].size, _warm_time(theirs), *cells, checked)
         times = ours[targets[0]]["first_with_empty_caches"], ours[targets[0]]["first"], theirs["first"]
         first.add_row(name, *(f"{time:.2f} s" for time in times))
     means = (statistics.geometric_mean(result["speedup"][target] for result in results.values()) for target in targets)
     warm.add_row("geometric mean", "", "", *(f"{mean:.0f}x" for mean in means))
-    Console(width=160).print(warm, first)
+    Console(width=180).print(warm, first)
 
 
 @click.command(help=__doc__)

@@ -1,9 +1,7 @@
 """Times one kernel in this process, on the emulator or, under TRITON_INTERPRET=1, in Triton's interpreter."""
 
-import json
 import os
 import statistics
-import sys
 import time
 from contextlib import nullcontext
 
@@ -14,13 +12,13 @@ from benchmarks.cases import CASES
 from kernels.verify import worst_error
 
 
-def measure(name: str, repeats: int, target: str) -> dict[str, float | bool | None]:
+def time_case(name: str, repeats: int, target: str, check: str) -> dict[str, float | bool | None]:
     case, interprets = CASES[name], os.environ.get("TRITON_INTERPRET") == "1"
     torch.manual_seed(0)
     inputs = case.make_inputs()
     expected = case.reference(*inputs)
     seconds, is_right = [], True
-    with nullcontext() if interprets else emu.device(target, threads=1):
+    with nullcontext() if interprets else emu.device(target, threads=1, check=check):
         inputs = [tensor.to("cpu" if interprets else "cuda") for tensor in inputs]
         for _ in range(1 + repeats):
             start = time.perf_counter()
@@ -30,7 +28,3 @@ def measure(name: str, repeats: int, target: str) -> dict[str, float | bool | No
             # The next launch may get this memory, and must not inherit the answer.
             result.fill_(torch.nan)
     return {"first": seconds[0], "warm": statistics.median(seconds[1:]) if repeats else None, "right": is_right}
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], int(sys.argv[2]), sys.argv[3])))

@@ -12,6 +12,7 @@ from emu.runtime.active import notify_once
 
 _LONGEST_LAYOUT = 20_000
 _LARGEST_FILE = 1 << 26
+_INVISIBLE = re.compile(r"[\ufeff\u200b\x1a]|\x1b\[[\d;]*m")  # with a terminal's colours
 _ALIAS = re.compile(r"#([A-Za-z_][\w$-]*+)(?![.<])")
 _DEFINITION = re.compile(r"#([A-Za-z_][\w$-]*+)\s*=\s*")
 _OPENING = re.compile(r"[#!]?[A-Za-z_][\w.]{0,60}+\s*<")
@@ -57,7 +58,7 @@ def decoded(contents: bytes) -> str:
 
 
 def parse_layout(text: str, alias: str | None = None) -> Pasted:
-    text = unicodedata.normalize("NFKC", re.sub("[\ufeff\u200b\x1a]", "", text)).replace("\r", "\n")
+    text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).replace("\r", "\n")
     text = re.sub(r"//.*|^\s*```\w*", "", text, flags=re.MULTILINE).replace("triton_gpu.", "ttg.")
     module = _MODULE.search(text)
     aliases, bare = definitions(text[: module.start()] if module else text)

@@ -19,7 +19,7 @@ from emu.native.function import Function
 
 Tracer = Callable[[Function], None]
 
-_NEVER_TRACED = ("checks", "cli", "pytest_plugin.py", "golden", "runtime", "tl_interpreter")
+_NEVER_TRACED = ("checks", "cli", "pytest_plugin.py", "golden", "layout_debugger", "runtime", "tl_interpreter")
 
 
 class Compiler:

@@ -75,7 +75,7 @@ def test_shared_offsets_and_banks(layout, offsets):
     "text",
     [
         f"#mma = {mfma()}\n#dot = {OPERAND}",
-        f"#dot = {OPERAND} #mma = {mfma()}",
+        f"\x1b[32m#dot\x1b[0m = {OPERAND} #mma = {mfma()}",
         f"\ufeff  {OPERAND}  // the operand\r\n\r\n#mma={mfma()};\r\n",
         f"#mma = {mfma()}\n{OPERAND}".replace(", ", ",\n\u00a0 "),
         f"```mlir\n#mma = {mfma()}\n#smem = #ttg.shared_memory\ntensor<32x32xf16, {OPERAND}>\n```",
