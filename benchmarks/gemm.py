@@ -23,15 +23,19 @@ _ROWS = {
 
 
 def _product(kind: str) -> tuple[Callable[[], torch.Tensor], torch.Tensor, float]:
-    """With its reference and tolerance."""
+    """With its reference and tolerance. Tiles are chosen so that no two waves compute the same results."""
     if kind == "scaled FP4":
         a, b = (mx_matmul.random_matrix(SIZE, SIZE) for _ in range(2))
         operands = (mx_matmul.prepare(matrix, "e2m1", 32) for matrix in (a, b))
-        return partial(mx_matmul.mx_matmul, *operands), mx_matmul.reference(a, "e2m1", b), mx_matmul.TOLERANCE
+        return (
+            partial(mx_matmul.mx_matmul, *operands, num_warps=1),
+            mx_matmul.reference(a, "e2m1", b),
+            mx_matmul.TOLERANCE,
+        )
     if kind == "FP8":
         pairs = [fp8_matmul.quantize(fp8_matmul.random_matrix(SIZE, SIZE), fp8_matmul.fp8_types()[0]) for _ in range(2)]
         inputs = [*pairs[0], *pairs[1]]
-        return partial(fp8_matmul.fp8_matmul, *inputs), fp8_matmul.reference(*inputs), fp8_matmul.TOLERANCE
+        return partial(fp8_matmul.fp8_matmul, *inputs, block=64), fp8_matmul.reference(*inputs), fp8_matmul.TOLERANCE
     dtype = torch.float16 if kind == "f16" else torch.bfloat16
     a, b = torch.randn(2, SIZE, SIZE, device="cuda").to(dtype)
     return partial(matmul.matmul, a, b), matmul.reference(a, b), matmul.TOLERANCE[dtype]

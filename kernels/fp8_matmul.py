@@ -38,11 +38,13 @@ def quantize(x: torch.Tensor, dtype: torch.dtype) -> tuple[torch.Tensor, torch.T
     return (x / scales[:, None]).to(dtype), scales
 
 
-def fp8_matmul(a: torch.Tensor, a_scales: torch.Tensor, b: torch.Tensor, b_scales: torch.Tensor) -> torch.Tensor:
+def fp8_matmul(
+    a: torch.Tensor, a_scales: torch.Tensor, b: torch.Tensor, b_scales: torch.Tensor, block: int = 32
+) -> torch.Tensor:
     (m, k), n = a.shape, b.shape[0]
     out = torch.empty(m, n, dtype=torch.float16, device=a.device)
-    grid = (triton.cdiv(m, 32), triton.cdiv(n, 32))
-    fp8_matmul_kernel[grid](a, a_scales, b, b_scales, out, m, n, k, BLOCK=32, BLOCK_K=64)
+    grid = (triton.cdiv(m, block), triton.cdiv(n, block))
+    fp8_matmul_kernel[grid](a, a_scales, b, b_scales, out, m, n, k, BLOCK=block, BLOCK_K=64)
     return out
 
 

@@ -67,14 +67,15 @@ def prepare(x: torch.Tensor, fmt: str, tile: int) -> Operand:
     return Operand(*(torch.from_numpy(array).cuda() for array in arrays), fmt, tile)
 
 
-def mx_matmul(a: Operand, b: Operand) -> torch.Tensor:
+def mx_matmul(a: Operand, b: Operand, num_warps: int = 4) -> torch.Tensor:
     if b.format != "e2m1" or a.tile != b.tile:
         raise ValueError("b must be e2m1, and be shuffled for the same tile as a")
     m, n, k = len(a.codes), len(b.codes), 2 * b.codes.shape[1]
     out = torch.empty(m, n, dtype=torch.float16, device=a.codes.device)
     grid = (triton.cdiv(m, BLOCK.value), triton.cdiv(n, BLOCK.value))
+    options = {"matrix_instr_nonkdim": a.tile, "num_warps": num_warps}
     mx_matmul_kernel[grid](
-        a.codes, a.scales, b.codes, b.scales, out, m, n, k, A_FORMAT=a.format, TILE=a.tile, matrix_instr_nonkdim=a.tile
+        a.codes, a.scales, b.codes, b.scales, out, m, n, k, A_FORMAT=a.format, TILE=a.tile, **options
     )
     return out
 

@@ -94,17 +94,25 @@ class Access:
 
 
 @dataclass(frozen=True)
+class PackedOperand:
+    """A or B. `unpack` works lane by lane on one group, and gives its items as named tuples of lanes."""
+
+    groups: Sequence[Sequence[Lanes]]  # a few whole words, and then any scale
+    unpack: Callable[[Sequence[Lanes]], Sequence[Any]]
+
+
+@dataclass(frozen=True)
 class Contraction:
-    """D = step(A, B, C) over runs of `depth` consecutive k. Items of A and B are named tuples of lanes."""
+    """D = step(A, B, C) over runs of `depth` consecutive k."""
 
     slots: MatrixSlots
     depth: int
-    a: Sequence[Any]
-    b: Sequence[Any]
+    a: PackedOperand
+    b: PackedOperand
     c: Sequence[Lanes]
     step: Callable[..., Lanes]
-    quick_step: Callable[..., Lanes] | None = None  # gives the same bits whenever `is_quick`
-    is_quick: Lanes = None
+    quick_step: Callable[..., Lanes] | None  # gives the same bits if every item `is_quick`
+    is_quick: Callable[[Any], Lanes]
 
 
 class InstructionFault(Exception):

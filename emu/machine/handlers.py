@@ -93,8 +93,15 @@ class TracedWave(Wave):
         return self._function.load(self._vector_address(index, offset), np.uint32, self.size)
 
     def set_vector(self, index: Lanes, offset: int, value: Lanes, mask: Lanes | None) -> None:
-        merged = value if mask is None else np.where(mask, value, self.vector(index, offset))
-        self._function.store(self._vector_address(index, offset), merged)
+        function, address = self._function, self._vector_address(index, offset)
+        if mask is None:
+            function.store(address, value)
+            return
+        is_partial = np.any(function.lift(~mask))
+        with function.when(~is_partial):
+            function.store(address, function.lift(value, np.uint32).broadcast(self.size))
+        with function.when(is_partial):
+            function.store(address, np.where(mask, value, self.vector(index, offset)))
 
     def unusual(self, condition: Lanes) -> bool:
         self._function.finish_if(np.any(self._function.lift(condition)), DECLINED)
@@ -175,17 +182,17 @@ class TracedWave(Wave):
     def _host_addresses(self, access: Access, writes: bool) -> Lanes:
         """One pass for each tensor that the lanes reach."""
         function = self._function
-        pending, hosts = Variable(function, access.mask), Variable(function, access.addresses)
+        pending, hosts = Variable(function, pack_mask(access.mask)), Variable(function, access.addresses)
         with function.loop() as leave_if:
-            leave_if(~np.any(pending.get()))
-            first = access.addresses[trailing_zeros(pack_mask(pending.get()))]
+            leave_if(pending.get() == 0)
+            first = access.addresses[trailing_zeros(pending.get())]
             region = self._find_region(first)
             size = region.writable_size if writes else region.size
             self.unusual(first - region.start + access.size > size)
             offsets = access.addresses - region.start
             inside = offsets <= size - access.size
             hosts.set(np.where(inside, offsets + region.host, hosts.get()))
-            pending.set(pending.get() & ~inside)
+            pending.set(pending.get() & ~pack_mask(inside))
         return hosts.get()
 
     def _find_region(self, address: Lanes) -> Record:

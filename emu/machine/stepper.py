@@ -130,11 +130,14 @@ class ArrayWave(Wave):
 
     def contract(self, contraction: Contraction) -> list[Lanes]:
         slots = contraction.slots
+        left, right = (
+            [item for group in side.groups for item in side.unpack(group)] for side in (contraction.a, contraction.b)
+        )
         a, b = (
             [items[0]._make(np.concatenate(part)[where] for part in zip(*items, strict=True)) for where in places]
             for items, places in (
-                (contraction.a, np.moveaxis(slots.a, 2, 0)[..., :, None]),
-                (contraction.b, np.moveaxis(slots.b, 1, 0)[..., None, :]),
+                (left, np.moveaxis(slots.a, 2, 0)[..., :, None]),
+                (right, np.moveaxis(slots.b, 1, 0)[..., None, :]),
             )
         )
         registers = np.concatenate(contraction.c)

@@ -72,7 +72,9 @@ class Function:
 
     def stack(self, size: int) -> Any:
         """The address of `size` bytes that live as long as the call."""
-        return self.emit(f"ptrtoint ptr {self.allocate(f'[{size} x i8]')} to i64", _WORD, None)
+        slot, name = self.allocate(f"[{size} x i8]"), self._fresh("%v")
+        self._allocations.append(f"{name} = ptrtoint ptr {slot} to i64")
+        return Value(self, name, _WORD, None)
 
     def spill(self, *vectors: Any) -> Any:
         """The address of a copy of equally sized vectors, laid end to end."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from emu.errors import UnsupportedError
 from emu.native.function import Variable
+from emu.native.mask import Mask, packed
 from emu.native.value import Value
 
 # A NumPy array or scalar, or a traced `Value`. They share operators but no nominal type.
@@ -63,15 +64,14 @@ def rarely(condition: Lanes, usual: Lanes, compute: Callable[[], Lanes]) -> Lane
 
 def pack_mask(flags: Lanes) -> Lanes:
     """One bit per lane, as an unsigned integer of as many bits as there are lanes."""
-    dtype = f"u{len(flags) // 8}"
     if isinstance(flags, Value):
-        return flags.function.emit(f"bitcast {flags} to i{len(flags)}", dtype, None)
-    return np.packbits(flags, bitorder="little").view(dtype)[0]
+        return packed(flags)
+    return np.packbits(flags, bitorder="little").view(f"u{len(flags) // 8}")[0]
 
 
 def unpack_mask(mask: Lanes) -> Lanes:
     if isinstance(mask, Value):
-        return mask.function.emit(f"bitcast {mask} to <{width(mask)} x i1>", bool, width(mask))
+        return Mask(mask)
     return np.unpackbits(np.reshape(mask, 1).view(np.uint8), bitorder="little").view(bool)
 
 

@@ -1,6 +1,6 @@
 """Traced copies between memory and vectors of 32-bit words, with one address per lane."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -9,6 +9,7 @@ from emu.native.function import Variable
 from emu.native.lanes import Lanes, pack_mask, trailing_zeros
 
 # Copying lane by lane through a buffer beats the host's gather and scatter instructions, and is portable.
+_UNROLLED = 8
 
 
 @contextmanager
@@ -30,6 +31,19 @@ def each_address(base: Lanes, offsets: Lanes, mask: Lanes) -> Iterator[tuple[Lan
         yield lane, base + base.function.load(listed + lane * offsets.dtype.itemsize, offsets.dtype)
 
 
+def _copy_lanes(base: Lanes, offsets: Lanes, mask: Lanes, copy: Callable[[Lanes, Lanes], None]) -> None:
+    function, is_partial, listed = base.function, np.any(~mask), base.function.spill(offsets)
+
+    def copy_lane(lane: Lanes) -> None:
+        copy(lane, base + function.load(listed + lane * offsets.dtype.itemsize, offsets.dtype))
+
+    with function.when(is_partial), each_lane(mask) as lane:
+        copy_lane(lane)
+    with function.when(~is_partial), function.counting(len(offsets) // _UNROLLED) as run:
+        for lane in range(_UNROLLED):
+            copy_lane(run * _UNROLLED + lane)
+
+
 def gather(base: Lanes, offsets: Lanes, mask: Lanes, size: int) -> list[Lanes]:
     """`size` bytes for each lane, zero-extended to whole words. Lanes that are not set hold anything."""
     function, count = base.function, len(offsets)
@@ -37,8 +51,7 @@ def gather(base: Lanes, offsets: Lanes, mask: Lanes, size: int) -> list[Lanes]:
     source = Variable(function, base + offsets[0])
     with function.when(_is_scattered(offsets, mask, size)):
         source.set(staged)
-        with each_address(base, offsets, mask) as (lane, address):
-            function.copy(staged + lane * size, address, size)
+        _copy_lanes(base, offsets, mask, lambda lane, address: function.copy(staged + lane * size, address, size))
     if size < 4:
         return [function.load(source.get(), f"u{size}", count).astype(np.uint32)]
     return _deinterleave(function.load(source.get(), np.uint32, count * size // 4), size // 4)
@@ -51,8 +64,8 @@ def scatter(base: Lanes, offsets: Lanes, mask: Lanes, size: int, words: Sequence
     scattered = _is_scattered(offsets, mask, size)
     block = words[0].astype(f"u{size}") if size < 4 else _interleave(words)
     function.store(np.where(scattered, staged, base + offsets[0]), block)
-    with function.when(scattered), each_address(base, offsets, mask) as (lane, address):
-        function.copy(address, staged + lane * size, size)
+    with function.when(scattered):
+        _copy_lanes(base, offsets, mask, lambda lane, address: function.copy(address, staged + lane * size, size))
 
 
 def _is_scattered(offsets: Lanes, mask: Lanes, size: int) -> Lanes:

@@ -70,7 +70,7 @@ def _decode(form: MatrixForm, read: Reader) -> Action:
     read.cost = cost_of(form)
 
     def run(wave: Wave) -> None:
-        a, b = (operand.read(wave, scale) for operand, scale in zip(inputs, scales, strict=True))
+        a, b = (operand.read(wave, scale, rule) for operand, scale in zip(inputs, scales, strict=True))
         words = addend.words(wave) * (1 if isinstance(addend, Vectors) else slots.items(slots.d))
         c = [(code ^ (negations[2] << 63)).view(accumulator) for code in unpack_items(words, 8 * accumulator.itemsize)]
         d = multiply(wave, slots, rule, a, b, c)

@@ -114,7 +114,7 @@ def _decode(form: MatrixForm, read: Reader) -> Action:
     def run(wave: Wave) -> None:
         if is_rdna3:
             _require_equal_halves(wave, inputs)
-        a, b = (operand.read(wave, scale) for operand, scale in zip(inputs, scales, strict=True))
+        a, b = (operand.read(wave, scale, rule) for operand, scale in zip(inputs, scales, strict=True))
         words = addend.words(wave)
         codes = [code >> 16 * (half == "h") for code in unpack_items(words, c_bits)] if is_register else words * items
         d = [

@@ -47,9 +47,13 @@ class Sum(NamedTuple):
     exponent: Lanes
 
 
+def _largest_exponent(a: Factors, b: Factors) -> Lanes:
+    return reduce(np.maximum, (x.exponent + y.exponent for x, y in zip(a, b, strict=True))).astype(np.int32)
+
+
 def chopped_sum(a: Factors, b: Factors, work: Any, kept_bits: int = 24) -> Sum:
     """Each product is exact in the float type `work`, and is cut toward zero `kept_bits` below the largest."""
-    top = reduce(np.maximum, (x.exponent + y.exponent for x, y in zip(a, b, strict=True)))
+    top = _largest_exponent(a, b)
     scale = power_of_two(kept_bits - np.maximum(top, -100 if work == np.float32 else -300), work)
     cut = [(x.value.astype(work) * y.value.astype(work) * scale).astype(np.int32) for x, y in zip(a, b, strict=True)]
     return Sum(reduce(np.add, cut) << (24 - kept_bits), top)
@@ -66,7 +70,16 @@ def _even_and_odd_sum(a: Factors, b: Factors, work: Any) -> Sum:
 
 def _chunked_sum(a: Factors, b: Factors, work: Any) -> Sum:
     chunks = (chopped_sum(a[first : first + 8], b[first : first + 8], work, 13) for first in range(0, len(a), 8))
-    total = reduce(add_sums, chunks)
+    return _scaled(reduce(add_sums, chunks), a, b)
+
+
+def _uncut_sum(a: Factors, b: Factors, work: Any) -> Sum:
+    """For formats of so small a range that no product is ever cut."""
+    top, total = _largest_exponent(a, b), reduce(np.add, (x.value * y.value for x, y in zip(a, b, strict=True)))
+    return _scaled(Sum((total * power_of_two(24 - np.maximum(top, 0), work)).astype(np.int32), top), a, b)
+
+
+def _scaled(total: Sum, a: Factors, b: Factors) -> Sum:
     # Only the lowest e8m0 scale is a subnormal float32, so the exponent field is always its code.
     return total._replace(exponent=total.exponent + sum(floats.exponent_field(scale) - 127 for scale in _scales(a, b)))
 
@@ -76,25 +89,41 @@ def _scales(a: Factors, b: Factors) -> list[Lanes]:
     return [item.scale for item in (a[0], b[0]) if isinstance(item, ScaledFactor)]
 
 
-def merge(products: Sum, c: Lanes, drops_far_c: bool, may_underflow: bool) -> Lanes:
-    """Adds a finite accumulator. Every cut is toward -infinity, which is what a right shift does."""
+def _aligned(products: Sum, c: Lanes, drops_far_c: bool) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """The larger exponent; c in units of 2^(top - 24); and the products in units that are `finer` bits smaller."""
     field = np.maximum(floats.exponent_field(c), 1)
     top = np.maximum(products.exponent, field - 127)
     c_gap, products_gap = top - (field - 127), top - products.exponent
     magnitude = (signed(np.abs(c)) - ((field - 1) << 23)) << 1
-    c_units = np.where(signed(c) < 0, -magnitude, magnitude) >> c_gap
+    c_units = ((magnitude ^ (signed(c) >> 31)) - (signed(c) >> 31)) >> c_gap
     if drops_far_c:
         c_units = np.where(c_gap > 25, 0, c_units)
     # The products keep 8 more bits than c does.
     finer = np.minimum(products_gap, 8)
-    product_units = products.units >> (products_gap - finer)
+    return top, c_units, products.units >> (products_gap - finer), finer
+
+
+def merge(products: Sum, c: Lanes, drops_far_c: bool) -> Lanes:
+    """Adds a finite accumulator. Every cut is toward -infinity, which is what a right shift does."""
+    top, c_units, product_units, finer = _aligned(products, c, drops_far_c)
     c_part = c_units.astype(np.float32) * power_of_two(finer, np.float32)
     total = (product_units.astype(np.float64) + c_part) * power_of_two(top - finer - 24, np.float64)
-    if may_underflow:
-        total = np.where(np.abs(total) < 2.0**-126, np.floor(total * 2.0**157) * 2.0**-157, total)
+    total = np.where(np.abs(total) < 2.0**-126, np.floor(total * 2.0**157) * 2.0**-157, total)
     # Cut to 32 significant bits before the final rounding.
     code, below = signed(total), (1 << 21) - 1
     return ((code + ((code >> 63) & below)) & ~below).view(np.float64).astype(np.float32) + 0.0
+
+
+def _quick_merge(products: Sum, c: Lanes, drops_far_c: bool) -> Lanes:
+    """The same in 32-bit lanes, where the products' exponent is from -100 to 127 or they are zero."""
+    top, c_units, product_units, finer = _aligned(products, c, drops_far_c)
+    whole, fraction = c_units + (product_units >> (finer & 15)), product_units << ((8 - finer) & 15) & 255
+    # The sum can pass 32 significant bits only by one or two.
+    excess = (whole ^ (whole >> 31)) >> 24
+    low = (whole << 8 & 0xFF00 | fraction) & ~((excess | excess >> 1) & 3)
+    # Both parts are exact, so this is the one rounding.
+    total = (whole & ~255).astype(np.float32) * 2.0**-24 + low.astype(np.float32) * 2.0**-32
+    return total * power_of_two(top, np.float32)
 
 
 def with_specials(finite_result: Lanes, a: Factors, b: Factors, c: Lanes) -> Lanes:
@@ -104,13 +133,18 @@ def with_specials(finite_result: Lanes, a: Factors, b: Factors, c: Lanes) -> Lan
     return np.where(special == 0, finite_result, np.where(np.isnan(special), NAN, special))
 
 
-def aligned_rule(depth: int, add_products: Callable[..., Sum], is_narrow: bool) -> Rule:
+def aligned_rule(
+    depth: int, add_products: Callable[..., Sum], is_narrow: bool, add_quickly: Callable[..., Sum] | None = None
+) -> Rule:
     def step(a: Factors, b: Factors, c: Lanes) -> Lanes:
-        return with_specials(merge(add_products(a, b, np.float64), c, is_narrow, may_underflow=True), a, b, c)
+        return with_specials(merge(add_products(a, b, np.float64), c, is_narrow), a, b, c)
 
     def quick_step(a: Factors, b: Factors, c: Lanes) -> Lanes:
-        scales = _scales(a, b)
-        result = merge(add_products(a, b, np.float32), c, is_narrow, may_underflow=bool(scales))
+        scales, products = _scales(a, b), (add_quickly or add_products)(a, b, np.float32)
+        result = _quick_merge(products, c, is_narrow)
+        if scales:
+            is_extreme = (products.exponent > 127) | ((products.exponent < -100) & (products.units != 0))
+            result = rarely(is_extreme, result, lambda: merge(products, c, is_narrow))
         special = reduce(np.add, (scale * 0 for scale in scales), c)
         return rarely(~np.isfinite(special), result, lambda: np.where(np.isnan(special), NAN, special))
 
@@ -121,4 +155,8 @@ _wide_rule = partial(aligned_rule, add_products=chopped_sum, is_narrow=False)
 SIXTEEN_BIT = _wide_rule(8)
 XF32 = _wide_rule(4)
 CDNA3_EIGHT_BIT = aligned_rule(16, _even_and_odd_sum, is_narrow=True)
-cdna4_rule = partial(aligned_rule, add_products=_chunked_sum, is_narrow=True)
+
+
+def cdna4_rule(a: Format, b: Format) -> Rule:
+    is_uncut = a.exponent_bits == b.exponent_bits == 2
+    return aligned_rule(16 if 8 in (a.bits, b.bits) else 32, _chunked_sum, True, _uncut_sum if is_uncut else None)

@@ -36,11 +36,7 @@ def _float_rule(form: MatrixForm, a: Format, b: Format, result: Format, saturate
             return plain_rule(result, saturate)
     if a.bits > 8:
         return cdna.XF32 if a is TF32 else cdna.SIXTEEN_BIT
-    return (
-        cdna.CDNA3_EIGHT_BIT
-        if form.unit is Feature.MATRIX_CDNA3
-        else cdna.cdna4_rule(16 if 8 in (a.bits, b.bits) else 32)
-    )
+    return cdna.CDNA3_EIGHT_BIT if form.unit is Feature.MATRIX_CDNA3 else cdna.cdna4_rule(a, b)
 
 
 def choose_dot_rule(target: Target, inputs: Format, result: Format, fp16_overflow: bool) -> Rule:

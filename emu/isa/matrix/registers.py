@@ -1,5 +1,6 @@
 """A matrix instruction's operands as it finds them in registers, and the step from them to D."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -11,7 +12,7 @@ from emu.isa import floats
 from emu.isa.items import unpack_items
 from emu.isa.matrix.rule import Rule, ScaledFactor, factor, is_moderate
 from emu.isa.operands import Vectors
-from emu.isa.wave import Contraction, Wave
+from emu.isa.wave import Contraction, PackedOperand, Wave
 from emu.layouts.matrix import MatrixSlots, Slots, scale_slots
 from emu.layouts.matrix_forms import Element, MatrixForm, element_bits
 from emu.native.lanes import Lanes
@@ -52,14 +53,23 @@ class Factors:
     sign_flips: tuple[int, int] = (0, 0)  # of its even and odd words
     flushes: bool = False
 
-    def read(self, wave: Wave, scales: Scales | None) -> list[Any]:
+    def read(self, wave: Wave, scales: Scales | None, rule: Rule) -> PackedOperand:
         words = [word[self.lanes] ^ self.sign_flips[n % 2] for n, word in enumerate(self.registers.words(wave))]
-        items = [factor(code, self.element) for code in unpack_items(words, element_bits(self.element))]
-        if self.flushes:
-            items = [item._replace(value=floats.flush(item.value)) for item in items]
-        if scales is None:
-            return items
-        return [ScaledFactor(*item, scale) for item, scale in zip(items, scales.of_items(wave), strict=True)]
+        size = element_bits(self.element)
+        length = math.lcm(size, 32) // 32
+        groups = [words[first : first + length] for first in range(0, len(words), length)]
+        if scales:
+            # A group never spans two blocks.
+            of_groups = scales.of_items(wave)[:: 32 * length // size]
+            groups = [[*group, scale] for group, scale in zip(groups, of_groups, strict=True)]
+
+        def unpack(group: Sequence[Lanes]) -> list[Any]:
+            items: list[Any] = [factor(code, self.element) for code in unpack_items(group[:length], size)]
+            if self.flushes:
+                items = [item._replace(value=floats.flush(item.value)) for item in items]
+            return [rule.prepare(ScaledFactor._make((*item, group[-1])) if scales else item) for item in items]
+
+        return PackedOperand(groups, unpack)
 
 
 def register_count(slots: MatrixSlots, which: Slots, element: Element) -> int:
@@ -70,11 +80,10 @@ def cost_of(form: MatrixForm) -> int:
     return form.m * form.n * form.k * form.blocks // 64
 
 
-def multiply(wave: Wave, slots: MatrixSlots, rule: Rule, a: list[Any], b: list[Any], c: list[Lanes]) -> list[Lanes]:
+def multiply(
+    wave: Wave, slots: MatrixSlots, rule: Rule, a: PackedOperand, b: PackedOperand, c: list[Lanes]
+) -> list[Lanes]:
     """The items of D."""
-    is_quick = ~np.any(~reduce(np.bitwise_and, map(is_moderate, a + b))) if rule.quick_step else None
-    a, b, c = list(map(rule.prepare, a)), list(map(rule.prepare, b)), list(map(rule.start, c))
-    depth = min(rule.depth, slots.a.shape[2])
-    return list(
-        map(rule.finish, wave.contract(Contraction(slots, depth, a, b, c, rule.step, rule.quick_step, is_quick)))
-    )
+    depth, start = min(rule.depth, slots.a.shape[2]), list(map(rule.start, c))
+    contraction = Contraction(slots, depth, a, b, start, rule.step, rule.quick_step, is_moderate)
+    return list(map(rule.finish, wave.contract(contraction)))

@@ -22,7 +22,7 @@ class Factor(NamedTuple):
     """An element of A or B."""
 
     value: Lanes
-    exponent: Lanes  # nominal: a subnormal has the lowest exponent of its format
+    exponent: Lanes  # int16, and nominal: a subnormal has the lowest exponent of its format
 
 
 class ScaledFactor(NamedTuple):
@@ -57,7 +57,7 @@ def factor(code: Lanes, element: Element) -> Factor:
     if isinstance(element, Format):
         value = widen_codes(code, element)
         exponent = np.maximum(floats.exponent_field(value) - 127, element.lowest_exponent)
-        return Factor(value, np.where(value == 0, ZERO_EXPONENT, exponent))
+        return Factor(value, np.where(value == 0, ZERO_EXPONENT, exponent).astype(np.int16))
     if element.kind == "f":
         return Factor(low_bits_as(code, element), code.astype(np.int32) & 0)
     spare = 32 - element_bits(element)
