@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cache
+from importlib import import_module
 from types import MappingProxyType
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from emu.errors import UsageError
@@ -20,6 +21,12 @@ class Specials(Enum):
     NONE = "no infinity and no NaN"
 
 
+@cache
+def named_dtype(name: str) -> np.dtype[Any]:
+    """ml_dtypes is loaded only for a type that needs it: that takes longer than a small script's kernels do."""
+    return np.dtype(getattr(np, name, None) or getattr(import_module("ml_dtypes"), name))
+
+
 @dataclass(frozen=True, eq=False)
 class Format:
     name: str
@@ -27,9 +34,14 @@ class Format:
     fraction_bits: int
     bias: int
     specials: Specials = field(repr=False)
-    dtype: np.dtype[Any] = field(repr=False)  # the NumPy or ml_dtypes type that stores it
+    _storage: str = field(repr=False)
     aliases: tuple[str, ...] = field(default=(), repr=False)
     padding_bits: int = field(default=0, repr=False)  # unused bits below the fraction
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The NumPy or ml_dtypes type that stores it."""
+        return named_dtype(self._storage)
 
     @property
     def is_scale(self) -> bool:
@@ -86,33 +98,26 @@ class Format:
         return 2.0 ** (self.lowest_exponent - self.fraction_bits)
 
 
-def _format(
-    name: str, exponent: int, fraction: int, bias: int, specials: Specials, dtype: Any, *aliases: str
-) -> Format:
-    return Format(name, exponent, fraction, bias, specials, np.dtype(dtype), (np.dtype(dtype).name, *aliases))
-
-
-F32 = _format("f32", 8, 23, 127, Specials.IEEE, np.float32, "fp32")
-TF32 = Format("tf32", 8, 10, 127, Specials.IEEE, np.dtype(np.float32), ("xf32",), padding_bits=13)
-BF16 = _format("bf16", 8, 7, 127, Specials.IEEE, ml_dtypes.bfloat16)
-F16 = _format("f16", 5, 10, 15, Specials.IEEE, np.float16, "fp16")
-E5M2 = _format("e5m2", 5, 2, 15, Specials.IEEE, ml_dtypes.float8_e5m2, "fp8e5", "float8e5")
-E4M3FN = _format("e4m3fn", 4, 3, 7, Specials.NAN_AT_TOP, ml_dtypes.float8_e4m3fn, "fp8e4nv", "float8e4nv")
-E5M2FNUZ = _format(
-    "e5m2fnuz", 5, 2, 16, Specials.NAN_AT_MINUS_ZERO, ml_dtypes.float8_e5m2fnuz, "fp8e5b16", "float8e5b16"
-)
-E4M3FNUZ = _format("e4m3fnuz", 4, 3, 8, Specials.NAN_AT_MINUS_ZERO, ml_dtypes.float8_e4m3fnuz, "fp8e4b8", "float8e4b8")
-E3M2 = _format("e3m2", 3, 2, 3, Specials.NONE, ml_dtypes.float6_e3m2fn)
-E2M3 = _format("e2m3", 2, 3, 1, Specials.NONE, ml_dtypes.float6_e2m3fn)
-E2M1 = _format("e2m1", 2, 1, 1, Specials.NONE, ml_dtypes.float4_e2m1fn, "float4_e2m1fn_x2")
-E8M0 = _format("e8m0", 8, 0, 127, Specials.NAN_AT_TOP, ml_dtypes.float8_e8m0fnu)
+F32 = Format("f32", 8, 23, 127, Specials.IEEE, "float32", ("fp32",))
+TF32 = Format("tf32", 8, 10, 127, Specials.IEEE, "float32", ("xf32",), padding_bits=13)
+BF16 = Format("bf16", 8, 7, 127, Specials.IEEE, "bfloat16")
+F16 = Format("f16", 5, 10, 15, Specials.IEEE, "float16", ("fp16",))
+E5M2 = Format("e5m2", 5, 2, 15, Specials.IEEE, "float8_e5m2", ("fp8e5", "float8e5"))
+E4M3FN = Format("e4m3fn", 4, 3, 7, Specials.NAN_AT_TOP, "float8_e4m3fn", ("fp8e4nv", "float8e4nv"))
+E5M2FNUZ = Format("e5m2fnuz", 5, 2, 16, Specials.NAN_AT_MINUS_ZERO, "float8_e5m2fnuz", ("fp8e5b16", "float8e5b16"))
+E4M3FNUZ = Format("e4m3fnuz", 4, 3, 8, Specials.NAN_AT_MINUS_ZERO, "float8_e4m3fnuz", ("fp8e4b8", "float8e4b8"))
+E3M2 = Format("e3m2", 3, 2, 3, Specials.NONE, "float6_e3m2fn")
+E2M3 = Format("e2m3", 2, 3, 1, Specials.NONE, "float6_e2m3fn")
+E2M1 = Format("e2m1", 2, 1, 1, Specials.NONE, "float4_e2m1fn", ("float4_e2m1fn_x2",))
+E8M0 = Format("e8m0", 8, 0, 127, Specials.NAN_AT_TOP, "float8_e8m0fnu")
 
 FORMATS = MappingProxyType(
     {fmt.name: fmt for fmt in (F32, TF32, BF16, F16, E5M2, E4M3FN, E5M2FNUZ, E4M3FNUZ, E3M2, E2M3, E2M1, E8M0)}
 )
 # The element formats of OCP microscaling, in the order in which matrix instructions number them.
 MX_FORMATS = (E4M3FN, E5M2, E2M3, E3M2, E2M1)
-_BY_NAME = {name: fmt for fmt in FORMATS.values() for name in (fmt.name, *fmt.aliases)}
+# In reverse, so that float32 means f32.
+_BY_NAME = {name: fmt for fmt in [*FORMATS.values()][::-1] for name in (fmt.name, fmt._storage, *fmt.aliases)}
 
 
 def get_format(name: Any) -> Format:

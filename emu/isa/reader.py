@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from emu.errors import UnsupportedError
-from emu.fp_formats.formats import BF16
 from emu.isa.assembly import CODE_ADDRESS, INSTRUCTION_BYTES, Assembly, Statement, code_address
 from emu.isa.high_registers import LOW_REGISTERS, Banks
 from emu.isa.mode import Mode
@@ -266,7 +265,7 @@ def _constant_bits(operand: Operand, dtype: np.dtype[Any], target: Target) -> in
     if isinstance(constant, float):
         if dtype.itemsize == 8 and abs(constant - 0.5 / np.pi) < 1e-8:
             return _ONE_OVER_TWO_PI
-        if dtype == BF16.dtype:
+        if np.dtype(dtype).name == "bfloat16":
             return int(np.float32(constant).view(np.uint32)) >> 16
         size = 2 if dtype == np.float16 else max(dtype.itemsize, 4)
         with np.errstate(over="ignore"):

@@ -63,10 +63,10 @@ def _mfma_result_slots(form: MatrixForm) -> Slots:
     """CDNA3 manual, 7.1.4.2."""
     m, n = form.m, form.n
     block, row, column = np.ogrid[: form.blocks, :m, :n]
-    if form.d_type == F64 and form.blocks > 1:
+    if form.d_type is F64 and form.blocks > 1:
         # The manual's formula misplaces this form; AMD's Matrix Instruction Calculator gives these lanes.
         return column + n * (block + form.blocks * row)
-    height = 1 if form.d_type == F64 else 4
+    height = 1 if form.d_type is F64 else 4
     blocks_per_item = -(-64 * height // (m * n))
     rows_per_item = 64 // blocks_per_item // n
     groups, group = m // (height * rows_per_item), row // height

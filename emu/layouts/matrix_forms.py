@@ -3,31 +3,51 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from emu.errors import UsageError
-from emu.fp_formats.formats import BF16, E2M1, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, F16, F32, MX_FORMATS, TF32, Format
+from emu.fp_formats.formats import (
+    BF16,
+    E2M1,
+    E4M3FN,
+    E4M3FNUZ,
+    E5M2,
+    E5M2FNUZ,
+    F16,
+    F32,
+    MX_FORMATS,
+    TF32,
+    Format,
+    named_dtype,
+)
 from emu.targets import Feature, Target
 
-Element = Format | np.dtype[Any]
+
+class Nibble(NamedTuple):
+    """A 4-bit integer type, named as in ml_dtypes."""
+
+    name: str
+    kind: str = "i"
+
+
+Element = Format | Nibble | np.dtype[Any]
 
 F64, I32 = np.dtype(np.float64), np.dtype(np.int32)
 _I8 = (np.dtype(np.int8),)
 _IU8 = (np.dtype(np.int8), np.dtype(np.uint8))
-_IU4 = (np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.uint4))
+_IU4 = (Nibble("int4"), Nibble("uint4"))
 _FNUZ = {"fp8": E4M3FNUZ, "bf8": E5M2FNUZ}
 _OCP = {"fp8": E4M3FN, "bf8": E5M2}
 
 
 def storage_type(element: Element) -> np.dtype[Any]:
-    return element.dtype if isinstance(element, Format) else element
+    return element.dtype if isinstance(element, Format) else named_dtype(element.name)
 
 
 def element_bits(element: Element) -> int:
-    return element.bits if isinstance(element, Format) else 4 if element in _IU4 else 8 * element.itemsize
+    return element.bits if isinstance(element, Format) else 4 if isinstance(element, Nibble) else 8 * element.itemsize
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +69,7 @@ class MatrixForm:
     @property
     def is_mixed(self) -> bool:
         """Whether it belongs to the family that takes FP8, FP6 and FP4."""
-        return E2M1 in self.a_types
+        return any(element is E2M1 for element in self.a_types)
 
 
 def _forms(

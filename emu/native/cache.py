@@ -1,4 +1,4 @@
-"""Object code on disk. Any failure to read or write costs a compilation and nothing else."""
+"""Object code and the like on disk. Any failure to read or write costs time and nothing else."""
 
 import contextlib
 import hashlib

@@ -17,6 +17,7 @@ from emu.runtime.active import active_options
 from emu.runtime.arrays import as_device_arguments
 from emu.runtime.kernels import compile_for_engine, compile_on_request, load_on_emulator
 from emu.runtime.triton_driver import EmulatedDriver
+from emu.runtime.triton_key import remembered_key
 
 
 def install(patches: Patches) -> None:
@@ -31,6 +32,7 @@ def install(patches: Patches) -> None:
         JITFunction, "device_caches", _per_device("device_caches", _target, lambda jit: defaultdict(jit.create_binder))
     )
     patches.set(Autotuner, "cache", _per_device("cache", _target_and_policy, lambda tuner: {}))
+    patches.wrap(triton.runtime.cache, "triton_key", remembered_key)
     patches.wrap(JITFunction, "_do_compile", compile_for_engine)
     patches.wrap(JITFunction, "warmup", compile_on_request)
     autotuning.install(patches)

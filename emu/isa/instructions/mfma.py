@@ -30,7 +30,7 @@ def _read_controls(form: MatrixForm, read: Reader) -> tuple[tuple[Element, Eleme
         return (MX_FORMATS[size], MX_FORMATS[pattern]), (_LANES, _LANES)
     if form.is_mixed or not (0 <= size <= 4 and 0 <= block < 1 << size <= form.blocks and 0 <= pattern < 8):
         raise UnsupportedError(f"cbsz:{size} abid:{block} blgp:{pattern} is undefined for this instruction")
-    if pattern and (form.blocks == 1 or form.d_type == F64):
+    if pattern and (form.blocks == 1 or form.d_type is F64):
         raise UnsupportedError("blgp is not emulated for this instruction: the manual and measurements disagree")
     return (form.a_types[0], form.b_types[0]), (_LANES % (64 >> size) + (64 >> size) * block, _B_PATTERNS[pattern])
 
@@ -52,7 +52,7 @@ def _read_scales(form: MatrixForm, read: Reader, element_slots: tuple[Lanes, Lan
 def _decode(form: MatrixForm, read: Reader) -> Action:
     accumulator, mode, (types, lanes) = storage_type(form.d_type), read.mode(), _read_controls(form, read)
     slots, rule = matrix_slots(form, *types), choose_rule(form, *types, mode.fp16_overflow)
-    negations = [bool(negated) for negated in read.numbers("neg", 3)] if form.d_type == F64 else [False] * 3
+    negations = [bool(negated) for negated in read.numbers("neg", 3)] if form.d_type is F64 else [False] * 3
     result_words = register_count(slots, slots.d, accumulator)
     destination = read.vectors(result_words)
     inputs = [

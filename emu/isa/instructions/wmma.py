@@ -72,7 +72,7 @@ def _read_scales(form: MatrixForm, read: Reader, side: str, elements: Slots) -> 
 
 def _read_sign_flips(form: MatrixForm, low: int, high: int) -> tuple[int, int]:
     """Of A or B. Only RDNA negates them, by halves of a register; on integers the low bit means "signed"."""
-    if form.d_type == I32:
+    if form.d_type is I32:
         low = 0
     if (low or high) and (form.unit is Feature.MATRIX_CDNA5 or element_bits(form.a_types[0]) != 16):
         raise UnsupportedError("this instruction cannot negate A or B")
@@ -84,9 +84,9 @@ def _decode(form: MatrixForm, read: Reader) -> Action:
     low, high, is_rdna3 = read.numbers("neg_lo", 3), read.numbers("neg_hi", 3), form.unit is Feature.MATRIX_RDNA3
     types = _read_type(read, "a", form.a_types, low[0]), _read_type(read, "b", form.b_types, low[1])
     slots, rule = matrix_slots(form, *types), choose_rule(form, *types, read.mode().fp16_overflow)
-    if form.d_type == I32 and read.flag("clamp"):
+    if form.d_type is I32 and read.flag("clamp"):
         rule = SATURATING_INTEGER
-    if form.d_type == I32 and (low[2] or high[2]):
+    if form.d_type is I32 and (low[2] or high[2]):
         raise UnsupportedError("this instruction cannot negate C")
     # RDNA3 gives a 16-bit result a whole register, and op_sel picks its half.
     half = "lh"[read.numbers("op_sel", 3)[2] % 2] if is_rdna3 and element_bits(form.d_type) == 16 else ""

@@ -13,7 +13,7 @@ UNMEASURED = unverified("nobody has published this unit's rounding; exact produc
 def choose_rule(form: MatrixForm, a: Element, b: Element, fp16_overflow: bool) -> Rule:
     """`fp16_overflow` is MODE.FP16_OVFL."""
     clamps = fp16_overflow and form.unit in Feature.MATRIX_CDNA3 | Feature.MATRIX_CDNA4
-    if form.d_type == I32:
+    if form.d_type is I32:
         return SATURATING_INTEGER if clamps or (fp16_overflow and form.unit is Feature.MATRIX_CDNA5) else INTEGER
     if not (isinstance(a, Format) and isinstance(b, Format) and isinstance(form.d_type, Format)):
         return FUSED_CHAIN
@@ -49,8 +49,8 @@ def choose_dot_rule(target: Target, inputs: Format, result: Format, fp16_overflo
 
 
 def fidelity_of(form: MatrixForm) -> Fidelity:
-    is_chain = form.a_types[0] is F32 or form.d_type == F64
-    if form.d_type == I32:
+    is_chain = form.a_types[0] is F32 or form.d_type is F64
+    if form.d_type is I32:
         return EXACT
     if form.unit is Feature.MATRIX_CDNA5:
         return unverified("one fused multiply-add per k is assumed") if is_chain else UNMEASURED
