@@ -69,7 +69,7 @@ _tile = _options(
 _page = _options(_json, click.option("--html", type=_FILE, help="Also write a page to explore, as one FILE."))
 
 
-@main.command(context_settings=_SCRIPT_SETTINGS)
+@main.command(short_help="Run a script on an emulated GPU.", context_settings=_SCRIPT_SETTINGS)
 @_target
 @_engine
 @click.option("--check", metavar="NAMES", help="all, or some of race,wait,init,sync,hint. Bounds are always checked.")
@@ -93,7 +93,7 @@ def run(script: str, arguments: tuple[str, ...], is_module: bool, report: Path |
     sys.exit(run_script(Script(script, arguments, is_module), report, options))
 
 
-@main.command(context_settings=_SCRIPT_SETTINGS)
+@main.command(short_help="Compare a script's launches on two sides.", context_settings=_SCRIPT_SETTINGS)
 @click.option("--a", default=DEFAULT_TARGET, metavar="SIDE", help="TARGET, TARGET:tl or gpu.")
 @click.option("--b", required=True, metavar="SIDE", help="The side to compare it with.")
 @_verdicts
@@ -111,7 +111,7 @@ def diff(script: str, arguments: tuple[str, ...], is_module: bool, **options: An
     sys.exit(golden.diff(Script(script, arguments, is_module), **options))
 
 
-@main.command(context_settings=_SCRIPT_SETTINGS)
+@main.command(short_help="Store a script's launches.", context_settings=_SCRIPT_SETTINGS)
 @click.option("-o", "folder", required=True, type=click.Path(file_okay=False, path_type=Path), help="Where to put it.")
 @click.option("--target", metavar="NAME", help="Record on the emulator.  [default: on the real GPU]")
 @_engine
@@ -125,7 +125,7 @@ def record(script: str, arguments: tuple[str, ...], is_module: bool, **options: 
     sys.exit(golden.record(Script(script, arguments, is_module), **options))
 
 
-@main.command(context_settings={"show_default": True})
+@main.command(short_help="Run a recording, and compare the results.", context_settings={"show_default": True})
 @click.option("--target", metavar="NAME", help="The GPU to emulate.  [default: the recorded one]")
 @_engine
 @_verdicts
@@ -142,7 +142,7 @@ def replay(**options: Any) -> None:
     sys.exit(golden.replay(**options))
 
 
-@main.group()
+@main.group(short_help="See where elements live, and how they move.")
 def layout() -> None:
     """See where elements live, and what layout conversions really do.
 
@@ -151,7 +151,7 @@ def layout() -> None:
     """
 
 
-@layout.command()
+@layout.command(short_help="Show where a layout puts each element.")
 @click.argument("layout")
 @_tile
 @click.option("--target", metavar="NAME", help="Decides the banks, and must have the layout's wave size.")
@@ -175,7 +175,7 @@ def show(**options: Any) -> None:
     sys.exit(show(**options))
 
 
-@layout.command()
+@layout.command(short_help="Run a conversion, and report what it did.")
 @click.argument("source", metavar="SRC")
 @click.argument("destination", metavar="DST")
 @_tile
@@ -199,7 +199,7 @@ def convert(**options: Any) -> None:
     sys.exit(convert(**options))
 
 
-@layout.command(context_settings=_SCRIPT_SETTINGS)
+@layout.command(short_help="List a script's conversions and their costs.", context_settings=_SCRIPT_SETTINGS)
 @_target
 @_page
 @_seed
@@ -212,7 +212,7 @@ def explain(script: str, arguments: tuple[str, ...], is_module: bool, **options:
     sys.exit(explain(Script(script, arguments, is_module), **options))
 
 
-@main.command()
+@main.command(short_help="List the GPUs.")
 @_json
 def targets(as_json: bool) -> None:
     """List the GPUs, and how many instructions each has of each fidelity."""
@@ -225,7 +225,9 @@ def targets(as_json: bool) -> None:
     )
 
 
-@main.command(context_settings={"ignore_unknown_options": True})
+@main.command(
+    short_help="Show the number formats, or how a value rounds.", context_settings={"ignore_unknown_options": True}
+)
 @click.option("--saturate", is_flag=True, help="With a value: overflow gives the largest finite value.")
 @_json
 @click.argument("words", metavar="[FORMAT]... [X]", nargs=-1)

@@ -108,6 +108,17 @@ def decode_value(data: Any, paths: Paths) -> Any:
     raise ValueError(f"unknown value {data!r}")
 
 
+def fits(kind: Any, value: Any) -> bool:
+    """Whether a decoded argument is of the type that the signature gives it."""
+    if isinstance(kind, tuple):
+        return isinstance(value, tuple) and len(kind) == len(value) and all(map(fits, kind, value))
+    if kind.startswith("tensordesc"):
+        return isinstance(value, Descriptor)
+    if kind.startswith("*"):
+        return isinstance(value, View | int | None)
+    return kind == "constexpr" or isinstance(value, int if kind[0] in "iu" else int | float)
+
+
 def encode_kernel(kernel: Kernel, paths: Paths, assembly_entry: str | None) -> dict[str, Any]:
     return {
         "name": kernel.name,
@@ -122,7 +133,21 @@ def encode_kernel(kernel: Kernel, paths: Paths, assembly_entry: str | None) -> d
     }
 
 
+def _check_transfer_layout(layout: dict[str, Any] | None) -> None:
+    """NVIDIA's are never used."""
+    if layout and "elem_size" not in layout:
+        paddings = [
+            size for interval, amount in layout.get("interval_padding_pairs") or () for size in (interval, amount)
+        ]
+        if not all(
+            type(size) is int and 0 < size < 1 << 24 for size in (layout["elem_bits"], *layout["block_size"], *paddings)
+        ):
+            raise ValueError("impossible sizes in tensordesc_meta")
+
+
 def decode_kernel(data: dict[str, Any], paths: Paths, assembly: str) -> Kernel:
+    for layout in data["metadata"].get("tensordesc_meta") or ():
+        _check_transfer_layout(layout)
     return Kernel(
         str(data["name"]),
         Origin(**data["origin"]),

@@ -22,7 +22,7 @@ import emu
 from emu.errors import UsageError
 from emu.golden import DEFAULT_UNPACKED_BYTES
 from emu.golden.launches import Kernel, Launch, Origin
-from emu.golden.manifest import Paths, decode_kernel, decode_value, encode_kernel, encode_value
+from emu.golden.manifest import Paths, decode_kernel, decode_value, encode_kernel, encode_value, fits
 from emu.machine.address_space import ADDRESS_BITS
 
 FILE_NAME = "recording.zip"
@@ -176,8 +176,14 @@ class Recording(ExitStack):
 
     def _read_kernel(self, data: dict[str, Any]) -> Kernel:
         kernel = decode_kernel(data, self._paths, self._read(data["assembly"]).decode() if data["assembly"] else "")
-        sizes = [kernel.options["num_warps"], kernel.metadata["shared"] + 1 if kernel.assembly else 1]
-        if not (all(size > 0 for size in sizes) and 0 < kernel.options["num_ctas"] <= _MOST_WORKGROUPS_IN_A_CLUSTER):
+        waves, workgroups = kernel.options["num_warps"], kernel.options["num_ctas"]
+        sizes = [
+            kernel.metadata["shared"] if kernel.assembly else 0,
+            *_scratch_sizes(kernel),
+            waves - 1,
+            workgroups - 1,
+        ]
+        if not all(type(size) is int and size >= 0 for size in sizes) or workgroups > _MOST_WORKGROUPS_IN_A_CLUSTER:
             raise ValueError(f"impossible options for {kernel.name}")
         return kernel
 
@@ -193,7 +199,7 @@ class Recording(ExitStack):
     def _read_launch(self, data: dict[str, Any]) -> Launch:
         kernel, storages, (x, y, z) = self.kernels[data["kernel"]], data["storages"], map(int, data["grid"])
         # Entries are shared, so a launch can need more than the archive holds.
-        scratch = sum(kernel.metadata.get(f"{use}_scratch_size") or 0 for use in ("global", "profile")) * x * y * z
+        scratch = sum(_scratch_sizes(kernel)) * x * y * z
         self._require_room(scratch + sum(self._archive.getinfo(item["before"]).file_size for item in storages))
         before, after = (
             {int(item["address"]): np.frombuffer(self._read(item[when]), np.uint8) for item in storages}
@@ -212,13 +218,17 @@ class Recording(ExitStack):
             raise ValueError("its storages overlap or change size")
         if (
             min(x, y, z) < 1
-            or len(arguments) != len(kernel.signature)
+            or not fits(tuple(kernel.signature.values()), arguments)
             or {view.storage for view in launch.views} != before.keys()
         ):
             raise ValueError("its grid, arguments and storages do not fit together")
         for view in launch.views:
             self._require_room(math.prod(view.of(before).shape))
         return launch
+
+
+def _scratch_sizes(kernel: Kernel) -> list[int]:
+    return [kernel.metadata.get(f"{use}_scratch_size") or 0 for use in ("global", "profile")]
 
 
 def holds_hardware_results(path: Path) -> bool:

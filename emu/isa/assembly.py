@@ -16,6 +16,8 @@ INSTRUCTION_BYTES = 8
 CODE_ADDRESS = 1 << 35
 DATA_ADDRESS = 2 << 35
 _MAX_DATA_BYTES = 1 << 26
+_SEGMENTS = (".kernarg_segment_size", ".private_segment_fixed_size", ".group_segment_fixed_size")
+_MAX_SEGMENT_BYTES = 1 << 19
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _CODE_AND_COMMENT = re.compile(rf'((?:[^";/]+|{_QUOTED}|/(?!/))*+)(?:;|//)?(.*)')
@@ -48,9 +50,9 @@ class Assembly:
     metadata: dict[str, Any] = field(default_factory=dict)  # the kernel's entry in `.amdgpu_metadata`
     aligned: list[int] = field(default_factory=list)  # statements that follow `.p2align 8`
 
-    def setting(self, name: str, default: int = 0) -> int:
+    def setting(self, name: str, default: int = 0, bits: int = 10) -> int:
         text = self.descriptor.get(name, str(default))
-        if not text.isdecimal():
+        if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) >> bits:
             raise UnsupportedError(f"cannot evaluate .amdhsa_{name} {text}")
         return int(text)
 
@@ -73,9 +75,24 @@ def parse_assembly(text: str) -> Assembly:
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
         try:
             (parser.assembly.metadata,) = yaml.load(metadata.strip(), loader)["amdhsa.kernels"]
-        except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:
-            raise UnsupportedError(f".amdgpu_metadata does not describe exactly one kernel: {error}") from None
+            _check_metadata(parser.assembly.metadata)
+        except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise UnsupportedError(f".amdgpu_metadata does not describe exactly one kernel: {error!r}") from None
     return parser.assembly
+
+
+def _check_metadata(metadata: dict[str, Any]) -> None:
+    def require_size(name: str, size: Any, most: int) -> None:
+        if type(size) is not int or not 0 <= size <= most:
+            raise ValueError(f"{name} must be from 0 to {most}")
+
+    for name in _SEGMENTS:
+        require_size(name, metadata.get(name, 0), _MAX_SEGMENT_BYTES)
+    for slot in metadata.get(".args", []):
+        require_size("an argument's .offset", slot[".offset"], metadata[".kernarg_segment_size"])
+        require_size("an argument's .size", slot[".size"], metadata[".kernarg_segment_size"] - slot[".offset"])
+        if not isinstance(slot[".value_kind"], str):
+            raise ValueError("an argument's .value_kind must be a name")
 
 
 class _Parser:

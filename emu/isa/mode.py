@@ -24,15 +24,17 @@ class Mode:
     @classmethod
     def at_start(cls, assembly: Assembly, target: Target) -> "Mode":
         has_ieee_bits = int(target.has(Feature.BEFORE_GFX12))
-        return cls(
-            assembly.setting("float_round_mode_32")
-            | assembly.setting("float_round_mode_16_64") << 2
-            | assembly.setting("float_denorm_mode_32") << 4
-            | assembly.setting("float_denorm_mode_16_64", 3) << 6
-            | assembly.setting("dx10_clamp", has_ieee_bits) << 8
-            | assembly.setting("ieee_mode", has_ieee_bits) << 9
-            | assembly.setting("fp16_overflow") << _FP16_OVERFLOW
+        # Each with its lowest bit, its width and its default.
+        fields = (
+            ("float_round_mode_32", 0, 2, 0),
+            ("float_round_mode_16_64", 2, 2, 0),
+            ("float_denorm_mode_32", 4, 2, 0),
+            ("float_denorm_mode_16_64", 6, 2, 3),
+            ("dx10_clamp", 8, 1, has_ieee_bits),
+            ("ieee_mode", 9, 1, has_ieee_bits),
+            ("fp16_overflow", _FP16_OVERFLOW, 1, 0),
         )
+        return cls(sum(assembly.setting(name, default, bits) << lowest for name, lowest, bits, default in fields))
 
     def _field(self, lowest: int, dtype: Any) -> int:
         return self.register >> (lowest if dtype == np.float32 else lowest + 2) & 3

@@ -114,6 +114,8 @@ def _hidden_argument(dispatch: Dispatch, slot: dict[str, str]) -> bytes:
     known |= {"hostcall_buffer": HOSTCALL_ADDRESS, "dynamic_lds_size": dispatch.lds_bytes}
     if kind not in known and not kind.startswith(_ZERO_ARGUMENTS):
         raise UnsupportedError(f"unknown hidden argument {kind}")
+    if known.get(kind, 0) >> 8 * int(slot[".size"]):
+        raise UnsupportedError(f"the hidden argument {kind} does not fit its {slot['.size']} bytes")
     return known.get(kind, 0).to_bytes(int(slot[".size"]), "little")
 
 

@@ -3,7 +3,6 @@
 import random
 import re
 import zlib
-from functools import cache
 
 import numpy as np
 import pytest
@@ -16,9 +15,8 @@ from emu.isa.operands import word_count
 from emu.isa.reader import Context, Reader
 from emu.isa.registry import definitions_for
 from emu.isa.wave import EXEC, SCC, SGPR_COUNT, VCC
-from emu.native.compiler import Compiler
 from emu.targets import TARGETS
-from tests.support.wave import Bench
+from tests.support.wave import Bench, narrow_compiler
 
 # These need valid addresses, end the wave or only ever run on the stepper; other files run them on both executors.
 ELSEWHERE = re.compile(
@@ -196,11 +194,6 @@ def check(name, chance, compiler=None):
 def test_plain_and_modified_forms(name):
     check(name, 0)
     check(name, 0.3)
-
-
-@cache
-def narrow_compiler():
-    return Compiler(without=("avx512", "avx10"))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """One wave on a bench: set its registers, run a few instructions on either executor, and look."""
 
 import ctypes
+from functools import cache
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from emu.machine.memory import GlobalMemory
 from emu.machine.program import Program
 from emu.machine.state import Block, Geometry
 from emu.machine.stepper import step
-from emu.native.compiler import host_compiler
+from emu.native.compiler import Compiler, host_compiler
 from emu.targets import TARGETS
 
 LANES = np.arange(64, dtype=np.uint32)
@@ -84,3 +85,8 @@ class Bench:
                 return Status(status)
             self.declined += 1
         return step(instruction, self.block, 0, self.memory)
+
+
+@cache
+def narrow_compiler():
+    return Compiler(without=("avx512", "avx10"))
