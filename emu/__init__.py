@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from emu.errors import EmuError, FindingWarning, KernelFault, UnsupportedError, UnverifiedWarning, UsageError
+from emu.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from emu import fp_formats, isa, layout_debugger, layouts
@@ -27,7 +28,6 @@ __all__ = [
     "layout_debugger",
     "layouts",
 ]
-__version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
-from emu import __version__
 from emu.cli.scripts import Script
 from emu.errors import EmuError, UsageError
 from emu.golden import DEFAULT_UNPACKED_BYTES
 from emu.runtime.options import DEFAULT_BUDGET, DEFAULT_TARGET
 from emu.targets import TARGETS
+from emu.version import __version__
 
 Decorator = Callable[[Any], Any]
 

@@ -18,12 +18,12 @@ from typing import Any
 import numpy as np
 import triton
 
-import emu
 from emu.errors import UsageError
 from emu.golden import DEFAULT_UNPACKED_BYTES
 from emu.golden.launches import Kernel, Launch, Origin
 from emu.golden.manifest import Paths, decode_kernel, decode_value, encode_kernel, encode_value, fits
 from emu.machine.address_space import ADDRESS_BITS
+from emu.version import __version__
 
 FILE_NAME = "recording.zip"
 _FORMAT, _VERSION = "triton-emu recording", 1
@@ -92,7 +92,7 @@ class Writer(ExitStack):
 
     def save(self, name: str) -> Path:
         torch = sys.modules.get("torch")
-        versions = {"emu": emu.__version__, "triton": triton.__version__, "torch": torch and str(torch.__version__)}
+        versions = {"emu": __version__, "triton": triton.__version__, "torch": torch and str(torch.__version__)}
         manifest = {
             "format": _FORMAT,
             "version": _VERSION,
@@ -118,7 +118,7 @@ class Recording(ExitStack):
         with ExitStack() as on_failure, self._reading():
             on_failure.push(self)
             self._archive = self.enter_context(zipfile.ZipFile(self.path))
-            self._manifest = manifest = self._read_manifest()
+            manifest = self._read_manifest()
             self.date, self.versions = str(manifest["date"]), dict(manifest["versions"])
             self._paths = Paths(Path(os.path.abspath(self.path.parent / manifest["root"])), Path.cwd())
             self.kernels = [self._read_kernel(data) for data in manifest["kernels"]]

@@ -25,7 +25,7 @@ from emu.machine.scheduler import Schedule
 from emu.machine.stops import Pause, Stop
 from emu.runtime.active import inspecting, notify_once
 
-_LINE = re.compile(r"(.+):(\d+)")
+_LINE = re.compile(r"(.+\.py):(\d+)")
 _VECTOR_RANGE = re.compile(r"([va])(?:(\d+)|\[(\d+):(\d+)\])")
 
 
@@ -149,7 +149,7 @@ def _is_at(line: SourceLine, path: str, number: int) -> bool:
 
 def _statements_at(where: str, program: Program) -> frozenset[int]:
     statements = program.statements
-    if not (line := _LINE.fullmatch(where)) or (" " in where.partition(".py")[0] and not os.path.exists(line[1])):
+    if not (line := _LINE.fullmatch(where)):
         pattern = where.replace("[", "[[]")
         names = ((item.mnemonic, item.mnemonic.removesuffix("_e32"), str(item)) for item in statements)
         return frozenset(n for n, spellings in enumerate(names) if any(fnmatchcase(s, pattern) for s in spellings))

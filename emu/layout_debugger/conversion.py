@@ -38,7 +38,7 @@ class Conversion(Drawable):
         wanted = slots(self.destination).ravel()
         self._wrong = np.flatnonzero((self._arrived != wanted) & (wanted != NOTHING))
         self.verified = not len(self._wrong)
-        self._cost = cost = summed(cost for index, cost in self._traffic.costs.items() if kernel.converts(index))
+        cost = summed(cost for index, cost in self._traffic.costs.items() if kernel.converts(index))
         self.instructions = {name: -(-times // kernel.waves) for name, times in cost.instructions.most_common()}
         self.barriers, self.assumed = cost.barriers // kernel.waves, sorted(cost.assumed)
         self.bank_conflicts, self.worst_conflict = cost.bank_conflicts, cost.worst_conflict

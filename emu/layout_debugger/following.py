@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emu.layout_debugger.conversion_kernel import ConversionKernel
-from emu.layouts.banks import WORD
+from emu.layouts.banks import WORD, bank_of
 from emu.machine.stops import Pause, Stop
 
 _MARKS = (0xA5, 0x5A)
@@ -53,9 +53,7 @@ def follow(kernel: ConversionKernel, element: int) -> list[dict[str, Any]]:
             name = f"v{number}" if number < program.first_accumulator else f"a{number - program.first_accumulator}"
             places.append({"wave": first.wave, "lane": lane, "register": name, "bit": byte % WORD * 8})
         if program.statements[statement].mnemonic.startswith(("ds_write", "ds_store")):
-            places += [
-                {"address": byte, "bank": byte // WORD % program.target.lds_banks} for byte in sorted(lds - in_lds)
-            ]
+            places += [{"address": byte, "bank": bank_of(program.target, byte)} for byte in sorted(lds - in_lds)]
         in_registers[first.wave], in_lds = registers, lds
         if places:
             hops.append({"instruction": str(program.statements[statement]), "places": places})

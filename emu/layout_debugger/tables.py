@@ -2,6 +2,7 @@
 
 import math
 import re
+from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -52,8 +53,8 @@ class Layout(Drawable):
     def _shape_text(self) -> str:
         return "x".join(map(str, self.shape))
 
-    def _panel(self, title: str) -> Panel:
-        raise NotImplementedError
+    @abstractmethod
+    def _panel(self, title: str) -> Panel: ...
 
     def _page(self) -> Page:
         return Page("Layout", [View(f"{self._shape_text} tile", self.shape, [self._panel("Layout")])])
@@ -148,7 +149,7 @@ class SharedLayout(Layout):
 
     def _place(self, offset: int) -> Place:
         address = offset * self._element.size
-        return {"offset": offset, "address": address, "bank": int(bank_of(self._target, np.array(address)))}
+        return {"offset": offset, "address": address, "bank": bank_of(self._target, address)}
 
     @property
     def _rows(self) -> Table:

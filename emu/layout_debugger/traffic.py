@@ -76,8 +76,7 @@ def summed(costs: Iterable[Cost]) -> Cost:
 
 
 def name_of(program: Program, index: int) -> str:
-    statement = program.statements[index]
-    return statement.mnemonic.removesuffix("_e32").removesuffix("_e64")
+    return program.statements[index].mnemonic.removesuffix("_e32").removesuffix("_e64")
 
 
 @dataclass

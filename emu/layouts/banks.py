@@ -4,7 +4,7 @@ A bank serves one word in a pass, to any number of lanes. Two words of one bank 
 """
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +43,8 @@ class Passes(NamedTuple):
     by_bank: NDArray[np.int64]  # words that had to wait at each
 
 
-def bank_of(target: Target, address: NDArray[np.int64]) -> NDArray[np.int64]:
+def bank_of(target: Target, address: Any) -> Any:
+    """Of one byte address, or an array of them."""
     return address // WORD % target.lds_banks
 
 

@@ -27,7 +27,8 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    return [page for page in PAGES if blocks(page, language)]
+    """The one with a planted bug has a test of its own."""
+    return [page for page in PAGES if blocks(page, language) and page != "property-tests.md"]
 
 
 def run(line, folder):
@@ -44,7 +45,7 @@ def project(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", [page for page in pages_with("python") if page != "property-tests.md"])
+@pytest.mark.parametrize("page", pages_with("python"))
 def test_python_examples_hold(page, tmp_path):
     for example in blocks(page, "python"):
         assert "assert" in example
@@ -97,7 +98,8 @@ def test_the_api_page_names_all_that_is_public():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    for name, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", PAGES[page].read_text()):
+    prose = re.sub("```.*?```", "", PAGES[page].read_text(), flags=re.DOTALL)
+    for name, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", prose):
         target = PAGES[page].parent / name if name else PAGES[page]
         assert target.exists()
         if anchor:
