@@ -3,7 +3,7 @@
 import ctypes
 import ctypes.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -60,6 +60,21 @@ def rarely(condition: Lanes, usual: Lanes, compute: Callable[[], Lanes]) -> Lane
     with function.when(np.any(condition)):
         result.set(np.where(condition, compute(), usual))
     return result.get()
+
+
+def map_items(compute: Callable[..., Lanes], *columns: Sequence[Lanes]) -> list[Lanes]:
+    """`list(map(compute, *columns))`, traced as a loop: many copies of a long computation are slow to compile."""
+    count = len(columns[0])
+    if count == 1 or not isinstance(columns[0][0], Value):
+        return list(map(compute, *columns))
+    function, lanes = columns[0][0].function, len(columns[0][0])
+    sources = [(function.spill(*column), column[0].dtype) for column in columns]
+    with function.counting(count) as index:
+        result = compute(*(function.load(at + index * (lanes * dtype.itemsize), dtype, lanes) for at, dtype in sources))
+        size = lanes * result.dtype.itemsize
+        results = function.stack(count * size)
+        function.store(results + index * size, result)
+    return [function.load(results + position * size, result.dtype, lanes) for position in range(count)]
 
 
 def pack_mask(flags: Lanes) -> Lanes:

@@ -21,7 +21,7 @@ from emu.isa.reader import Reader
 from emu.isa.registry import define
 from emu.isa.vector_alu import f32, f64, u32, vector
 from emu.isa.wave import Action, Wave
-from emu.native.lanes import Lanes
+from emu.native.lanes import Lanes, map_items
 from emu.targets import Feature
 
 Scale = Callable[[Wave], Lanes]
@@ -102,7 +102,7 @@ def _widening(
     def run(wave: Wave) -> None:
         words, factor = source.place.words(wave), scale(wave)
         codes = unpack_items([words[0] >> source_byte * size % 32] if size < 32 else words, narrow.bits)[:count]
-        results = [_rounded(widen_codes(code, narrow) * factor, wide, mode) for code in codes]
+        results = map_items(lambda code: _rounded(widen_codes(code, narrow) * factor, wide, mode).astype(u32), codes)
         _write_part(wave, destination, pack_items(results, wide.bits), count * wide.bits, result_byte)
 
     return run
@@ -137,14 +137,14 @@ def _narrowing(
     def run(wave: Wave) -> None:
         inputs = [value for turn in zip(*(values(wave, source) for source in sources), strict=True) for value in turn]
         factor = 1 / _scale(wave, scale) if scale else 1.0
-        randoms = _random_bits(seed.place.read(wave), count, mode) if seed else [None] * count
-        if is_scaled and mode.is_gfx12 and mode.fp16_overflow and narrow.has_nan:
-            # Unlike the plain conversions, these do not saturate an infinity (CDNA5 manual, 7.6.2).
-            inputs = [np.where(np.isinf(value), np.nan, value) for value in inputs]
-        codes = [
-            _rounded(value.astype(f64) * factor, narrow, mode, random)
-            for value, random in zip(inputs, randoms, strict=True)
-        ]
+
+        def convert(value: Lanes, random: Lanes = None) -> Lanes:
+            if is_scaled and mode.is_gfx12 and mode.fp16_overflow and narrow.has_nan:
+                # Unlike the plain conversions, these do not saturate an infinity (CDNA5 manual, 7.6.2).
+                value = np.where(np.isinf(value), np.nan, value)
+            return _rounded(value.astype(f64) * factor, narrow, mode, random).astype(u32)
+
+        codes = map_items(convert, inputs, *([_random_bits(seed.place.read(wave), count, mode)] if seed else []))
         _write_part(wave, destination, pack_items(codes, narrow.bits), count * narrow.bits, result_byte)
 
     return run
