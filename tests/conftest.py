@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -16,6 +18,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if defect := known_defect(item.name):
             item.add_marker(pytest.mark.xfail(reason=f"in this release of Triton, {defect}", strict=True))
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection walks all of torch and of the suite again.
+    gc.freeze()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()
 
 
 @pytest.fixture

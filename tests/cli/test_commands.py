@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from tests.support.commands import run_module
+
 KERNEL = """\
 import sys, torch, triton, triton.language as tl
 
@@ -26,13 +28,13 @@ def emu(tmp_path):
         "print(__name__, sys.argv[2:], kernel.launch(int(sys.argv[1])))\n"
         "sys.exit(len(sys.argv) - 2)\n"
     )
-    command = [sys.executable, "-m", "emu"]
-    return lambda *args: subprocess.run([*command, *args], cwd=tmp_path, capture_output=True, text=True)
+    return lambda *args: run_module(["emu", *args], tmp_path)
 
 
 @pytest.mark.parametrize("script", [["script.py"], ["-m", "script"]])
-def test_script_gets_its_arguments_and_sets_the_status(emu, script):
-    done = emu("run", "--target", "gfx942", "--seed", "3", *script, "64", "--seed", "-m", "--help")
+def test_script_gets_its_arguments_and_sets_the_status(emu, script, tmp_path):
+    words = ["run", "--target", "gfx942", "--seed", "3", *script, "64", "--seed", "-m", "--help"]
+    done = subprocess.run([sys.executable, "-m", "emu", *words], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (3, "__main__ ['--seed', '-m', '--help'] 128.0\n")
 
 

@@ -10,6 +10,8 @@ import pytest
 import torch
 from PIL import Image
 
+from tests.support.commands import run_module
+
 SCRIPT = """\
 import sys, numpy as np, triton, triton.language as tl
 from triton.language.target_info import is_hip_cdna4
@@ -35,8 +37,7 @@ needs_no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machin
 @pytest.fixture
 def emu(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
-    command = [sys.executable, "-m", "emu"]
-    return lambda line, cwd=tmp_path: subprocess.run([*command, *line.split()], cwd=cwd, capture_output=True, text=True)
+    return lambda line, cwd=tmp_path: run_module(["emu", *line.split()], cwd)
 
 
 def test_only_exact_fails_on_rounding(emu):
@@ -161,7 +162,8 @@ def test_hardware(emu_diff):
 @needs_no_gpu
 def test_the_fixtures(pytester, monkeypatch):
     def run(*options):
-        return pytester.runpytest_subprocess("--emu", *options)
+        done = run_module(["pytest", "--emu", *options], pytester.path)
+        return pytest.RunResult(done.returncode, done.stdout.splitlines(), done.stderr.splitlines(), 0)
 
     pytester.makepyfile(test_scale=SUITE)
     monkeypatch.setenv("FACTOR", "2")

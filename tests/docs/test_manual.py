@@ -6,8 +6,6 @@ import re
 import runpy
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import click
@@ -15,6 +13,7 @@ import pytest
 import yaml
 
 from emu.cli.main import main
+from tests.support.commands import run_module
 from tests.support.release import RELEASE
 
 ROOT = Path(__file__).parents[2]
@@ -32,8 +31,7 @@ def pages_with(language):
 
 
 def run(line, folder):
-    command = [sys.executable, "-m", *shlex.split(re.sub(r" +#.*", "", line))]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    return run_module(shlex.split(re.sub(r" +#.*", "", line)), folder)
 
 
 @pytest.fixture

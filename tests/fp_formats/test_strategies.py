@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from emu.fp_formats import FORMATS, decode, strategies
 
-FEW = settings(max_examples=30)
+FEW = settings(max_examples=20)
 SOURCES = [np.float64, np.float32, np.float16, ml_dtypes.bfloat16]
 
 

@@ -195,9 +195,9 @@ def test_device_print_and_assert(capsys):
 @triton.jit
 def first_that_fits(out, x, SIZE: tl.constexpr):
     tl.static_assert(SIZE > 3)
-    index = tl.arange(0, SIZE)[:, None] * SIZE + tl.arange(0, SIZE)[None, :]
-    tile = tl.load(x + index, index < 1)
-    tl.store(out, SIZE + tl.sum(tl.dot(tile, tile)))
+    index = tl.arange(0, SIZE * SIZE // 2)
+    # A gather goes through LDS as a whole.
+    tl.store(out, SIZE + tl.sum(tl.gather(tl.load(x + index, index < 1), tl.arange(0, 4) * 7, 0)))
 
 
 def test_autotuning_skips_what_the_device_cannot_hold():
