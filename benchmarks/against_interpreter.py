@@ -21,8 +21,8 @@ from benchmarks.processes import in_new_process
 _TARGETS = ("gfx942", "gfx950", "gfx1201", "gfx1250")
 
 
-def _measure(name: str, repeats: int, target: str, check: str = "", **environment: str) -> dict[str, Any]:
-    return in_new_process(measure.time_case, name, repeats, target, check, **environment)
+def _measure(name: str, repeats: int, target: str, **environment: str) -> dict[str, Any]:
+    return in_new_process(measure.time_case, name, repeats, target, **environment)
 
 
 def _on_emulator(name: str, repeats: int, target: str) -> dict[str, Any]:
@@ -38,8 +38,8 @@ def compare(name: str, repeats: int, targets: Sequence[str]) -> dict[str, Any]:
     interpreter = _measure(name, repeats, "", TRITON_INTERPRET="1")
     emulator = {target: _on_emulator(name, 3 * repeats, target) for target in targets}
     speedups = {target: interpreter["warm"] / figures["warm"] for target, figures in emulator.items()}
-    checked = _measure(name, repeats, targets[0], "all")
-    return {"emulator": emulator, "interpreter": interpreter, "speedup": speedups, "checked": checked}
+    checked = in_new_process(measure.cost_of_checks, name, 3 * repeats, targets[0])
+    return {"emulator": emulator, "interpreter": interpreter, "speedup": speedups, "cost_of_checks": checked}
 
 
 def _warm_time(figures: dict[str, Any]) -> str:
@@ -59,8 +59,7 @@ def _show(results: dict[str, Any], targets: Sequence[str]) -> None:
     for name, result in results.items():
         ours, theirs = result["emulator"], result["interpreter"]
         cells = (f"{_warm_time(ours[target])}, {result['speedup'][target]:.0f}x" for target in targets)
-        checked = f"{_warm_time(result['checked'])}, {result['checked']['warm'] / ours[targets[0]]['warm']:.1f}x slower"
-        warm.add_row(name, CASES[name].size, _warm_time(theirs), *cells, checked)
+        warm.add_row(name, CASES[name].size, _warm_time(theirs), *cells, f"{result['cost_of_checks']:.1f}x slower")
         times = ours[targets[0]]["first_with_empty_caches"], ours[targets[0]]["first"], theirs["first"]
         first.add_row(name, *(f"{time:.2f} s" for time in times))
     means = (statistics.geometric_mean(result["speedup"][target] for result in results.values()) for target in targets)

@@ -83,6 +83,25 @@ def note_reader(cells: Words, readers: Words, number: int, slot: int, stamp: int
 
 
 @compiled
+def is_free(cells: Words, readers: Words, number: int, clock: Words, group: int, wave: int) -> bool:
+    """Whether one wave made the last write, and all reads since are in order with what `wave` does now."""
+    slots, slot = cells[number, FLAGS] >> READERS, 0
+    while slots >> slot:
+        stamp, place = readers[slot, number, STAMP], readers[slot, number, PLACE]
+        if slots >> slot & 1 and not is_in_order(clock, group, wave, stamp, place):
+            return False
+        slot += 1
+    return bool(cells[number, WRITERS] & (cells[number, WRITERS] - 1) == 0)
+
+
+@compiled
+def note_writer(cells: Words, number: int, slot: int, stamp: int, place: int, lanes: int) -> None:
+    """Of a cell that is free."""
+    cells[number, STAMP], cells[number, PLACE], cells[number, LANES] = stamp, place, lanes
+    cells[number, WRITERS], cells[number, FLAGS] = 1 << slot, 0
+
+
+@compiled
 def read(event: Event, number: int, where: tuple[int, int, int], touch: Touch) -> None:
     cell, readers = event.shadow.cells[number], event.shadow.readers
     flags, written, is_transfer = cell[FLAGS], recall(cell), touch.stamp & 1 != 0

@@ -57,6 +57,17 @@ def _memory_at(memories: Words, address: int) -> int:
 
 
 @compiled
+def _reads_only_an_input(record: Words, memories: Words) -> bool:
+    """Whether every lane, active or not, is within one memory that nothing writes."""
+    addresses = record[at.ADDRESSES : record[at.LENGTH]]
+    memory, lowest, highest = _memory_at(memories, addresses[0]), addresses[0], addresses[0]
+    for lane in range(len(addresses)):
+        lowest, highest = min(lowest, addresses[lane]), max(highest, addresses[lane])
+    start = memories[memory, START]
+    return bool(memories[memory, SHIFT] == UNWRITTEN and lowest >= start and highest < start + memories[memory, SIZE])
+
+
+@compiled
 def _access(record: Words, shared: Shared, own: Resident) -> None:
     kind, role, size, in_lds = record[at.KIND], record[at.ROLE], record[at.SIZE], record[at.IS_LDS]
     group, wave, time, memories = record[at.GROUP], record[at.WAVE], record[at.NUMBER], shared.memories
@@ -71,11 +82,8 @@ def _access(record: Words, shared: Shared, own: Resident) -> None:
         order.release(shared.graph.nodes, own.clocks, group, wave, time)
     shadow, clock = own.lds if in_lds else shared.cells, own.clocks.waves
     event = Event(shadow, shared.graph, own.clocks, shared.suspects, group, wave, role, in_lds, is_atomic, publishes)
-    cells, place, is_plain_read = (
-        shadow.cells,
-        group << GROUP_SHIFT | record[at.INSTRUCTION],
-        reads and role == Role.PLAIN,
-    )
+    cells, readers, place = shadow.cells, shadow.readers, group << GROUP_SHIFT | record[at.INSTRUCTION]
+    is_plain = role == Role.PLAIN and not (is_atomic or publishes)
     first_stamp = time << TIME_SHIFT | wave << WAVE_SHIFT | (role == Role.ISSUED or role == Role.LANDED)
     first_in_lds = wave // shared.waves_per_workgroup * shared.lds_cells
 
@@ -101,15 +109,15 @@ def _access(record: Words, shared: Shared, own: Resident) -> None:
         ):
             within, flags = max((number - first << shift) - offset, 0), cells[number, FLAGS]
             stamp = first_stamp | (within & 15) << OFFSET_SHIFT
-            # Most accesses are plain reads of what a barrier has settled.
-            is_settled = flags & (1 << READERS) - 1 == 0 and (cells[number, STAMP] != 0 or not in_lds)
-            if (
-                is_plain_read
-                and is_settled
-                and accesses.is_in_order(clock, group, wave, cells[number, STAMP], cells[number, PLACE])
-            ):
-                accesses.note_reader(cells, shadow.readers, number, wave % MOST_READERS, stamp, place, 1 << lane)
-                continue
+            # Most accesses are plain ones to what a barrier has settled.
+            written, is_quiet = cells[number, STAMP], is_plain and flags & (1 << READERS) - 1 == 0
+            if is_quiet and accesses.is_in_order(clock, group, wave, written, cells[number, PLACE]):
+                if reads and (written != 0 or not in_lds):
+                    accesses.note_reader(cells, readers, number, wave % MOST_READERS, stamp, place, 1 << lane)
+                    continue
+                if not reads and accesses.is_free(cells, readers, number, clock, group, wave):
+                    accesses.note_writer(cells, number, wave % MOST_READERS, stamp, place, 1 << lane)
+                    continue
             if in_lds and (role == Role.BARRIER or (reads and flags & IS_BARRIER)):
                 accesses.use_barrier(event, number, -1 - (number << shift >> 3), time)
                 continue
@@ -138,7 +146,8 @@ def follow(log: Words, shared: Shared, own: Resident) -> None:
             own.barriers[:] = 0
         order.resume(nodes, own.clocks, wave)
         if record[at.KIND] != Kind.SYNC:
-            _access(record, shared, own)
+            if record[at.KIND] != Kind.READ or record[at.IS_LDS] or not _reads_only_an_input(record, shared.memories):
+                _access(record, shared, own)
             continue
         # What a workgroup has acquired, it passes on.
         own.current[1] |= sync == Sync.ACQUIRE and nodes[0, 0] != 0

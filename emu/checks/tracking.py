@@ -13,12 +13,17 @@ from emu.machine.state import Block
 from emu.targets import Feature
 
 _MOST_SUSPECTS = 1 << 26
+# An output is usually written whole, and faulting in its cells page by page would take a third of the time.
+_DENSE_BYTES = 1 << 28
 
 
 def _cells(count: int, wave_count: int) -> Cells:
     readers = min(wave_count, shadow.MOST_READERS) + 1
-    shapes = (count, shadow.CELL_WORDS), (readers, count, len(Touch._fields)), (count, shadow.ATOMIC_WORDS)
-    return Cells(*map(sparse_zeros, shapes))
+    return Cells(
+        sparse_zeros((count, shadow.CELL_WORDS), dense_bytes=_DENSE_BYTES),
+        sparse_zeros((readers, count, len(Touch._fields))),
+        sparse_zeros((count, shadow.ATOMIC_WORDS)),
+    )
 
 
 class Tracker:

@@ -4,6 +4,7 @@ header | a digest for each instruction | alterations | the log
 """
 
 import mmap
+from contextlib import suppress
 from enum import IntEnum
 from typing import Any
 
@@ -38,11 +39,15 @@ class Kind(IntEnum):
     SYNC = 5  # its role is a `Sync`, and its size the barrier's number
 
 
-def sparse_zeros(shape: tuple[int, ...], dtype: Any = np.int64) -> NDArray[Any]:
-    """Takes up memory only where it is touched."""
+def sparse_zeros(shape: tuple[int, ...], dtype: Any = np.int64, dense_bytes: int = 0) -> NDArray[Any]:
+    """Takes up memory only where it is touched. Up to a size of `dense_bytes` it does so in huge pages."""
     count = int(np.prod(shape))
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
-    return np.frombuffer(mmap.mmap(-1, max(count * np.dtype(dtype).itemsize, 1), flags), dtype, count).reshape(shape)
+    memory = mmap.mmap(-1, max(count * np.dtype(dtype).itemsize, 1), flags)
+    if len(memory) <= dense_bytes:
+        with suppress(OSError):  # a kernel without them
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, dtype, count).reshape(shape)
 
 
 class Ledger:
