@@ -17,8 +17,9 @@ MOST_LANES = 64
 # Byte offsets of the header's words. An instruction works on a draft of the first three, since it may be declined.
 SERIAL, CURSOR, ALTERATION, DRAFT = 0, 8, 16, 32
 LOGS, PATTERN, LOG_END = 64, 72, 80
-DIGESTS = 128
-DIGEST_BYTES = 4 * MOST_LANES
+REGISTER_BYTES = 4 * MOST_LANES
+OVERWRITTEN = 128  # up to four words for each lane of the store that is running
+DIGESTS = OVERWRITTEN + 4 * REGISTER_BYTES
 
 # The read with this serial number gets the pattern in those bytes of each lane whose bits are set.
 ALTERATION_TYPE = np.dtype([("serial", np.uint64), ("bytes", np.uint16, MOST_LANES)])
@@ -55,7 +56,7 @@ class Ledger:
         self, instructions: int, logs: bool, alterations: NDArray[Any] | None = None, pattern: int = 0
     ) -> None:
         alterations = np.zeros(0, ALTERATION_TYPE) if alterations is None else alterations
-        first_alteration = DIGESTS + DIGEST_BYTES * instructions
+        first_alteration = DIGESTS + REGISTER_BYTES * instructions
         # The empty one at the end has a serial number that no read has.
         self._log_start = first_alteration + alterations.nbytes + ALTERATION_TYPE.itemsize
         self.bytes = sparse_zeros((self._log_start + _LOG_BYTES * logs + 8 * LONGEST_RECORD,), np.uint8)

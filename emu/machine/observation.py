@@ -87,7 +87,7 @@ class _ObservedWave:
         return self._log(kind, access.role, access.space, access.size, length, fill)
 
     def _digest(self, access: Access, data: Sequence[Lanes] = ()) -> None:
-        offset, mixed = at.DIGESTS + at.DIGEST_BYTES * self._identity[0], np.uint32(1)
+        offset, mixed = at.DIGESTS + at.REGISTER_BYTES * self._identity[0], np.uint32(1)
         for word in (*_words(access.addresses), *(data if access.space is Space.GLOBAL else ())):
             mixed = (mixed ^ mixed >> 15) * _MIXER + word
         old = self._book.load(offset, np.uint32, self._wave.size)
@@ -130,18 +130,25 @@ class _ObservedWave:
         return [row[lane] for lane in range(words)]
 
     def store(self, access: Access, words: Sequence[Lanes]) -> None:
-        def changes() -> Lanes:
-            old = words
+        if access.space is Space.SCRATCH:
+            return self._wave.store(access, words)
+        book, places = self._book, [at.OVERWRITTEN + at.REGISTER_BYTES * n for n in range(len(words))]
+
+        def keep_old_words() -> None:
             # The store itself reports the fault.
             with suppress(AccessFault):
-                old = self._wave.load(access)
-            return _changed_bytes(old, words, access.size)
+                for place, word in zip(places, self._wave.load(access), strict=True):
+                    book.store(place, word)
 
-        if access.space is not Space.SCRATCH:
-            self._log_access(Kind.WRITE, access, changes)
+        def changes() -> Lanes:
+            # From memory, since of lanes that collide only one leaves its value.
+            old = [book.load(place, np.uint32, self._wave.size) for place in places]
+            return _changed_bytes(old, self._wave.load(access), access.size)
+
+        self._wave.when(self._word(at.LOGS) != 0, keep_old_words)
         self._wave.store(access, words)
-        if access.space is not Space.SCRATCH:
-            self._digest(access, [word & (1 << 8 * min(access.size, 4)) - 1 for word in words])
+        self._log_access(Kind.WRITE, access, changes)
+        self._digest(access, [word & (1 << 8 * min(access.size, 4)) - 1 for word in words])
 
     def update(self, access: Access, combine: Callable[..., Lanes], operands: Sequence[Lanes]) -> Lanes:
         old = self._wave.update(access, combine, operands)

@@ -38,6 +38,17 @@ def test_waves_need_a_barrier(findings, target, writes_first):
     assert (summary(run(False)), run(True)) == ({("race", "read", "write")}, ())
 
 
+@triton.jit
+def collide(out, period):
+    i = tl.arange(0, 256)
+    tl.store(out + i // 256, i % period)  # write
+
+
+def test_a_wave_writes_only_what_its_colliding_lanes_leave(findings, executor):
+    assert findings(lambda: collide[(1,)](numbers(1), 64)) == ()
+    assert summary(findings(lambda: collide[(1,)](numbers(1), 256))) == {("race", "write", "write")}
+
+
 def test_the_stepper_finds_the_same(findings, monkeypatch):
     def run():
         return findings(lambda: reverse[(1,)](numbers(256, np.int8), numbers(256), True, False))
