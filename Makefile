@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
 TRITON_RELEASES ?= 3.6.0 3.7.1 3.8.0 3.9.0
+WITHOUT_TRITON := fp_formats isa layouts native
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
@@ -15,14 +16,10 @@ test: $(READY)
 	$(BIN)/pytest -n auto
 
 # Each release is unpacked beside the environment, and shadows the one inside it.
-# Targets get processes of their own, which Triton 3.6 needs.
 test-triton-range: $(READY)
 	set -e; for release in $(TRITON_RELEASES); do \
 		$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/triton-$$release triton==$$release; \
-		for target in gfx90a gfx950 "not gfx90a and not gfx950"; do \
-			PYTHONPATH=$(abspath $(VENV))/triton-$$release \
-				$(BIN)/pytest -n auto -k "$$target" tests/kernels tests/machine tests/runtime; \
-		done; \
+		PYTHONPATH=$(abspath $(VENV))/triton-$$release $(BIN)/pytest -n auto $(WITHOUT_TRITON:%=--ignore tests/%); \
 	done
 
 lint: $(READY)

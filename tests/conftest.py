@@ -1,10 +1,11 @@
 import gc
+import re
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import emu
-from tests.support.release import known_defect
+from tests.support.release import RELEASE, known_defect
 from tests.support.targets import SIX_TARGETS
 
 pytest_plugins = ["pytester"]
@@ -18,6 +19,18 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if defect := known_defect(item.name):
             item.add_marker(pytest.mark.xfail(reason=f"in this release of Triton, {defect}", strict=True))
+        elif RELEASE < (3, 7) and re.search(r"layout_(debugger|commands)|\[(layouts|README)\.md", item.nodeid):
+            item.add_marker(pytest.mark.skip(reason="Triton 3.6 has no bases for shared layouts"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except emu.UnsupportedError as refusal:
+        if str(refusal).startswith("Triton 3.6"):
+            pytest.xfail(str(refusal))
+        raise
 
 
 def pytest_collection_finish():

@@ -35,7 +35,7 @@ def _after(program: Program, index: int, before: _Outstanding) -> _Outstanding:
     statement, target = program.statements[index], program.target
     if statement.mnemonic.startswith("s_swap"):
         return {}  # a function starts by waiting for everything
-    limits, counted = limits_of(statement), counters_of(statement, target)
+    limits, counted = limits_of(statement, target), counters_of(statement, target)
     if not (limits or counted):
         return before
     after = {load: age + (load.counter in counted and load.counter != "scalar") for load, age in before.items()}

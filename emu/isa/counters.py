@@ -35,10 +35,10 @@ def counters_of(statement: Statement, target: Target) -> tuple[str, ...]:
     return ("vector",) * is_counted + ("lds",) * mnemonic.startswith("flat_")
 
 
-def limits_of(statement: Statement) -> dict[str, int]:
+def limits_of(statement: Statement, target: Target) -> dict[str, int]:
     """How many operations on each counter may still be outstanding after a wait. Empty for other instructions."""
     mnemonic, number = statement.mnemonic, _NUMBER.fullmatch(statement.operands)
-    if mnemonic == "s_wait_idle":
+    if mnemonic == "s_wait_idle" or (mnemonic == "s_waitcnt" and target.has(Feature.GFX12)):
         return {"vector": 0, "lds": 0, "scalar": 0}
     given = [(name, int(limit)) for name, limit in _NAMED_LIMIT.findall(statement.operands)] * (mnemonic == "s_waitcnt")
     if mnemonic.startswith("s_wait") and number:

@@ -12,7 +12,7 @@ import triton.experimental.gluon.language  # loaded once here, and not in each c
 from triton._C.libtriton import gluon_ir, ir
 from triton.compiler.compiler import make_backend
 
-from emu.errors import UsageError
+from emu.errors import UnsupportedError, UsageError
 from emu.layout_debugger.isolation import isolated
 from emu.layout_debugger.text import split_type
 from emu.runtime.triton_driver import compiler_target
@@ -71,6 +71,8 @@ def gluon_attribute(layout: Any) -> str:
 @lru_cache(maxsize=256)
 def bases_of(attribute: str, shape: Shape, element: str) -> Bases:
     """Raises `Refusal`."""
+    if supported_release() == "3.6" and is_shared(attribute) and "padded" not in attribute:
+        raise UnsupportedError("Triton 3.6 does not tell where a shared layout puts its elements; use a later Triton")
     return isolated(partial(_rotating_bases if attribute.startswith(_ROTATING) else _bases, attribute, shape, element))
 
 

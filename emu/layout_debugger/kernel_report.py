@@ -10,13 +10,14 @@ from typing import Any
 from emu.errors import EmuError
 from emu.isa.source import SourceLine, is_in_triton, moved_chain
 from emu.layout_debugger.conversion import convert
-from emu.layout_debugger.operations import Operation, origins, read_operations
+from emu.layout_debugger.operations import Operation, origins, owners_of_reads, read_operations
 from emu.layout_debugger.page import Panel
 from emu.layout_debugger.reading import show
 from emu.layout_debugger.tables import widest_move
 from emu.layout_debugger.text import Pasted
 from emu.layout_debugger.traffic import Cost, Traffic, name_of, summed
 from emu.machine.program import Program
+from emu.runtime.triton_releases import mislabels_scalar_loads
 
 _CONVERSION = "ttg.convert_layout"
 
@@ -89,16 +90,22 @@ class KernelReport:
             return chain
         return moved_chain(chain, chain[-1].path, os.path.abspath(function.__code__.co_filename))
 
+    def _misplaced_reads(self) -> dict[int, int]:
+        if self._origins is None or not mislabels_scalar_loads():
+            return {}
+        return owners_of_reads(self._operations, self._origins, self.traffic.links)
+
     def transfers(self) -> list[Transfer]:
         """The dearest first."""
         if self._origins is None:
             return []
         costs: dict[int, list[Cost]] = defaultdict(list)
+        owners = dict(enumerate(self._origins)) | self._misplaced_reads()
         for index, cost in self.traffic.costs.items():
-            costs[self._origins[index]].append(cost)
+            costs[owners[index]].append(cost)
         totals = {number: summed(costs[number]) for number in self._operations}
         buffered = {number for number, item in self._operations.items() if item.in_lds and totals[number].lds_bytes}
-        found = [self._round_trip(sorted(group), totals) for group in self._sharing_data(buffered)]
+        found = [self._round_trip(sorted(group), totals) for group in self._sharing_data(buffered, owners)]
         for number, item in self._operations.items():
             if number not in buffered and (item.name == _CONVERSION or totals[number].lds_bytes):
                 kind, ends = "conversion" if item.name == _CONVERSION else item.name, item.in_registers
@@ -107,11 +114,10 @@ class KernelReport:
                 found.append(Transfer(kind, target, lines, *route, totals[number], item.name == _CONVERSION))
         return sorted(_merged(found), key=lambda transfer: -transfer.cost.total)
 
-    def _sharing_data(self, operations: set[int]) -> list[set[int]]:
+    def _sharing_data(self, operations: set[int], owners: dict[int, int]) -> list[set[int]]:
         """In groups, of which one read bytes that another wrote."""
-        assert self._origins
         groups = {number: {number} for number in sorted(operations)}
-        for writer, reader in {(self._origins[a], self._origins[b]) for a, b in self.traffic.links}:
+        for writer, reader in {(owners[a], owners[b]) for a, b in self.traffic.links}:
             if writer in groups and reader in groups:
                 merged = groups[writer] | groups[reader]
                 groups.update(dict.fromkeys(merged, merged))
@@ -119,8 +125,8 @@ class KernelReport:
 
     def _round_trip(self, numbers: list[int], totals: dict[int, Cost]) -> Transfer:
         operations = [self._operations[number] for number in numbers]
-        loads = [item for item in operations if "local_load" in item.name or item.name.endswith("local_gather")]
-        stores = [item for item in operations if item.name in ("ttg.local_store", "ttg.local_alloc")]
+        loads = [item for item in operations if item.is_lds_load]
+        stores = [item for item in operations if item.is_lds_store]
         return Transfer(
             "round trip",
             self.program.target.name,
@@ -134,8 +140,9 @@ class KernelReport:
 
     def by_line_and_instruction(self) -> dict[tuple[SourceLine | None, str], Cost]:
         costs: dict[tuple[SourceLine | None, str], Cost] = defaultdict(Cost)
+        moved = {index: self._lines(self._operations[owner]) for index, owner in self._misplaced_reads().items()}
         for index, cost in sorted(self.traffic.costs.items()):
-            line = next(iter(self.program.trace_back(index)[0].chain), None)
+            line = next(iter(moved.get(index) or self.program.trace_back(index)[0].chain), None)
             costs[line, name_of(self.program, index)]._add(cost)
         return costs
 

@@ -31,6 +31,14 @@ class Operation(NamedTuple):
     def in_lds(self) -> list[Pasted]:
         return [item for item in self.types if is_shared(item.attribute)]
 
+    @property
+    def is_lds_load(self) -> bool:
+        return "local_load" in self.name or self.name.endswith("local_gather")
+
+    @property
+    def is_lds_store(self) -> bool:
+        return self.name in ("ttg.local_store", "ttg.local_alloc")
+
 
 def read_operations(ttgir: str) -> dict[int, Operation]:
     """By the line of TTGIR on which each ends."""
@@ -70,3 +78,17 @@ def origins(kernel: Any, program: Program) -> list[int] | None:
         return None
     chains = (again.trace_back(index)[0].chain for index in range(len(again.statements)))
     return [chain[0].number if chain and chain[0].path.endswith("ttgir") else 0 for chain in chains]
+
+
+def owners_of_reads(operations: dict[int, Operation], labels: list[int], links: set[tuple[int, int]]) -> dict[int, int]:
+    """For LDS reads that are labelled with the operation which uses their result. Who wrote the bytes tells."""
+    loads = [number for number, item in operations.items() if item.is_lds_load]
+    settled, owners = {reader for writer, reader in links if labels[writer] == labels[reader]}, {}
+    for writer, reader in sorted(links):
+        source, user = operations.get(labels[writer]), operations.get(labels[reader])
+        if reader in settled or not (source and user) or (user.in_lds and not user.is_lds_store):
+            continue
+        # What is not in a buffer is in an operation's own scratch.
+        if earlier := [number for number in (loads if source.in_lds else [labels[writer]]) if number < labels[reader]]:
+            owners[reader] = earlier[-1]
+    return owners

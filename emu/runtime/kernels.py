@@ -17,6 +17,7 @@ from emu.machine.program import Program
 from emu.runtime.active import active_options
 from emu.runtime.interpreting import InterpretingLauncher
 from emu.runtime.launcher import Launcher
+from emu.runtime.triton_releases import require_cluster_ids_set
 from emu.targets import Target
 
 # What each program was compiled as.
@@ -58,6 +59,7 @@ class EmulatedKernel(CompiledKernel):
             hooks.kernel_load_end_hook(self.module, self.function, self.name, self.metadata_group, self.hash)
 
     def _load_assembly(self, target: Target) -> None:
+        require_cluster_ids_set(self)
         program = Program(self.asm["amdgcn"], target)
         KERNELS[program] = weakref.ref(self)
         if function := getattr(getattr(self.src, "fn", None), "fn", None):
@@ -106,7 +108,8 @@ class UncompiledKernel(CompiledKernel):
         return self._compile()
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        # Triton 3.6 looks for `result` at each launch, to tell a kernel from a future.
+        if name.startswith("_") or name == "result":
             raise AttributeError(name)
         if name in ("n_regs", "n_spills", "n_max_threads"):
             self._compiled._init_handles()

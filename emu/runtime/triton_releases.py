@@ -42,6 +42,20 @@ def keeps_repeated_registers() -> bool:
     return supported_release() in ("3.6", "3.7", "3.8")
 
 
+def mislabels_scalar_loads() -> bool:
+    """Whether a load of one element gets the source line of what uses it."""
+    return supported_release() in ("3.6", "3.7")
+
+
+def require_cluster_ids_set(kernel: Any) -> None:
+    """Without clusters the hardware leaves their ids unset (CDNA5 manual, 3.5), and scalar stores would be lost."""
+    if supported_release() == "3.6" and kernel.metadata.num_ctas == 1 and "cluster.workgroup.id" in kernel.asm["llir"]:
+        raise UnsupportedError(
+            f"Triton 3.6 makes {kernel.name} read its place in a cluster, which is unset on {kernel.metadata.arch} "
+            "when there are no clusters; use a later Triton"
+        )
+
+
 def install(patches: Patches) -> None:
     release = supported_release()
     if release in ("3.6", "3.7"):

@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 
 from emu.errors import UnsupportedError
+from emu.isa.assembly import Statement
+from emu.isa.counters import limits_of
 from emu.isa.wave import EXEC, POISON, SCC, VCC
+from emu.targets import TARGETS
 from tests.support.reference import reference_file
 from tests.support.targets import WAVE32
 from tests.support.wave import Bench, as_words
@@ -186,3 +189,9 @@ def test_only_rdna3_adds_small_integers_inexactly(executor, target, expected):
     wave.v[1:3] = np.float16([[3, 8], [8, 4]]).view(np.uint32)
     wave.run("v_dot2_f32_f16 v0, v1, v2, -1.0")
     assert set(wave.v[0]) == {expected}
+
+
+def test_the_old_wait_of_rdna4_ignores_its_operand_and_waits_for_everything():
+    statement, target = Statement("s_waitcnt", "lgkmcnt(3)", ()), TARGETS["gfx1201"]
+    Bench("native", target=target.name).run(str(statement))
+    assert limits_of(statement, target) == {"vector": 0, "lds": 0, "scalar": 0}

@@ -82,8 +82,8 @@ def test_a_line_stops_each_wave_on_each_pass_and_stepping_changes_nothing(each_g
 def test_a_wave_that_waits_at_a_barrier_stops_once():
     waves = []
     with emu.device("gfx1201"), break_at("s_barrier_wait", lambda wave: waves.append(wave.number)):
-        count_up[(1,)](np.zeros(256, np.int32), np.zeros(256, np.int32), 2)
-    assert sorted(waves) == [0, 1, 2, 3]
+        kernel = count_up[(1,)](np.zeros(256, np.int32), np.zeros(256, np.int32), 2)
+    assert waves and sorted(waves) == sorted([0, 1, 2, 3] * kernel.asm["amdgcn"].count("s_barrier_wait"))
 
 
 @pytest.mark.parametrize(

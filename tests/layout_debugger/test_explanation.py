@@ -8,6 +8,7 @@ from triton.experimental.gluon import language as gl
 import emu
 from emu.layout_debugger import explain
 from tests.support.layouts import COLUMNS, ROWS
+from tests.support.release import RELEASE
 
 IN_ROWS = gl.BlockedLayout([1, 1], [2, 32], [4, 1], [1, 0])
 IN_COLUMNS = gl.BlockedLayout([1, 1], [32, 2], [1, 4], [0, 1])
@@ -53,7 +54,8 @@ def test_transfers_with_their_lines_layouts_and_costs():
     # Each of 32 columns lies in one bank, and is read in 32 passes.
     cost = trip["cost"]
     assert (cost["bank_conflicts"], cost["worst_conflict"], cost["lds_bytes"]) == (3 * 32 * 31, 32, 4096)
-    assert (trip["moves"], conversion["cost"]["bank_conflicts"]) == ("waves", 0)
+    assert trip["moves"] == "waves"
+    assert conversion["cost"]["bank_conflicts"] == 0 or RELEASE < (3, 8)  # which swizzle its scratch worse
     assert kernel["lines"][0]["text"].endswith("# loads") and kernel["lines"][0]["cost"]["lds_passes"] == 3 * 1024
 
 

@@ -67,6 +67,13 @@ _define_fixed("s_endpgm", Status.END, Feature.BEFORE_GFX12, Sync.END)
 _define_fixed("s_sleep", Status.POLLED, Feature.BEFORE_GFX12)
 
 
+@instruction("s_waitcnt", needs=Feature.GFX12 | Feature.RDNA)
+def wait_for_everything(read: Reader) -> Action:
+    """Its operand is ignored (RDNA4 manual, 16.5)."""
+    read.ignore(".*")
+    return lambda wave: Status.STALLED
+
+
 @instruction("s_waitcnt", needs=Feature.BEFORE_GFX12)
 def wait_for_memory(read: Reader) -> Action:
     outstanding = read.counter("vmcnt")
