@@ -1,5 +1,6 @@
 """Fixed costs, and how time and memory scale. Run it with `make benchmark`."""
 
+import statistics
 import tempfile
 import timeit
 from collections.abc import Iterator
@@ -15,8 +16,8 @@ Row = tuple[str, float, str, float, str]  # a figure, the one that it is held ag
 def _new_process() -> Row:
     script = ("-m", "benchmarks.one_launch")
     sides = (lambda: python("-m", "emu", "run", *script), lambda: python(*script, TRITON_INTERPRET="1"))
-    ours, theirs = zip(*([timeit.timeit(side, number=1) for side in sides] for _ in range(6)), strict=True)
-    return "a new process, vector add", min(ours), "the interpreter", min(theirs), "s"
+    ours, theirs = zip(*([timeit.timeit(side, number=1) for side in sides] for _ in range(11)), strict=True)
+    return "a new process, vector add", statistics.median(ours), "the interpreter", statistics.median(theirs), "s"
 
 
 def _own_compilation() -> Row:
