@@ -7,12 +7,15 @@ WITHOUT_TRITON := fp_formats isa layouts native
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test test-triton-range lint benchmark recordings
+.PHONY: demo test test-all test-triton-range lint benchmark recordings
 
 demo: $(READY)
 	$(BIN)/emu run --target gfx942 -m kernels.matmul
 
 test: $(READY)
+	$(BIN)/pytest -n auto -m "not slow"
+
+test-all: $(READY)
 	$(BIN)/pytest -n auto
 
 # Each release is unpacked beside the environment, and shadows the one inside it.

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import emu
 from tests.support.release import RELEASE, known_defect
+from tests.support.slow import is_slow
 from tests.support.targets import SIX_TARGETS
 
 pytest_plugins = ["pytester"]
@@ -17,6 +18,8 @@ settings.load_profile("emu")
 
 def pytest_collection_modifyitems(items):
     for item in items:
+        if is_slow(item.name):
+            item.add_marker(pytest.mark.slow)
         if defect := known_defect(item.name):
             item.add_marker(pytest.mark.xfail(reason=f"in this release of Triton, {defect}", strict=True))
         elif RELEASE < (3, 7) and re.search(r"layout_(debugger|commands)|\[(layouts|README)\.md", item.nodeid):
