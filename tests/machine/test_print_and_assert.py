@@ -1,3 +1,5 @@
+import ctypes
+
 import numpy as np
 import pytest
 import triton
@@ -21,6 +23,22 @@ def test_print_gives_every_element_once(capsys, dtype, is_hex, spell):
     values = (np.arange(512) * 12345 - 99_999).astype(dtype)
     show[(2,)](values, is_hex)
     expected = [f"pid ({i // 256}, 0, 0) idx ({i % 256:3}) value: {spell(value)}" for i, value in enumerate(values)]
+    assert sorted(capsys.readouterr().out.splitlines()) == sorted(expected)
+
+
+def as_libc_prints(form, value):
+    text = ctypes.create_string_buffer(400)
+    ctypes.CDLL(None).snprintf(text, len(text), form, ctypes.c_double(value))
+    return text.value.decode()
+
+
+@pytest.mark.parametrize("each_gpu", ["gfx942", "gfx1250"], indirect=True)
+@pytest.mark.parametrize(("dtype", "form"), [(np.float16, b"%a"), (np.float64, b"%a"), (np.float64, b"%f")])
+def test_floats_are_printed_as_by_the_c_library(capsys, dtype, form):
+    values = np.random.default_rng(0).integers(0, 256, 256 * dtype().itemsize, np.uint8).view(dtype)
+    values[:9] = 0, -0.0, 1, -1.5, np.inf, -np.inf, np.nan, -np.nan, np.finfo(dtype).smallest_subnormal
+    show[(1,)](values, form == b"%a")
+    expected = [f"pid (0, 0, 0) idx ({i:3}) value: {as_libc_prints(form, value)}" for i, value in enumerate(values)]
     assert sorted(capsys.readouterr().out.splitlines()) == sorted(expected)
 
 

@@ -17,6 +17,7 @@ _DEFECTS = [
         "float32 is rounded to float16 on its way to FP8",
     ),
     ((3, 9), r"test_unfused_arithmetic\[gfx1(100|201)-bfloat16", "bf16 products on RDNA are truncated"),
+    ((3, 9), r"test_floats_are_printed.*%a", "a float in hexadecimal is printed as its bits"),
     ((3, 8), r"test_waves_need_a_barrier\[gfx1250-True", "a load gets the line of the store before it"),
     ((3, 8), r"test_operations_on_one_line_are_told_apart\[gfx950", "an LDS write gets the line of another"),
     ((3, 8), r"test_the_worst_conflict_is_gluons\[gfx942", "Gluon counts the conflicts of 64 lanes at once"),
