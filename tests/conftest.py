@@ -18,7 +18,7 @@ settings.load_profile("emu")
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if is_slow(item.name):
+        if is_slow(item.nodeid):
             item.add_marker(pytest.mark.slow)
         if defect := known_defect(item.name):
             item.add_marker(pytest.mark.xfail(reason=f"in this release of Triton, {defect}", strict=True))

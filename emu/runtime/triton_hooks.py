@@ -1,5 +1,6 @@
 """The changes to Triton while a device is active."""
 
+import ast
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -35,6 +36,7 @@ def install(patches: Patches) -> None:
     patches.wrap(triton.runtime.cache, "triton_key", remembered_key)
     patches.wrap(JITFunction, "_do_compile", compile_for_engine)
     patches.wrap(JITFunction, "warmup", compile_on_request)
+    patches.wrap(ast, "parse", _parse_again_if_interrupted)
     autotuning.install(patches)
     patches.wrap(JITFunction, "run", _with_device_arrays)
     patches.wrap(Autotuner, "run", _with_device_arrays)
@@ -75,6 +77,16 @@ def _with_device_arrays(run: Callable[..., Any], kernel: Any, /, *args: Any, **k
     return run(
         kernel, *as_device_arguments(args), **dict(zip(kwargs, as_device_arguments(kwargs.values()), strict=True))
     )
+
+
+def _parse_again_if_interrupted(parse: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Python 3.11's threads share a depth counter when they parse. A lock would not survive a fork."""
+    while True:
+        try:
+            return parse(*args, **kwargs)
+        except SystemError as error:
+            if "recursion depth mismatch" not in str(error):
+                raise
 
 
 # These two run with the globals and the default arguments of the functions that they replace.
