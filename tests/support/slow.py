@@ -1,4 +1,4 @@
-"""The cases that `make test` leaves to `make test-all`. Each repeats another on a further target, type or shape."""
+"""The cases that `make test` leaves to `make test-all`: further targets, types, shapes and forms of instructions."""
 
 import re
 
