@@ -53,8 +53,8 @@ def _options(given: Namespace) -> dict[str, Any]:
 
 def _device(config: pytest.Config, target: str, options: dict[str, Any]) -> AbstractContextManager[Any]:
     # Imported late: pytest loads this plugin for every suite.
+    from emu.profile.tally import Tally
     from emu.runtime.device import stand_in_device
-    from emu.runtime.tally import Tally
 
     return stand_in_device(config.stash.setdefault(_TALLY, Tally()), target=target, **options)
 

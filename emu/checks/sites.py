@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from emu.checks.findings import Site
 from emu.machine.dispatch import TensorArgument
-from emu.machine.program import Program
+from emu.machine.executable import Executable
 
 
-def site_of(program: Program, action: str, index: int) -> Site:
-    statement, is_inferred = program.trace_back(index)
+def site_of(executable: Executable, action: str, index: int) -> Site:
+    statement, is_inferred = executable.trace_back(index)
     return Site(action, statement.chain, str(statement), is_inferred=is_inferred)
 
 

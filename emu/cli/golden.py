@@ -11,17 +11,17 @@ import click
 from emu.cli.run import show_ending
 from emu.cli.scripts import INTERRUPTED, Script, writable_path
 from emu.errors import UsageError
-from emu.golden.capture import capturing, require_gpu
-from emu.golden.comparison import compare_on
-from emu.golden.launches import Origin
-from emu.golden.live import comparing
-from emu.golden.recording import FILE_NAME, Recording, Writer, holds_hardware_results
-from emu.golden.report import Report
-from emu.golden.sides import side_name
-from emu.runtime.active import notify_once
+from emu.golden.capture.interception import capturing, require_gpu
+from emu.golden.capture.launches import Origin
+from emu.golden.compare.comparison import compare_on
+from emu.golden.compare.live import comparing
+from emu.golden.compare.report import Report
+from emu.golden.compare.sides import side_name
+from emu.golden.recording.archive import FILE_NAME, Recording, Writer, holds_hardware_results
+from emu.notices import notify_once
+from emu.profile.tally import Tally
 from emu.runtime.device import stand_in_device
 from emu.runtime.options import Options, make_options
-from emu.runtime.tally import Tally
 from emu.targets import TARGETS
 
 _AFTER_FAILURE = "failed-run.zip"

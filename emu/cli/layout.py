@@ -15,15 +15,15 @@ import click
 from emu import layout_debugger
 from emu.cli.run import show_ending
 from emu.cli.scripts import Script, writable_path
+from emu.compiler.layout_text import decoded, parse_layout
 from emu.errors import UsageError
 from emu.layout_debugger import grids
 from emu.layout_debugger.page import Page, View, render
 from emu.layout_debugger.reading import amd_target, target_with
-from emu.layout_debugger.text import decoded, parse_layout
 from emu.layout_debugger.wording import describe_path, describe_places
-from emu.layouts.matrix_forms import find_form
+from emu.layouts.amd.matrix_forms import find_form
+from emu.profile.tally import Tally
 from emu.runtime.device import stand_in_device
-from emu.runtime.tally import Tally
 
 _CELL = re.compile(r"(?:\x1b\[[\d;]*m)+[^\x1b]*\x1b\[0m|.")
 

@@ -217,7 +217,7 @@ def explain(script: str, arguments: tuple[str, ...], is_module: bool, **options:
 def targets(as_json: bool) -> None:
     """List the GPUs, and how many instructions each has of each fidelity."""
     from emu.cli.tables import show_rows
-    from emu.isa.decode import coverage
+    from emu.isa.amdgcn.decode import coverage
 
     facts = ("name", "family", "product", "wave_size", "lds_bytes", "nicknames")
     show_rows(

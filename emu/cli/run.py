@@ -11,7 +11,7 @@ from emu.cli.scripts import Script, writable_path
 from emu.runtime.options import make_options
 
 if TYPE_CHECKING:
-    from emu.runtime.tally import Tally
+    from emu.profile.tally import Tally
 
 
 def show_ending(tally: "Tally", error: str | None) -> None:
@@ -30,8 +30,8 @@ def run_script(script: Script, report_path: Path | None, options: dict[str, Any]
     report_path = writable_path(report_path, "the report")
 
     # After the checks, since these load Triton.
+    from emu.profile.tally import Tally
     from emu.runtime.device import stand_in_device
-    from emu.runtime.tally import Tally
 
     tally = Tally()
     with stand_in_device(tally, **options) as gpu:

@@ -11,15 +11,15 @@ import numpy as np
 import pytest
 
 from emu.errors import UsageError
-from emu.golden.capture import capturing, current_origin, require_gpu
-from emu.golden.comparison import Comparison, Result, Verdict, compare
-from emu.golden.launches import Launch
-from emu.golden.live import comparing
-from emu.golden.recording import Recording, Writer, holds_hardware_results
-from emu.golden.report import Report
-from emu.golden.sides import GPU, side_of
+from emu.golden.capture.interception import capturing, current_origin, require_gpu
+from emu.golden.capture.launches import CapturedLaunch
+from emu.golden.compare.comparison import Comparison, Result, Verdict, compare
+from emu.golden.compare.live import comparing
+from emu.golden.compare.report import Report
+from emu.golden.compare.sides import GPU, side_of
+from emu.golden.recording.archive import Recording, Writer, holds_hardware_results
 from emu.native.lanes import bits
-from emu.runtime.active import DEVICES
+from emu.runtime.active import is_emulating
 
 
 def _skip_without_gpu() -> None:
@@ -45,7 +45,7 @@ def diff(a: str, b: str, *, exact: bool = False) -> Iterator[None]:
 
 @contextmanager
 def golden(request: pytest.FixtureRequest, name: str | None = None, *, exact: bool = False) -> Iterator[None]:
-    if not DEVICES:
+    if not is_emulating():
         _skip_without_gpu()
     target = current_origin().target
     # The same test has the same file whether or not several targets are being run.
@@ -58,7 +58,7 @@ def golden(request: pytest.FixtureRequest, name: str | None = None, *, exact: bo
 
 @contextmanager
 def _updating(path: Path, root: Path) -> Iterator[None]:
-    if DEVICES and path.exists() and holds_hardware_results(path):
+    if is_emulating() and path.exists() and holds_hardware_results(path):
         pytest.fail(f"{path} was recorded on a GPU; delete it if the emulator's results should replace it", False)
     with Writer(path.parent, root) as writer:
         with capturing(writer.add):
@@ -72,7 +72,7 @@ def _updating(path: Path, root: Path) -> Iterator[None]:
 def _checking(path: Path, exact: bool) -> Iterator[None]:
     if not path.exists():
         pytest.fail(f"there is no golden recording {path}; make it with --emu-golden-update", pytrace=False)
-    launches: list[Launch] = []
+    launches: list[CapturedLaunch] = []
     with capturing(launches.append):
         yield
     report = Report(("this run", "the recording"), exact)
@@ -82,7 +82,7 @@ def _checking(path: Path, exact: bool) -> Iterator[None]:
     _require_agreement(report)
 
 
-def _against_stored(live: Launch | None, stored: Launch | None) -> Comparison:
+def _against_stored(live: CapturedLaunch | None, stored: CapturedLaunch | None) -> Comparison:
     """Addresses differ between runs, so tensors are paired by their place among the arguments."""
     if not (live and stored):
         only = live or stored

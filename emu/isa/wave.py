@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from emu.layouts.matrix import MatrixSlots
+from emu.layouts.amd.matrix import MatrixSlots
 from emu.native.lanes import Lanes, pack_mask, unpack_mask
 
 # Scalar registers are numbered as the hardware encodes them. Our own state follows from 128.
@@ -51,7 +51,7 @@ class Status(IntEnum):
 
 class Space(Enum):
     GLOBAL = "global memory"
-    LDS = "LDS"
+    SHARED = "LDS"
     SCRATCH = "scratch"
 
 

@@ -12,18 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.errors import UsageError
-from emu.isa.assembly import CODE_ADDRESS, INSTRUCTION_BYTES
+from emu.isa.amdgcn.parse.assembly import CODE_ADDRESS, INSTRUCTION_BYTES
+from emu.isa.amdgcn.parse.syntax import Operand, parse_operand
 from emu.isa.source import SourceLine
-from emu.isa.syntax import Operand, parse_operand
 from emu.isa.wave import EXEC, SGPR_COUNT
 from emu.layout_debugger.element_types import element_type
 from emu.layout_debugger.reading import GivenShape, show
 from emu.layout_debugger.tables import NOTHING, RegisterLayout, SharedLayout
 from emu.machine.dispatch import Dispatch
-from emu.machine.program import Program
+from emu.machine.executable import Executable
+from emu.machine.observers.stops import Pause, Stop
 from emu.machine.scheduler import Schedule
-from emu.machine.stops import Pause, Stop
-from emu.runtime.active import inspecting, notify_once
+from emu.notices import notify_once
+from emu.runtime.active import inspecting
 
 _LINE = re.compile(r"(.+\.py):(\d+)")
 _VECTOR_RANGE = re.compile(r"([va])(?:(\d+)|\[(\d+):(\d+)\])")
@@ -44,17 +45,17 @@ class Wave:
         return self._current
 
     @property
-    def _program(self) -> Program:
-        return self._pause.dispatch.program
+    def _executable(self) -> Executable:
+        return self._pause.dispatch.executable
 
     @property
     def instruction(self) -> str:
-        return str(self._program.trace_back(self._pause.index)[0])
+        return str(self._executable.trace_back(self._pause.index)[0])
 
     @property
     def line(self) -> str | None:
         """As `file.py:LINE`."""
-        return next(map(str, self._program.trace_back(self._pause.index)[0].chain), None)
+        return next(map(str, self._executable.trace_back(self._pause.index)[0].chain), None)
 
     @property
     def operands(self) -> list[str]:
@@ -63,7 +64,7 @@ class Wave:
             f"{item.bank}{item.index}"
             if item.count == 1
             else f"{item.bank}[{item.index}:{item.index + item.count - 1}]"
-            for item in self._program.operands(self._pause.index)
+            for item in self._executable.operands(self._pause.index)
             if item.bank in ("v", "a")
         ]
 
@@ -71,7 +72,7 @@ class Wave:
     def active(self) -> NDArray[np.bool_]:
         """EXEC, with a flag for each lane."""
         mask = self._pause.block.scalars[self._pause.place, EXEC : EXEC + 2].view(np.uint8)
-        return np.unpackbits(mask, bitorder="little")[: self._program.target.wave_size].astype(bool)
+        return np.unpackbits(mask, bitorder="little")[: self._executable.target.wave_size].astype(bool)
 
     def step(self) -> bool:
         """Runs the instruction. At a barrier or the kernel's end it runs nothing, and gives False."""
@@ -89,11 +90,11 @@ class Wave:
         return words.view(element.numpy)
 
     def _words(self, name: str) -> NDArray[np.uint32]:
-        program, block, place = self._program, self._pause.block, self._pause.place
+        executable, block, place = self._executable, self._pause.block, self._pause.place
         # On gfx1250 a wave has more registers than its instructions can spell.
         if match := _VECTOR_RANGE.fullmatch(name):
             first, last = int(match[2] or match[3]), int(match[2] or match[4])
-            banks = np.split(block.vectors[place, : program.visible_registers], [program.first_accumulator])
+            banks = np.split(block.vectors[place, : executable.visible_registers], [executable.first_accumulator])
             bank = banks[match[1] == "a"]
             if not first <= last < len(bank):
                 raise UsageError(f"{self.kernel} has {len(bank)} {match[1]} registers, so there is no {name}")
@@ -115,7 +116,7 @@ class Wave:
         """
         element = element_type(dtype)
         if not isinstance(layout, RegisterLayout | SharedLayout):
-            layout = show(layout, shape, dtype=dtype, target=self._program.target.name)
+            layout = show(layout, shape, dtype=dtype, target=self._executable.target.name)
         if isinstance(at, str) != isinstance(layout, RegisterLayout):
             raise UsageError("a layout of registers is read at their names, and a shared one at a byte of LDS")
         if isinstance(at, str):
@@ -147,14 +148,14 @@ def _is_at(line: SourceLine, path: str, number: int) -> bool:
     return line.number == number and is_same_file
 
 
-def _statements_at(where: str, program: Program) -> frozenset[int]:
-    statements = program.statements
+def _statements_at(where: str, executable: Executable) -> frozenset[int]:
+    statements = executable.statements
     if not (line := _LINE.fullmatch(where)):
         pattern = where.replace("[", "[[]")
         names = ((item.mnemonic, item.mnemonic.removesuffix("_e32"), str(item)) for item in statements)
         return frozenset(n for n, spellings in enumerate(names) if any(fnmatchcase(s, pattern) for s in spellings))
     # The compiler scatters a line. It stops once in each stretch of code that has no jump into or out of it.
-    starts = {(address - CODE_ADDRESS) // INSTRUCTION_BYTES for address in _jump_targets(program)}
+    starts = {(address - CODE_ADDRESS) // INSTRUCTION_BYTES for address in _jump_targets(executable)}
     chosen, has_stopped = set(), False
     for index, statement in enumerate(statements):
         has_stopped &= index not in starts and "branch" not in statements[index - 1].mnemonic
@@ -164,9 +165,9 @@ def _statements_at(where: str, program: Program) -> frozenset[int]:
     return frozenset(chosen)
 
 
-def _jump_targets(program: Program) -> list[int]:
-    named = {item.operands for item in program.statements if "branch" in item.mnemonic}
-    return [address for name, address in program.assembly.symbols.items() if name in named]
+def _jump_targets(executable: Executable) -> list[int]:
+    named = {item.operands for item in executable.statements if "branch" in item.mnemonic}
+    return [address for name, address in executable.assembly.symbols.items() if name in named]
 
 
 @contextmanager
@@ -189,7 +190,7 @@ def break_at(where: str, callback: Callable[[Wave], object]) -> Iterator[None]:
             wave._current = None
 
     def inspect(dispatch: Dispatch, schedule: Schedule) -> tuple[Schedule, None]:
-        stop = Stop(_statements_at(where, dispatch.program), on_pause)
+        stop = Stop(_statements_at(where, dispatch.executable), on_pause)
         return replace(schedule, stops=(*schedule.stops, stop)) if stop.indices else schedule, None
 
     with inspecting(inspect):

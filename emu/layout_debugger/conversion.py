@@ -14,10 +14,10 @@ from emu.layout_debugger.following import follow
 from emu.layout_debugger.page import Drawable, HeatRow, Listing, ListingLine, Page, Panel, View
 from emu.layout_debugger.reading import GivenShape, amd_target, pasted, show
 from emu.layout_debugger.tables import NOTHING, RegisterLayout, SharedLayout, Table, widest_move
-from emu.layout_debugger.traffic import Traffic, summed
 from emu.layout_debugger.wording import describe_conversion, describe_cost
-from emu.layouts.banks import WORD
-from emu.machine.stops import Pause, Stop
+from emu.layouts.amd.banks import WORD
+from emu.machine.observers.stops import Pause, Stop
+from emu.profile.traffic import Traffic, summed
 from emu.runtime.options import DEFAULT_TARGET
 
 # Added to an element's index, so that neither zeros nor poison pass for a tag. Wide elements carry it twice.
@@ -29,9 +29,9 @@ class Conversion(Drawable):
     """What a conversion did. Instructions and barriers are those of one wave; conflicts are the workgroup's."""
 
     def __init__(self, kernel: ConversionKernel) -> None:
-        self._kernel, self._traffic = kernel, Traffic(kernel.program)
+        self._kernel, self._traffic = kernel, Traffic(kernel.executable)
         self.source, self.destination = kernel.chain[0], kernel.chain[-1]
-        self.target, self.dtype = kernel.program.target.name, kernel.element.name
+        self.target, self.dtype = kernel.executable.target.name, kernel.element.name
         self.assembly, self.lds_bytes = kernel.assembly, kernel.lds_bytes
         self.moves = widest_move(self.source, self.destination)
         self._arrived, self._lds = self._run_on_tags()
@@ -99,7 +99,7 @@ class Conversion(Drawable):
         if not self._lds or any(isinstance(layout, SharedLayout) for layout in self._kernel.chain):
             return []
         size = self._kernel.element.size
-        width = self._kernel.program.target.lds_banks * WORD // size
+        width = self._kernel.executable.target.lds_banks * WORD // size
         rounds = np.full((0, self._lds[0].size), NOTHING)
         for held in self._lds:
             is_new = ~np.isin(held, rounds) & (held != NOTHING)
@@ -118,7 +118,7 @@ class Conversion(Drawable):
         wrong = np.unique(slots(self.destination).ravel()[self._wrong])
         title = f"{self.source._shape_text} {self.dtype} on {self.target}"
         view = View(title, self.source.shape, panels, str(self).splitlines(), wrong.tolist())
-        statements = kernel.program.statements
+        statements = kernel.executable.statements
         heat = [HeatRow(str(statements[index]), cost._by_bank.tolist()) for index, cost in costs if cost.lds_passes]
         lines = [
             ListingLine(index + 1, str(statements[index]), cost.total, describe_cost(cost.as_json(), brief=True))

@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.compiler.isolation import Refusal
+from emu.compiler.layout_algebra import compile_ttgir, type_text
+from emu.compiler.releases import keeps_repeated_registers
 from emu.errors import UnsupportedError, UsageError
-from emu.layout_debugger.adapter import compile_ttgir, type_text
 from emu.layout_debugger.element_types import ElementType
-from emu.layout_debugger.isolation import Refusal
 from emu.layout_debugger.tables import RegisterLayout, SharedLayout, Table
-from emu.layout_debugger.traffic import Traffic
-from emu.machine.address_space import WINDOW_BITS, Addresses, fixed_allocation
 from emu.machine.dispatch import Dispatch, TensorArgument
-from emu.machine.program import Program
+from emu.machine.executable import Executable
+from emu.machine.memory.address_space import WINDOW_BITS, Addresses, fixed_allocation
+from emu.machine.observers.stops import Pause, Stop
 from emu.machine.scheduler import Schedule, trace
-from emu.machine.stops import Pause, Stop
-from emu.runtime.triton_releases import keeps_repeated_registers
+from emu.profile.traffic import Traffic
 from emu.targets import Target
 
 AnyLayout = RegisterLayout | SharedLayout
@@ -120,11 +120,11 @@ class ConversionKernel:
         if compiled.lds_bytes > target.lds_bytes:
             raise UsageError(f"this needs {compiled.lds_bytes:,} bytes of LDS; {target.name} has {target.lds_bytes:,}")
         self.assembly, self.lds_bytes = compiled.assembly if assembly is None else assembly, compiled.lds_bytes
-        self.program = Program(self.assembly, target)
+        self.executable = Executable(self.assembly, target)
 
     def converts(self, index: int) -> bool:
         """Whether the statement is part of the conversion, and not of loading its input or storing its result."""
-        statement, _ = self.program.trace_back(index)
+        statement, _ = self.executable.trace_back(index)
         name = statement.mnemonic
         if name.startswith(("ds_", "s_barrier", "v_permlane")) or name.endswith("_dpp"):
             return True
@@ -136,7 +136,7 @@ class ConversionKernel:
         return is_shuffle or "ttg.convert_layout" in line or "ttg.local_" in line
 
     def statements(self, *starts: str) -> frozenset[int]:
-        return frozenset(n for n, item in enumerate(self.program.statements) if item.mnemonic.startswith(starts))
+        return frozenset(n for n, item in enumerate(self.executable.statements) if item.mnemonic.startswith(starts))
 
     def run(self, values: NDArray[Any], stops: Sequence[Stop] = (), traffic: Traffic | None = None) -> NDArray[Any]:
         """From a value for each element of the tile, to what each slot of the destination holds."""
@@ -156,7 +156,7 @@ class ConversionKernel:
         ends += [Stop(self.statements("s_endpgm"), empty)] * isinstance(destination, SharedLayout)
         tensors = [self._tensor("in", 16, given), self._tensor("out", 18, result)]
         arguments = [address.to_bytes(8, "little") for address in (tensors[0].address, tensors[1].address, 0, 0)]
-        dispatch = Dispatch(self.program, (1, 1, 1), self.waves, self.lds_bytes, arguments, tensors)
+        dispatch = Dispatch(self.executable, (1, 1, 1), self.waves, self.lds_bytes, arguments, tensors)
         addresses = Addresses(tensor.allocation for tensor in tensors)
         schedule = Schedule(0, 1, _BUDGET, addresses=addresses, stops=(*ends, *stops))
         run = trace(dispatch, replace(schedule, observation=traffic.observation(dispatch)) if traffic else schedule)

@@ -10,13 +10,13 @@ from typing import Any
 from emu.errors import EmuError, UsageError
 from emu.layout_debugger.kernel_report import KernelReport, Transfer
 from emu.layout_debugger.page import Drawable, HeatRow, Listing, ListingLine, Page, View
-from emu.layout_debugger.traffic import Cost
 from emu.layout_debugger.wording import describe_cost, describe_kernel, describe_transfer
 from emu.machine.dispatch import Dispatch
-from emu.machine.program import Program
+from emu.machine.executable import Executable
 from emu.machine.scheduler import Counts, Schedule
+from emu.profile.traffic import Cost
 from emu.runtime.active import inspecting
-from emu.runtime.kernels import KERNELS
+from emu.runtime.triton.kernels import KERNELS
 
 _CONTEXT_LINES = 3
 
@@ -25,14 +25,16 @@ class Explanation(Drawable):
     """It grows with each launch."""
 
     def __init__(self) -> None:
-        self._reports: dict[Program, KernelReport] = {}
+        self._reports: dict[Executable, KernelReport] = {}
 
     def _inspect(self, dispatch: Dispatch, schedule: Schedule) -> tuple[Schedule, Callable[[Counts], None]]:
         if schedule.observation:
             raise UsageError("one `explain` cannot be inside another")
-        if (program := dispatch.program) not in self._reports:
-            self._reports[program] = KernelReport(program, KERNELS[program]() if program in KERNELS else None)
-        report = self._reports[program]
+        if (executable := dispatch.executable) not in self._reports:
+            self._reports[executable] = KernelReport(
+                executable, KERNELS[executable]() if executable in KERNELS else None
+            )
+        report = self._reports[executable]
         report.launches += 1
         return replace(schedule, observation=report.traffic.observation(dispatch)), report.traffic.finish
 
@@ -49,7 +51,7 @@ class Explanation(Drawable):
         reports = self._dearest_first()
         views = [_view(report, transfer) for report in reports for transfer in report.transfers()]
         heat = [
-            HeatRow(f"{report.program.name}, line {line.number if line else '?'}: {name}", cost._by_bank.tolist())
+            HeatRow(f"{report.executable.name}, line {line.number if line else '?'}: {name}", cost._by_bank.tolist())
             for report in reports
             for (line, name), cost in report.by_line_and_instruction().items()
             if cost.lds_passes
@@ -60,7 +62,7 @@ class Explanation(Drawable):
 def _view(report: KernelReport, transfer: Transfer) -> View:
     facts = transfer.as_json()
     line = transfer.lines[0].number if transfer.lines else "?"
-    title = f"{report.program.name}, line {line}: {transfer.kind}, cost {transfer.cost.total:,}"
+    title = f"{report.executable.name}, line {line}: {transfer.kind}, cost {transfer.cost.total:,}"
     with suppress(EmuError):
         return View(title, *transfer.panels(), describe_transfer(facts))
     return View(title, (), [], [*describe_transfer(facts), "These layouts cannot be drawn."])
@@ -78,7 +80,7 @@ def _listings(report: KernelReport) -> Iterator[Listing]:
             cost = known.get(number, Cost())
             if text := linecache.getline(path, number):
                 lines.append(ListingLine(number, text.rstrip(), cost.total, describe_cost(cost.as_json(), brief=True)))
-        yield Listing(f"{report.program.name} in {path}", lines)
+        yield Listing(f"{report.executable.name} in {path}", lines)
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emu.layout_debugger.conversion_kernel import ConversionKernel
-from emu.layouts.banks import WORD, bank_of
-from emu.machine.stops import Pause, Stop
+from emu.layouts.amd.banks import WORD, bank_of
+from emu.machine.observers.stops import Pause, Stop
 
 _MARKS = (0xA5, 0x5A)
 
@@ -43,18 +43,20 @@ def _sightings(kernel: ConversionKernel, element: int, mark: int) -> list[_Sight
 
 def follow(kernel: ConversionKernel, element: int) -> list[dict[str, Any]]:
     """Each instruction that brings it to a new place, with those places."""
-    program, hops = kernel.program, []
+    executable, hops = kernel.executable, []
     in_registers, in_lds = dict[int, frozenset[int]](), frozenset[int]()
     for first, second in zip(*(_sightings(kernel, element, mark) for mark in _MARKS), strict=True):
         registers, lds, statement = first.registers & second.registers, first.lds & second.lds, first.instruction
         places: list[dict[str, Any]] = []
         for byte in sorted(registers - in_registers.get(first.wave, frozenset())):
-            number, lane = divmod(byte // WORD, program.target.wave_size)
-            name = f"v{number}" if number < program.first_accumulator else f"a{number - program.first_accumulator}"
+            number, lane = divmod(byte // WORD, executable.target.wave_size)
+            name = (
+                f"v{number}" if number < executable.first_accumulator else f"a{number - executable.first_accumulator}"
+            )
             places.append({"wave": first.wave, "lane": lane, "register": name, "bit": byte % WORD * 8})
-        if program.statements[statement].mnemonic.startswith(("ds_write", "ds_store")):
-            places += [{"address": byte, "bank": bank_of(program.target, byte)} for byte in sorted(lds - in_lds)]
+        if executable.statements[statement].mnemonic.startswith(("ds_write", "ds_store")):
+            places += [{"address": byte, "bank": bank_of(executable.target, byte)} for byte in sorted(lds - in_lds)]
         in_registers[first.wave], in_lds = registers, lds
         if places:
-            hops.append({"instruction": str(program.statements[statement]), "places": places})
+            hops.append({"instruction": str(executable.statements[statement]), "places": places})
     return hops

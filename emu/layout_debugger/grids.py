@@ -9,7 +9,7 @@ import numpy as np
 
 from emu.layout_debugger.tables import NOTHING, Layout, RegisterLayout, SharedLayout, Table
 from emu.layout_debugger.wording import counted
-from emu.layouts.banks import WORD
+from emu.layouts.amd.banks import WORD
 
 Paint = Callable[[str, float, int], str]  # text, a hue from 0 to 1, and a shade
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from emu.compiler.layout_text import Pasted
+from emu.compiler.releases import mislabels_scalar_loads
 from emu.errors import EmuError
 from emu.isa.source import SourceLine, is_in_triton, moved_chain
 from emu.layout_debugger.conversion import convert
@@ -14,10 +16,8 @@ from emu.layout_debugger.operations import Operation, origins, owners_of_reads, 
 from emu.layout_debugger.page import Panel
 from emu.layout_debugger.reading import show
 from emu.layout_debugger.tables import widest_move
-from emu.layout_debugger.text import Pasted
-from emu.layout_debugger.traffic import Cost, Traffic, name_of, summed
-from emu.machine.program import Program
-from emu.runtime.triton_releases import mislabels_scalar_loads
+from emu.machine.executable import Executable
+from emu.profile.traffic import Cost, Traffic, name_of, summed
 
 _CONVERSION = "ttg.convert_layout"
 
@@ -71,12 +71,12 @@ class Transfer:
 
 
 class KernelReport:
-    def __init__(self, program: Program, kernel: Any) -> None:
-        self.program, self.traffic, self.launches, self._kernel = program, Traffic(program), 0, kernel
+    def __init__(self, executable: Executable, kernel: Any) -> None:
+        self.executable, self.traffic, self.launches, self._kernel = executable, Traffic(executable), 0, kernel
 
     @cached_property
     def _origins(self) -> list[int] | None:
-        return origins(self._kernel, self.program) if self._kernel and "ttgir" in self._kernel.asm else None
+        return origins(self._kernel, self.executable) if self._kernel and "ttgir" in self._kernel.asm else None
 
     @cached_property
     def _operations(self) -> dict[int, Operation]:
@@ -109,7 +109,7 @@ class KernelReport:
         for number, item in self._operations.items():
             if number not in buffered and (item.name == _CONVERSION or totals[number].lds_bytes):
                 kind, ends = "conversion" if item.name == _CONVERSION else item.name, item.in_registers
-                target, lines = self.program.target.name, self._lines(item)[:1]
+                target, lines = self.executable.target.name, self._lines(item)[:1]
                 route = _first(ends), None, _first(ends[::-1])
                 found.append(Transfer(kind, target, lines, *route, totals[number], item.name == _CONVERSION))
         return sorted(_merged(found), key=lambda transfer: -transfer.cost.total)
@@ -129,7 +129,7 @@ class KernelReport:
         stores = [item for item in operations if item.is_lds_store]
         return Transfer(
             "round trip",
-            self.program.target.name,
+            self.executable.target.name,
             tuple(dict.fromkeys(line for item in operations for line in self._lines(item)[:1])),
             _first(item.in_registers[0] for item in stores if item.in_registers),
             (stores or operations)[0].in_lds[0],
@@ -142,8 +142,8 @@ class KernelReport:
         costs: dict[tuple[SourceLine | None, str], Cost] = defaultdict(Cost)
         moved = {index: self._lines(self._operations[owner]) for index, owner in self._misplaced_reads().items()}
         for index, cost in sorted(self.traffic.costs.items()):
-            line = next(iter(moved.get(index) or self.program.trace_back(index)[0].chain), None)
-            costs[line, name_of(self.program, index)]._add(cost)
+            line = next(iter(moved.get(index) or self.executable.trace_back(index)[0].chain), None)
+            costs[line, name_of(self.executable, index)]._add(cost)
         return costs
 
     def by_line(self) -> dict[SourceLine | None, Cost]:
@@ -155,8 +155,8 @@ class KernelReport:
     def as_json(self) -> dict[str, Any]:
         lines = sorted(self.by_line().items(), key=lambda item: (-item[1].bank_conflicts, -item[1].lds_passes))
         return {
-            "kernel": self.program.name,
-            "target": self.program.target.name,
+            "kernel": self.executable.name,
+            "target": self.executable.target.name,
             "launches": self.launches,
             "cost": summed(self.traffic.costs.values()).as_json(),
             "transfers": None if self._origins is None else [item.as_json() for item in self.transfers()],

@@ -7,10 +7,10 @@ own for each.
 import re
 from typing import Any, NamedTuple
 
-from emu.layout_debugger.adapter import compile_ttgir, is_shared
-from emu.layout_debugger.isolation import Refusal
-from emu.layout_debugger.text import Pasted, definitions, end_of, expand, split_type
-from emu.machine.program import Program
+from emu.compiler.isolation import Refusal
+from emu.compiler.layout_algebra import compile_ttgir, is_shared
+from emu.compiler.layout_text import Pasted, definitions, end_of, expand, split_type
+from emu.machine.executable import Executable
 
 _LOCATION = re.compile(r"loc\((#loc\d*)\)$")
 _NAME = re.compile(r'\s*(?:%[^=]*= )?"?([a-z_]\w*\.[\w.]+)')
@@ -64,17 +64,19 @@ def _places(name: str, locations: dict[str, str]) -> list[tuple[str, int]]:
     ]
 
 
-def origins(kernel: Any, program: Program) -> list[int] | None:
+def origins(kernel: Any, executable: Executable) -> list[int] | None:
     """For each statement, a line of the TTGIR, or 0. None if compiling again gives other code."""
     lines = enumerate(kernel.asm["ttgir"].splitlines(), 1)
     text = "\n".join(
         line if line.startswith("#") else _LOCATION.sub(f'loc("ttgir":{number}:1)', line) for number, line in lines
     )
     try:
-        again = Program(compile_ttgir(text, program.target, kernel.metadata._asdict()).assembly, program.target)
+        again = Executable(
+            compile_ttgir(text, executable.target, kernel.metadata._asdict()).assembly, executable.target
+        )
     except Refusal:
         return None
-    if [item.mnemonic for item in again.statements] != [item.mnemonic for item in program.statements]:
+    if [item.mnemonic for item in again.statements] != [item.mnemonic for item in executable.statements]:
         return None
     chains = (again.trace_back(index)[0].chain for index in range(len(again.statements)))
     return [chain[0].number if chain and chain[0].path.endswith("ttgir") else 0 for chain in chains]

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from emu.compiler import layout_algebra
+from emu.compiler.isolation import Refusal
+from emu.compiler.layout_algebra import Bases, Shape, Vectors
+from emu.compiler.layout_text import Pasted, read_layout
 from emu.errors import UnsupportedError, UsageError
-from emu.layout_debugger import adapter
-from emu.layout_debugger.adapter import Bases, Shape, Vectors
 from emu.layout_debugger.element_types import element_type
-from emu.layout_debugger.isolation import Refusal
 from emu.layout_debugger.tables import NOTHING, RegisterLayout, SharedLayout, Table, sizes
-from emu.layout_debugger.text import Pasted, read_layout
-from emu.layouts.matrix import matrix_operand
-from emu.layouts.matrix_forms import find_form
+from emu.layouts.amd.matrix import matrix_operand
+from emu.layouts.amd.matrix_forms import find_form
 from emu.runtime.options import DEFAULT_TARGET
 from emu.targets import TARGETS, Target, find_target
 
@@ -35,7 +35,7 @@ def pasted(layout: Any) -> Pasted:
     if not hasattr(layout, "_to_ir"):
         raise UsageError(f"a layout is TTGIR text, FILE#alias or a Gluon layout, not {type(layout).__name__}")
     try:
-        return Pasted(adapter.gluon_attribute(layout))
+        return Pasted(layout_algebra.gluon_attribute(layout))
     except Refusal as refusal:
         raise UsageError(f"Triton refuses the layout {layout}: {refusal}") from None
 
@@ -71,7 +71,7 @@ def show(
     element = element_type(dtype or given.dtype or "f32")
     gpu = amd_target(target or given.target or DEFAULT_TARGET)
     try:
-        bases = adapter.bases_of(given.attribute, tile, element.ttgir)
+        bases = layout_algebra.bases_of(given.attribute, tile, element.ttgir)
     except Refusal as refusal:
         raise UsageError(f"Triton refuses the layout {given.attribute[:400]}: {refusal}") from None
     _require_fit(bases, tile)

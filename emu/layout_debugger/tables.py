@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from emu.errors import UsageError
 from emu.layout_debugger.element_types import ElementType
 from emu.layout_debugger.page import Drawable, Page, Panel, View
-from emu.layouts.banks import WORD, bank_of
+from emu.layouts.amd.banks import WORD, bank_of
 from emu.targets import Target
 
 Table = NDArray[np.int64]

@@ -1,5 +1,5 @@
 """Where elements live."""
 
-from emu.layouts.matrix import OperandLayout, matrix_operand
+from emu.layouts.amd.matrix import OperandLayout, matrix_operand
 
 __all__ = ["OperandLayout", "matrix_operand"]

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from emu.errors import UnsupportedError
-from emu.isa import barrier_state
-from emu.isa.addressing import PRIVATE_DESCRIPTOR
-from emu.isa.assembly import CODE_ADDRESS, INSTRUCTION_BYTES
-from emu.isa.syntax import find_symbol
+from emu.isa.amdgcn.control import barrier_state
+from emu.isa.amdgcn.hostcall import HOSTCALL_ADDRESS
+from emu.isa.amdgcn.memory.addressing import PRIVATE_DESCRIPTOR
+from emu.isa.amdgcn.parse.assembly import CODE_ADDRESS, INSTRUCTION_BYTES
+from emu.isa.amdgcn.parse.syntax import find_symbol
 from emu.isa.wave import CLUSTER_STATUS, EXEC, JUMP_TARGET, MODE, OWN_BARRIERS, SCC, TTMP0
-from emu.machine.address_space import WINDOW_BITS, Allocation
-from emu.machine.hostcall import HOSTCALL_ADDRESS
-from emu.machine.program import Program
-from emu.machine.state import Block, Geometry, aligned
+from emu.machine.executable import Executable
+from emu.machine.memory.address_space import WINDOW_BITS, Allocation
+from emu.machine.state import Geometry, GroupState, aligned
 from emu.targets import Feature
 
 ARGUMENTS_ADDRESS = 3 << WINDOW_BITS
@@ -38,7 +38,7 @@ class TensorArgument:
 
 @dataclass(frozen=True)
 class Dispatch:
-    program: Program
+    executable: Executable
     grid: tuple[int, int, int]
     wave_count: int
     lds_bytes: int
@@ -48,7 +48,7 @@ class Dispatch:
 
     @property
     def name(self) -> str:
-        return self.program.name
+        return self.executable.name
 
     @property
     def workgroups(self) -> int:
@@ -65,27 +65,27 @@ class Dispatch:
 
     @property
     def threads(self) -> int:
-        return self.wave_count * self.program.target.wave_size
+        return self.wave_count * self.executable.target.wave_size
 
     def program_id(self, index: int) -> tuple[int, int, int]:
         row, x = divmod(index, self.grid[0])
         return x, row % self.grid[1], row // self.grid[1]
 
     def geometry(self) -> Geometry:
-        program, metadata = self.program, self.program.assembly.metadata
+        executable, metadata = self.executable, self.executable.assembly.metadata
         scratch = metadata.get(".private_segment_fixed_size", 0)
         scratch += _DYNAMIC_STACK_BYTES if metadata.get(".uses_dynamic_stack") else 0
         lds = self.lds_bytes + metadata.get(".group_segment_fixed_size", 0)
-        shared = barrier_state.first_word(self.cluster_size) if program.target.has(Feature.GFX12) else 0
-        size = program.target.wave_size
-        return Geometry(size, self.cluster_waves, program.vector_registers, scratch, lds, self.cluster_size, shared)
+        shared = barrier_state.first_word(self.cluster_size) if executable.target.has(Feature.GFX12) else 0
+        size = executable.target.wave_size
+        return Geometry(size, self.cluster_waves, executable.vector_registers, scratch, lds, self.cluster_size, shared)
 
     def residency(self) -> int:
         """How many workgroups, or clusters, the device holds at once."""
-        target, geometry = self.program.target, self.geometry()
+        target, geometry = self.executable.target, self.geometry()
         per_unit = min(
             target.threads_per_unit // self.threads,
-            target.registers_per_unit // (self.threads * self.program.visible_registers),
+            target.registers_per_unit // (self.threads * self.executable.visible_registers),
             target.lds_bytes // max(geometry.lds_bytes, 1),
         )
         return target.compute_units * max(per_unit, 1) // self.cluster_size
@@ -93,12 +93,12 @@ class Dispatch:
 
 def argument_segment(dispatch: Dispatch) -> bytearray:
     """The kernel's arguments, padded for wide loads, and then the dispatch packet."""
-    metadata = dispatch.program.assembly.metadata
+    metadata = dispatch.executable.assembly.metadata
     segment = bytearray(aligned(metadata.get(".kernarg_segment_size", 0)) + 64)
     slots = metadata.get(".args", [])
     explicit = [slot for slot in slots if not slot[".value_kind"].startswith("hidden_")]
     if [slot[".size"] for slot in explicit] != [len(argument) for argument in dispatch.arguments]:
-        raise UnsupportedError(f"the arguments of {dispatch.program.name} do not match its assembly")
+        raise UnsupportedError(f"the arguments of {dispatch.executable.name} do not match its assembly")
     values = [*dispatch.arguments, *(_hidden_argument(dispatch, slot) for slot in slots[len(explicit) :])]
     for slot, value in zip(slots, values, strict=True):
         segment[slot[".offset"] : slot[".offset"] + len(value)] = value
@@ -119,33 +119,33 @@ def _hidden_argument(dispatch: Dispatch, slot: dict[str, str]) -> bytes:
     return known.get(kind, 0).to_bytes(int(slot[".size"]), "little")
 
 
-def first_block(dispatch: Dispatch, segment: bytearray, wave_order: Sequence[int], *unset: int) -> Block:
+def first_block(dispatch: Dispatch, segment: bytearray, wave_order: Sequence[int], *unset: int) -> GroupState:
     """Registers and LDS as every workgroup finds them, apart from its program ids. `unset` is for `Block`."""
-    program, block = dispatch.program, Block(dispatch.geometry(), *unset)
-    scalars, user = block.scalars, _user_registers(program, segment)
+    executable, block = dispatch.executable, GroupState(dispatch.geometry(), *unset)
+    scalars, user = block.scalars, _user_registers(executable, segment)
     scalars[:, : len(user)] = user
-    id_slots = _id_slots(program)
-    if program.assembly.setting("user_sgpr_private_segment_buffer"):
+    id_slots = _id_slots(executable)
+    if executable.assembly.setting("user_sgpr_private_segment_buffer"):
         # The wave's offset into scratch follows the ids. Every wave has its own scratch here, so it is 0.
         scalars[:, max([len(user) - 1, *set(id_slots) - {JUMP_TARGET}]) + 1] = 0
-    scalars[:, EXEC : EXEC + program.target.wave_size // 32] = 0xFFFFFFFF
+    scalars[:, EXEC : EXEC + executable.target.wave_size // 32] = 0xFFFFFFFF
     scalars[:, SCC:] = 0
-    scalars[:, MODE] = program.first_mode.register
-    size = program.target.wave_size
+    scalars[:, MODE] = executable.first_mode.register
+    size = executable.target.wave_size
     workgroups, numbers = np.divmod(wave_order, dispatch.wave_count)
     block.vectors[:, 0] = numbers[:, None] * size + np.arange(size)
-    entry = _entry(program)
+    entry = _entry(executable)
     for place, number in enumerate(wave_order):
         header = block.wave_header(place)
         header.next_instruction, header.awaited_barriers, header.number = entry, 0, number
         header.lds_offset = block.geometry.lds_offset(number // dispatch.wave_count)
     block.header.id_slots = int.from_bytes(bytes(id_slots), "little")
-    if program.target.has(Feature.GFX12):
+    if executable.target.has(Feature.GFX12):
         _start_gfx12(dispatch, block, workgroups, numbers)
     return block
 
 
-def _start_gfx12(dispatch: Dispatch, block: Block, workgroups: np.ndarray, numbers: np.ndarray) -> None:
+def _start_gfx12(dispatch: Dispatch, block: GroupState, workgroups: np.ndarray, numbers: np.ndarray) -> None:
     """`workgroups` and `numbers` place each wave in its cluster and workgroup."""
     scalars, last = block.scalars, dispatch.cluster_size - 1
     block.header.z_in_y = 1 << 16
@@ -157,8 +157,8 @@ def _start_gfx12(dispatch: Dispatch, block: Block, workgroups: np.ndarray, numbe
     barrier_state.initialise(block.shared, dispatch.cluster_size, dispatch.wave_count)
 
 
-def _user_registers(program: Program, segment: bytearray) -> np.ndarray:
-    setting = program.assembly.setting
+def _user_registers(executable: Executable, segment: bytearray) -> np.ndarray:
+    setting = executable.assembly.setting
     if setting("user_sgpr_private_segment_size"):
         raise UnsupportedError("unknown directive .amdhsa_user_sgpr_private_segment_size")
     pointers = {
@@ -175,23 +175,23 @@ def _user_registers(program: Program, segment: bytearray) -> np.ndarray:
     return np.frombuffer(given + preloaded[: 4 * setting("user_sgpr_kernarg_preload_length")], np.uint32)
 
 
-def _id_slots(program: Program) -> list[int]:
+def _id_slots(executable: Executable) -> list[int]:
     """Ids that the kernel did not ask for go to a slot that is always written before it is read."""
-    setting = program.assembly.setting
+    setting = executable.assembly.setting
     if setting("system_sgpr_workgroup_info"):
         raise UnsupportedError("unknown directive .amdhsa_system_sgpr_workgroup_info")
-    if program.target.has(Feature.GFX12):
+    if executable.target.has(Feature.GFX12):
         return [TTMP0 + 9, TTMP0 + 7, JUMP_TARGET]
     free = iter(range(min(setting("user_sgpr_count"), 32), EXEC))
     return [next(free) if setting(f"system_sgpr_workgroup_id_{axis}") else JUMP_TARGET for axis in "xyz"]
 
 
-def _entry(program: Program) -> int:
-    assembly = program.assembly
-    entry = (find_symbol(program.name, assembly.symbols) - CODE_ADDRESS) // INSTRUCTION_BYTES
+def _entry(executable: Executable) -> int:
+    assembly = executable.assembly
+    entry = (find_symbol(executable.name, assembly.symbols) - CODE_ADDRESS) // INSTRUCTION_BYTES
     if not 0 <= entry < len(assembly.statements):
-        raise UnsupportedError(f"{program.name} has no instructions")
-    if assembly.setting("user_sgpr_kernarg_preload_length") and program.target.has(Feature.GFX9):
+        raise UnsupportedError(f"{executable.name} has no instructions")
+    if assembly.setting("user_sgpr_kernarg_preload_length") and executable.target.has(Feature.GFX9):
         # Firmware that preloads arguments skips the 256 bytes of code that would load them.
         return next((index for index in assembly.aligned if index > entry), entry)
     return entry

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from emu.errors import EmuError, KernelFault, UnsupportedError
 from emu.isa.source import SourceLine
 from emu.isa.wave import AccessFault, InstructionFault, Space
-from emu.machine.address_space import WINDOW_BITS
 from emu.machine.dispatch import Dispatch, TensorArgument
-from emu.machine.memory import GlobalMemory
-from emu.machine.run_loop import NEVER
-from emu.machine.state import Block
+from emu.machine.executors.run_loop import NEVER
+from emu.machine.memory.address_space import WINDOW_BITS
+from emu.machine.memory.global_memory import GlobalMemory
+from emu.machine.state import GroupState
 
 _NEAR = 1 << (WINDOW_BITS - 1)
 
@@ -19,10 +19,10 @@ class Hang(InstructionFault):
     """A workgroup does not end."""
 
 
-def explain(cause: Exception, dispatch: Dispatch, block: Block, memory: GlobalMemory) -> EmuError:
+def explain(cause: Exception, dispatch: Dispatch, block: GroupState, memory: GlobalMemory) -> EmuError:
     """For the current wave of `block`, at its next instruction."""
     wave = block.wave_header(block.header.current_wave)
-    statement, inferred = dispatch.program.trace_back(wave.next_instruction)
+    statement, inferred = dispatch.executable.trace_back(wave.next_instruction)
     workgroup, number = divmod(wave.number, dispatch.wave_count)
     within = f", workgroup {workgroup} of its cluster" if dispatch.cluster_size > 1 else ""
     who = f"program id {dispatch.program_id(block.header.index)}{within}, wave {number}"
@@ -40,16 +40,16 @@ def explain(cause: Exception, dispatch: Dispatch, block: Block, memory: GlobalMe
         headline, details = f"device-side assert: {memory.hostcall.assertion}", [f"then {headline}", *details]
 
     details = [who, *details, f"instruction: {statement}"]
-    report = fault_report(dispatch.program.name, headline, statement.chain, details, inferred)
+    report = fault_report(dispatch.executable.name, headline, statement.chain, details, inferred)
     return (UnsupportedError if is_unsupported else KernelFault)(report)
 
 
-def _where_waves_are(dispatch: Dispatch, block: Block) -> list[str]:
+def _where_waves_are(dispatch: Dispatch, block: GroupState) -> list[str]:
     numbers: defaultdict[str, list[int]] = defaultdict(list)
     for wave in map(block.wave_header, range(dispatch.cluster_waves)):
         # A wave at `s_barrier` has already passed the instruction.
         is_held = wave.awaited_barriers > block.header.barriers_passed
-        statement, _ = dispatch.program.trace_back(wave.next_instruction - is_held)
+        statement, _ = dispatch.executable.trace_back(wave.next_instruction - is_held)
         line = statement.chain[0] if statement.chain else "no known line"
         numbers["ended" if wave.awaited_barriers == NEVER else f"at {line}: {statement}"].append(wave.number)
     return [f"wave {', '.join(map(str, sorted(waves)))} {place}" for place, waves in numbers.items()]
@@ -66,11 +66,11 @@ def fault_report(
 
 
 def _describe_access(
-    fault: AccessFault, dispatch: Dispatch, block: Block, memory: GlobalMemory
+    fault: AccessFault, dispatch: Dispatch, block: GroupState, memory: GlobalMemory
 ) -> tuple[str, list[str]]:
     if fault.space is Space.GLOBAL:
         return describe_global_access(fault, dispatch.tensors, memory)
-    limit = block.geometry.lds_bytes if fault.space is Space.LDS else block.geometry.scratch_bytes
+    limit = block.geometry.lds_bytes if fault.space is Space.SHARED else block.geometry.scratch_bytes
     return _headline(fault), [f"offset {fault.address} does not fit in the {limit} bytes that the kernel has"]
 
 

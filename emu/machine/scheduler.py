@@ -11,19 +11,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.errors import EmuError, UnsupportedError
-from emu.isa.assembly import DATA_ADDRESS
-from emu.isa.mode import Mode
+from emu.isa.amdgcn.mode import Mode
+from emu.isa.amdgcn.parse.assembly import DATA_ADDRESS
 from emu.isa.wave import MODE, POISON, InstructionFault, Status
-from emu.machine.address_space import DEVICE_ADDRESSES, Addresses, Allocation
 from emu.machine.dispatch import ARGUMENTS_ADDRESS, Dispatch, argument_segment, first_block
+from emu.machine.executors.run_loop import (
+    POLL_COST,
+    QUANTUM,
+    SHUFFLE_WINDOW,
+    TURN,
+    UNANSWERED,
+    Outcome,
+    compile_run_loop,
+)
+from emu.machine.executors.stepper import step
 from emu.machine.faults import Hang, explain
-from emu.machine.ledger import Ledger
-from emu.machine.memory import GlobalMemory, Watch
-from emu.machine.observation import is_observed
-from emu.machine.run_loop import POLL_COST, QUANTUM, SHUFFLE_WINDOW, TURN, UNANSWERED, Outcome, compile_run_loop
-from emu.machine.state import Block
-from emu.machine.stepper import step
-from emu.machine.stops import Pause, Stop
+from emu.machine.memory.address_space import DEVICE_ADDRESSES, Addresses, Allocation
+from emu.machine.memory.global_memory import GlobalMemory, Watch
+from emu.machine.observers.ledger import Ledger
+from emu.machine.observers.logging_wave import is_observed
+from emu.machine.observers.stops import Pause, Stop
+from emu.machine.state import GroupState
 from emu.native.lanes import require_subnormals
 
 Counts = NDArray[np.uint64]
@@ -40,7 +48,7 @@ _NO_MORE_TICKETS = 1 << 63
 @dataclass(frozen=True)
 class Observation:
     ledger: Ledger
-    on_pause: Callable[[Block], None] | None = None  # whenever native code returns, and so before the log can fill
+    on_pause: Callable[[GroupState], None] | None = None  # whenever native code returns, and so before the log can fill
     # What unset words hold.
     registers: int = POISON
     lds: int = POISON
@@ -75,7 +83,7 @@ def _shuffled(count: int, shuffler: random.Random | None) -> list[int]:
     return shuffler.sample(range(count), count) if shuffler else list(range(count))
 
 
-def _next_in(block: Block) -> tuple[int, Mode]:
+def _next_in(block: GroupState) -> tuple[int, Mode]:
     """The current wave's next instruction, and the MODE that it runs under."""
     place = block.header.current_wave
     return block.wave_header(place).next_instruction, Mode(int(block.scalars[place, MODE]))
@@ -83,13 +91,13 @@ def _next_in(block: Block) -> tuple[int, Mode]:
 
 class _Launch:
     def __init__(self, dispatch: Dispatch, schedule: Schedule) -> None:
-        self.dispatch, self.schedule, self.program = dispatch, schedule, dispatch.program
+        self.dispatch, self.schedule, self.executable = dispatch, schedule, dispatch.executable
         self.room = max(dispatch.residency(), SHUFFLE_WINDOW)
         segment = argument_segment(dispatch)
         self.memory = GlobalMemory(schedule.on_hold, schedule.addresses, schedule.watch)
         self.memory.add_constant(ARGUMENTS_ADDRESS, segment)
-        self.memory.add_constant(DATA_ADDRESS, self.program.assembly.data + bytes(64))
-        if self.program.calls_host:
+        self.memory.add_constant(DATA_ADDRESS, self.executable.assembly.data + bytes(64))
+        if self.executable.calls_host:
             self.memory.add_hostcall(min(dispatch.workgroups, self.room) * dispatch.cluster_waves)
         for tensor in dispatch.tensors:
             self.memory.hold(tensor.allocation)
@@ -100,27 +108,27 @@ class _Launch:
         self.template = first_block(dispatch, segment, _shuffled(dispatch.cluster_waves, shuffler), *unset)
         self.ledger = observation.ledger if observation else None
         self.on_pause = observation.on_pause if observation else None
-        self.tables = self.program.observed_tables if observation else self.program.native_tables
+        self.tables = self.executable.observed_tables if observation else self.executable.native_tables
         if schedule.stepper or schedule.stops:
             stopped = (index for stop in schedule.stops for index in stop.indices)
-            stepped = range(len(self.program.rows)) if schedule.stepper else stopped
-            self.tables = self.program.new_tables(bool(observation), stepped)
+            stepped = range(len(self.executable.rows)) if schedule.stepper else stopped
+            self.tables = self.executable.new_tables(bool(observation), stepped)
         self.blocked: set[tuple[int, int]] = set()  # waves that have already stopped where they are
         order = _shuffled(SHUFFLE_WINDOW, shuffler) + _shuffled(dispatch.workgroups % SHUFFLE_WINDOW, shuffler)
         self.order = ctypes.create_string_buffer(bytes(order))
         self.next_ticket = ctypes.c_uint64(0)
         self._fill_header()
 
-        self.run_block = compile_run_loop(self.program.compiler)
+        self.run_block = compile_run_loop(self.executable.compiler)
         self.helpers: list[threading.Thread] = []
-        is_serial = self.program.orders_workgroups or schedule.stepper or schedule.watch or schedule.stops
+        is_serial = self.executable.orders_workgroups or schedule.stepper or schedule.watch or schedule.stops
         self.helpers_wanted = 0 if is_serial or observation else schedule.threads - 1
         self.counts: list[Counts] = []
         self.failures: list[tuple[int, BaseException]] = []  # by ticket
         self.failed_at: int | None = None
 
     def _fill_header(self) -> None:
-        header, geometry, program = self.template.header, self.template.geometry, self.program
+        header, geometry, executable = self.template.header, self.template.geometry, self.executable
         for name in (
             "block_bytes",
             "wave_count",
@@ -131,13 +139,13 @@ class _Launch:
             "shared_offset",
         ):
             setattr(header, name, getattr(geometry, name))
-        header.template, header.rows = self.template.address, program.rows.ctypes.data
+        header.template, header.rows = self.template.address, executable.rows.ctypes.data
         header.tables, header.ledger = self.tables.address, self.ledger.bytes.ctypes.data if self.ledger else 0
         header.regions = self.memory.table_address
         header.dispatcher, header.order = ctypes.addressof(self.next_ticket), ctypes.addressof(self.order)
         header.grid_x, header.grid_y, _ = self.dispatch.grid
         header.workgroups, header.budget = self.dispatch.workgroups, self.schedule.budget
-        header.poll_cost = POLL_COST * program.orders_workgroups
+        header.poll_cost = POLL_COST * executable.orders_workgroups
         header.live_waves, header.quantum, header.turn, header.answer = geometry.wave_count, QUANTUM, TURN, UNANSWERED
 
     def run(self) -> Trace:
@@ -172,7 +180,7 @@ class _Launch:
 
     def _work(self) -> None:
         """A block takes one workgroup after another. More blocks join only while workgroups outlast their turn."""
-        counts = np.zeros(len(self.program.rows), np.uint64)
+        counts = np.zeros(len(self.executable.rows), np.uint64)
         self.counts.append(counts)
         residents = [self._empty_block()]
         while residents:
@@ -187,13 +195,13 @@ class _Launch:
                 room = self.room - len(residents)
                 residents += [self._empty_block() for _ in range(min(len(residents), unstarted, room))]
 
-    def _empty_block(self) -> Block:
-        block = Block(self.template.geometry)
+    def _empty_block(self) -> GroupState:
+        block = GroupState(self.template.geometry)
         ctypes.memmove(block.address, self.template.address, ctypes.sizeof(block.header))
         block.header.live_waves = 0
         return block
 
-    def _take_turn(self, block: Block, counts: Counts) -> bool:
+    def _take_turn(self, block: GroupState, counts: Counts) -> bool:
         """Whether the block has more to do."""
         header, counts_address = block.header, counts.ctypes.data
         header.turn = TURN
@@ -224,26 +232,26 @@ class _Launch:
             self.helpers.append(threading.Thread(target=self._help, name="emu", daemon=True))
             self.helpers[-1].start()
 
-    def _require_budget(self, block: Block) -> None:
+    def _require_budget(self, block: GroupState) -> None:
         if block.header.executed > self.schedule.budget:
             raise Hang(
                 f"one program ran more than its instruction budget of {self.schedule.budget:,}: an endless loop or a "
                 "deadlock? If it needs more, raise the budget (--budget, --emu-budget or budget=)"
             )
 
-    def _serve(self, block: Block, outcome: int, counts: Counts) -> None:
+    def _serve(self, block: GroupState, outcome: int, counts: Counts) -> None:
         if outcome == Outcome.OVER_BUDGET:
             self._require_budget(block)
         if outcome == Outcome.DEADLOCKED:
             raise Hang("deadlock: every wave waits at a barrier that no wave is left to signal")
-        if self.program.install_handler(self.tables, *_next_in(block)):
+        if self.executable.install_handler(self.tables, *_next_in(block)):
             return
         if self.schedule.stops:
             self._stop(block, counts)
         else:
             block.header.answer = self._step(block)
 
-    def _stop(self, block: Block, counts: Counts) -> None:
+    def _stop(self, block: GroupState, counts: Counts) -> None:
         def count(index: int) -> None:
             counts[index] += 1
             block.header.executed += 1
@@ -259,14 +267,14 @@ class _Launch:
         )
         (self.blocked.add if is_blocked else self.blocked.discard)((block.address, pause.place))
 
-    def _step(self, block: Block) -> Status:
+    def _step(self, block: GroupState) -> Status:
         index, mode = _next_in(block)
-        instruction = self.program.instruction(index, mode)
-        ledger = self.ledger if self.ledger and is_observed(self.program.statements[index].mnemonic) else None
+        instruction = self.executable.instruction(index, mode)
+        ledger = self.ledger if self.ledger and is_observed(self.executable.statements[index].mnemonic) else None
         status = step(instruction, block, block.header.current_wave, self.memory, ledger)
         if (watch := self.schedule.watch) and watch.is_hit:
             # An asynchronous store lands at a scalar instruction, which is not its author.
-            if not self.program.statements[index].mnemonic.startswith("s_"):
-                watch.writer = self.program.trace_back(index)[0].chain
+            if not self.executable.statements[index].mnemonic.startswith("s_"):
+                watch.writer = self.executable.trace_back(index)[0].chain
             watch.is_hit = False
         return status

@@ -105,7 +105,7 @@ class Geometry:
         return aligned(self.shared_offset + 4 * self.shared_words)
 
 
-class Block:
+class GroupState:
     """Starts full of poison, with a header of zeros. Waves are indexed by their place in the running order."""
 
     def __init__(self, geometry: Geometry, registers: int = POISON, lds: int = POISON) -> None:

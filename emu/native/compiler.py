@@ -19,7 +19,17 @@ from emu.native.function import Function
 
 Tracer = Callable[[Function], None]
 
-_NEVER_TRACED = ("checks", "cli", "pytest_plugin.py", "golden", "layout_debugger", "runtime", "tl_interpreter")
+_NEVER_TRACED = (
+    "checks",
+    "cli",
+    "pytest_plugin.py",
+    "compiler",
+    "golden",
+    "layout_debugger",
+    "profile",
+    "runtime",
+    "tl_interpreter",
+)
 
 
 class Compiler:

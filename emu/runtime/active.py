@@ -1,26 +1,25 @@
 """An emulated GPU, and which one is in use."""
 
 import os
-import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 from emu.checks.findings import Finding, folded
 from emu.errors import FindingWarning, KernelFault, UnsupportedError, UsageError
-from emu.machine.address_space import DEVICE_ADDRESSES, Addresses
 from emu.machine.dispatch import Dispatch
-from emu.machine.journal import Journal
-from emu.machine.memory import Watch
+from emu.machine.memory.address_space import DEVICE_ADDRESSES, Addresses
+from emu.machine.memory.global_memory import Watch
+from emu.machine.memory.journal import Journal
 from emu.machine.scheduler import Counts, Schedule, Trace, trace
-from emu.runtime.launch_record import ExecutedLaunch, InterpretedLaunch, Launch
+from emu.notices import notify_once
+from emu.profile.tally import Tally
+from emu.runtime.launch.progress import LaunchProgress
+from emu.runtime.launch.record import ExecutedLaunch, InterpretedLaunch, LaunchRecord
 from emu.runtime.options import Options
-from emu.runtime.progress import LaunchProgress
-from emu.runtime.tally import Tally
 from emu.tl_interpreter.adapter import CompilationError
 from emu.tl_interpreter.launch import Call, interpret
 from emu.tl_interpreter.program import NeedsAssembly
@@ -37,7 +36,7 @@ class Device:
 
     def __init__(self, options: Options, tally: Tally | None) -> None:
         self.target = options.target.name
-        self.launches: list[Launch] = []  # the latest KEPT_LAUNCHES, oldest first
+        self.launches: list[LaunchRecord] = []  # the latest KEPT_LAUNCHES, oldest first
         self._options, self._tally = options, tally
         self._journal: Journal | None = None
         self._on_launch: Callable[[Work], None] | None = None
@@ -61,19 +60,18 @@ def _renew_stream() -> None:
 os.register_at_fork(after_in_child=_renew_stream)
 
 
+def is_emulating() -> bool:
+    return bool(DEVICES)
+
+
 def active_options() -> Options:
     if not DEVICES:
         raise UsageError("no emulated device is active; this needs to be inside `with emu.device(...)`")
     return DEVICES[-1]._options
 
 
-@cache
-def notify_once(notice: str) -> None:
-    print(f"emu: {notice}", file=sys.stderr)
-
-
 def is_replaying() -> bool:
-    return DEVICES[-1]._addresses is not DEVICE_ADDRESSES
+    return is_emulating() and DEVICES[-1]._addresses is not DEVICE_ADDRESSES
 
 
 def _schedule(progress: LaunchProgress) -> Schedule:
@@ -119,7 +117,7 @@ def _execute(dispatch: Dispatch, schedule: Schedule, checks: frozenset[str]) -> 
         return _inspect(dispatch, schedule), []
     if not checks - {"hint"}:
         return trace(dispatch, schedule), []
-    from emu.checks.launch import run_checked  # loads numba
+    from emu.checks.races.check import run_checked  # loads numba
 
     return run_checked(dispatch, schedule, checks)
 
@@ -152,7 +150,7 @@ def run_launch(work: Work, findings: Sequence[Finding] = ()) -> None:
                 kept = _publish([*findings, *more])
                 if run.failure:
                     raise run.failure
-                launch: Launch = ExecutedLaunch(work, run.counts)
+                launch: LaunchRecord = ExecutedLaunch(work, run.counts)
             else:
                 kept = _publish(findings)
                 launch = InterpretedLaunch(work, interpret(work, _schedule(progress)))

@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from emu.machine.address_space import DEVICE_ADDRESSES, Addresses
-from emu.machine.memory import Watch
+from emu.machine.memory.address_space import DEVICE_ADDRESSES, Addresses
+from emu.machine.memory.global_memory import Watch
 from emu.patches import Patches
-from emu.runtime import triton_hooks
+from emu.profile.tally import Tally
 from emu.runtime.active import DEVICES, Device
 from emu.runtime.options import DEFAULT_BUDGET, DEFAULT_TARGET, Options, make_options
-from emu.runtime.tally import Tally
+from emu.runtime.triton import hooks
 
 _installed = Patches()  # while any device is active
 _lock = threading.RLock()
@@ -69,9 +69,9 @@ def activated(options: Options, tally: Tally | None = None, with_torch: bool = T
             undo.callback(_deactivate, gpu)
             if len(DEVICES) == 1:
                 DEVICE_ADDRESSES.rewind()
-                triton_hooks.install(_installed)
+                hooks.install(_installed)
             if with_torch and _has_torch():
-                from emu.runtime.torch_device import cuda_module, install, mode
+                from emu.runtime.torch import cuda_module, install, mode
 
                 if len(DEVICES) == 1:
                     install.install(_installed)

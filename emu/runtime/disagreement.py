@@ -8,8 +8,8 @@ import numpy as np
 from emu.errors import UsageError
 from emu.fp_formats import decode, get_format
 from emu.fp_formats.arrays import Array
-from emu.machine.address_space import Allocation
 from emu.machine.dispatch import TensorArgument
+from emu.machine.memory.address_space import Allocation
 
 # Kernels often round through 16-bit floats on the way, whatever they store.
 _LEAST_TOLERANCE = 2.0**-7

@@ -13,7 +13,7 @@ from emu.isa.matrix.choice import choose_dot_rule, choose_rule, fidelity_of
 from emu.isa.matrix.hopper import hopper_rule
 from emu.isa.matrix.products import Unit, multiply_matrices
 from emu.isa.matrix.rule import FUSED_CHAIN, Factor, ScaledFactor, factor
-from emu.layouts.matrix_forms import F64, Element, forms_of
+from emu.layouts.amd.matrix_forms import F64, Element, forms_of
 from emu.native.lanes import bits
 from emu.targets import Feature, Target
 from emu.tl_interpreter.adapter import TensorHandle, tl

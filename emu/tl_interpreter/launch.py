@@ -16,9 +16,9 @@ from emu.checks.findings import Finding
 from emu.errors import EmuError, KernelFault, UnsupportedError
 from emu.isa.wave import InstructionFault
 from emu.machine.dispatch import TensorArgument
+from emu.machine.executors.run_loop import SHUFFLE_WINDOW
 from emu.machine.faults import describe_global_access, fault_report
-from emu.machine.memory import GlobalMemory
-from emu.machine.run_loop import SHUFFLE_WINDOW
+from emu.machine.memory.global_memory import GlobalMemory
 from emu.machine.scheduler import Schedule
 from emu.native.lanes import require_subnormals
 from emu.targets import Target

@@ -12,7 +12,7 @@ from emu.fp_formats.arrays import Array
 from emu.isa.fidelity import EXACT, Fidelity
 from emu.isa.source import SourceLine, is_in_triton
 from emu.isa.wave import InstructionFault
-from emu.machine.memory import GlobalMemory, Region
+from emu.machine.memory.global_memory import GlobalMemory, Region
 from emu.patches import Patches
 from emu.targets import Target
 from emu.tl_interpreter.rewriter import LANGUAGE

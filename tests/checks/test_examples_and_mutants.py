@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from emu.golden.recording import Recording
-from mutation.mutants import changes_output, mutants_of, outputs, reports
+from emu.golden.recording.archive import Recording
 from tests.support.targets import SIX_TARGETS
+from tools.mutation.mutants import changes_output, mutants_of, outputs, reports
 
 STORED = Path(__file__).parents[1] / "golden" / "recordings"
 

@@ -113,10 +113,10 @@ def test_a_recording_is_not_lost_to_a_failed_run_or_to_the_emulator(emu, tmp_pat
 
 # The recorder sees only torch and Triton's hooks; the emulated device is hidden from it.
 STAND_IN_GPU = """\
-import runpy, sys, emu, emu.golden.capture, emu.golden.storages
+import runpy, sys, emu, emu.golden.capture.interception, emu.golden.capture.storages
 from emu.cli.main import main
 
-emu.golden.capture.DEVICES = emu.golden.storages.DEVICES = []
+emu.golden.capture.interception.DEVICES = emu.golden.capture.storages.DEVICES = []
 with emu.device("gfx942"):
     main(sys.argv[1:])
 """

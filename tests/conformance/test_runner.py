@@ -32,7 +32,7 @@ def test_crash(): os._exit(3)
 def test_failures_are_sorted_by_cause(tmp_path):
     (tmp_path / "test_suite.py").write_text(SUITE)
     (tmp_path / "test_broken.py").write_text("import no_such_module")
-    command = [sys.executable, "-m", "conformance", "--json", "--sample=3", "--time-limit=10", tmp_path]
+    command = [sys.executable, "-m", "tools.conformance", "--json", "--sample=3", "--time-limit=10", tmp_path]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     summary = json.loads(done.stdout)
     assert (done.returncode, summary["passed"], summary["skipped"], summary["ran"]) == (1, 3, 1, 11)

@@ -1,6 +1,6 @@
 import pytest
 
-from fuzz.inputs import READERS, outcome
+from tools.fuzz.inputs import READERS, outcome
 
 
 @pytest.mark.parametrize("reader", READERS)

@@ -1,7 +1,7 @@
 import pytest
 
-from fuzz.compare import compare_engines
 from tests.support.release import RELEASE
+from tools.fuzz.compare import compare_engines
 
 
 @pytest.mark.skipif(RELEASE < (3, 9), reason="earlier releases miscompile some of these")

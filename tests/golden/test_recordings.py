@@ -12,10 +12,10 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import emu
-from emu.golden.capture import capturing
-from emu.golden.comparison import compare_on
-from emu.golden.recording import FILE_NAME, Recording, Writer
-from emu.golden.sides import parse_side
+from emu.golden.capture.interception import capturing
+from emu.golden.compare.comparison import compare_on
+from emu.golden.compare.sides import parse_side
+from emu.golden.recording.archive import FILE_NAME, Recording, Writer
 from tests.support.release import RELEASE
 from tests.support.targets import SIX_TARGETS
 

@@ -7,10 +7,10 @@ import triton
 import triton.language as tl
 
 import emu
-from emu.golden.capture import capturing
-from emu.golden.comparison import Result, compare, compare_on
-from emu.golden.report import Report
-from emu.golden.sides import parse_side
+from emu.golden.capture.interception import capturing
+from emu.golden.compare.comparison import Result, compare, compare_on
+from emu.golden.compare.report import Report
+from emu.golden.compare.sides import parse_side
 from emu.runtime.options import make_options
 
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from emu.errors import UnsupportedError
-from emu.isa.assembly import DATA_ADDRESS, parse_assembly
-from emu.machine.program import Program
+from emu.isa.amdgcn.parse.assembly import DATA_ADDRESS, parse_assembly
+from emu.machine.executable import Executable
 from emu.targets import TARGETS
 
 TEXT = """
@@ -42,7 +42,7 @@ def test_frames_inside_triton_are_left_out():
 
 
 def test_merged_instruction_takes_the_line_of_its_address():
-    statement, inferred = Program(TEXT, TARGETS["gfx942"]).trace_back(2)
+    statement, inferred = Executable(TEXT, TARGETS["gfx942"]).trace_back(2)
     assert (statement.chain[0].number, inferred) == (7, True)
 
 
@@ -54,7 +54,7 @@ def test_unknown_directive_names_its_source_line():
 @given(st.integers(0, len(TEXT)), st.integers(0, 6), st.text(' \n\t,:;"[]()|-@.\\019vsx', max_size=6))
 def test_damaged_text_is_read_or_refused_clearly(position, removed, inserted):
     try:
-        program = Program(TEXT[:position] + inserted + TEXT[position + removed :], TARGETS["gfx942"])
+        program = Executable(TEXT[:position] + inserted + TEXT[position + removed :], TARGETS["gfx942"])
     except UnsupportedError as error:
         assert "assembly line" in str(error)
     else:
@@ -62,6 +62,6 @@ def test_damaged_text_is_read_or_refused_clearly(position, removed, inserted):
 
 
 def test_kernel_from_tritons_cache_is_reported_in_its_present_file():
-    program = Program(TEXT, TARGETS["gfx942"])
+    program = Executable(TEXT, TARGETS["gfx942"])
     program.move_source("/elsewhere/copy.py")
     assert [str(frame) for frame in program.trace_back(1)[0].chain] == ["/elsewhere/copy.py:9", "/elsewhere/copy.py:20"]

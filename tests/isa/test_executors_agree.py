@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from emu.errors import UnsupportedError
-from emu.isa.assembly import Assembly, Statement
-from emu.isa.decode import Instruction
-from emu.isa.mode import Mode
-from emu.isa.operands import word_count
-from emu.isa.reader import Context, Reader
-from emu.isa.registry import definitions_for
+from emu.isa.amdgcn.decode import Instruction
+from emu.isa.amdgcn.mode import Mode
+from emu.isa.amdgcn.operands import word_count
+from emu.isa.amdgcn.parse.assembly import Assembly, Statement
+from emu.isa.amdgcn.reader import Context, Reader
+from emu.isa.amdgcn.registry import definitions_for
 from emu.isa.wave import EXEC, SCC, SGPR_COUNT, VCC
 from emu.targets import TARGETS
 from tests.support.wave import Bench, narrow_compiler

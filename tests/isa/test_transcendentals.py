@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from emu.isa.exp2 import exp2
+from emu.isa.common.exp2 import exp2
 from tests.support.reference import reference_file
 from tests.support.wave import Bench
 

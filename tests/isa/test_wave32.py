@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from emu.errors import UnsupportedError
-from emu.isa.assembly import Statement
-from emu.isa.counters import limits_of
+from emu.isa.amdgcn.control.counters import limits_of
+from emu.isa.amdgcn.parse.assembly import Statement
 from emu.isa.wave import EXEC, POISON, SCC, VCC
 from emu.targets import TARGETS
 from tests.support.reference import reference_file

@@ -5,9 +5,9 @@ import runpy
 import pytest
 import torch
 
-from benchmarks.cases import CASES
 from kernels import flash_attention, matmul, prefix_sum, recurrence, rms_norm, softmax, vector_add
 from kernels.verify import worst_error
+from tools.benchmarks.cases import CASES
 
 ROWS = [(1, 1), (3, 63), (5, 257), (2, 1025), (67, 781)]
 

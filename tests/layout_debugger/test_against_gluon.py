@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from triton._C.libtriton import gluon_ir, ir
 from triton.experimental.gluon import language as gl
 
+from emu.compiler.isolation import isolated
 from emu.layout_debugger import convert
-from emu.layout_debugger.isolation import isolated
 from emu.targets import TARGETS
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from emu.layouts.banks import count_passes, grouping
+from emu.layouts.amd.banks import count_passes, grouping
 from emu.targets import TARGETS
 
 

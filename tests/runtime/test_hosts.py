@@ -12,9 +12,9 @@ import pytest
 import triton
 import triton.language as tl
 
-from emu.golden.comparison import compare_on
-from emu.golden.recording import Recording
-from emu.golden.sides import parse_side
+from emu.golden.compare.comparison import compare_on
+from emu.golden.compare.sides import parse_side
+from emu.golden.recording.archive import Recording
 from tests.support.wave import narrow_compiler
 
 
@@ -74,7 +74,7 @@ def test_workers_that_are_forked_during_a_launch(gpu):
 @pytest.mark.parametrize("target", ["gfx950", "gfx1201"])
 def test_with_only_avx2_the_examples_give_the_recorded_bits(target, monkeypatch):
     assert not [name for name in narrow_compiler().cpu_features if name.startswith("avx512")]
-    monkeypatch.setattr("emu.machine.program.host_compiler", narrow_compiler)
+    monkeypatch.setattr("emu.machine.executable.host_compiler", narrow_compiler)
     with Recording(Path(__file__).parents[1] / "golden" / "recordings" / target) as recording:
         verdicts = {str(compare_on(parse_side(target), launch, "recorded").verdict) for launch in recording}
         assert verdicts == {"bit-equal"} or recording.origins[0].kind == "gpu"

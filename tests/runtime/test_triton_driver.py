@@ -136,7 +136,7 @@ def test_configs_that_fault_or_disagree_are_all_reported():
 
 @pytest.mark.parametrize("is_terminal", [False, True])
 def test_progress_shows_on_a_terminal_only(gpu, is_terminal, monkeypatch, capsys):
-    monkeypatch.setattr("emu.runtime.progress.QUIET_SECONDS", 0)
+    monkeypatch.setattr("emu.runtime.launch.progress.QUIET_SECONDS", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     monkeypatch.setenv("TERM", "xterm")
     store_value[(50_000,)](np.zeros(1), 2)

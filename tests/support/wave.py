@@ -5,15 +5,15 @@ from functools import cache
 
 import numpy as np
 
-from emu.isa.barrier_state import first_word, initialise
-from emu.isa.mode import Mode
+from emu.isa.amdgcn.control.barrier_state import first_word, initialise
+from emu.isa.amdgcn.mode import Mode
 from emu.isa.wave import EXEC, MODE, OWN_BARRIERS, SCC, Status
-from emu.machine.address_space import DEVICE_ADDRESSES, Extent
-from emu.machine.handlers import DECLINED, compile_handler
-from emu.machine.memory import GlobalMemory
-from emu.machine.program import Program
-from emu.machine.state import Block, Geometry
-from emu.machine.stepper import step
+from emu.machine.executable import Executable
+from emu.machine.executors.handlers import DECLINED, compile_handler
+from emu.machine.executors.stepper import step
+from emu.machine.memory.address_space import DEVICE_ADDRESSES, Extent
+from emu.machine.memory.global_memory import GlobalMemory
+from emu.machine.state import Geometry, GroupState
 from emu.native.compiler import Compiler, host_compiler
 from emu.targets import TARGETS
 
@@ -33,7 +33,9 @@ class Bench:
     def __init__(self, executor, mode=0x3F0, target="gfx942", compiler=None):
         self.executor, self.target, self.compiler = executor, TARGETS[target], compiler or host_compiler()
         self.size = self.target.wave_size
-        self.block = Block(Geometry(self.size, 1, 1024, scratch_bytes=64, lds_bytes=4096, shared_words=first_word(1)))
+        self.block = GroupState(
+            Geometry(self.size, 1, 1024, scratch_bytes=64, lds_bytes=4096, shared_words=first_word(1))
+        )
         self.memory = GlobalMemory()
         header, geometry = self.block.header, self.block.geometry
         header.regions, header.shared_offset, header.lds_bytes = self.memory.table_address, geometry.shared_offset, 4096
@@ -71,9 +73,9 @@ class Bench:
 
     def run(self, text):
         """Straight-line code. Returns the last status."""
-        program = Program(text, self.target, self.compiler)
-        for index in range(len(program.statements)):
-            status = self.execute(program.instruction(index, Mode(int(self.s[MODE]))))
+        executable = Executable(text, self.target, self.compiler)
+        for index in range(len(executable.statements)):
+            status = self.execute(executable.instruction(index, Mode(int(self.s[MODE]))))
         return status
 
     def execute(self, instruction):

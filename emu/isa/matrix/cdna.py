@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emu.fp_formats.formats import Format
-from emu.isa import floats
+from emu.isa.common import floats
 from emu.isa.matrix.rule import NAN, Factors, Rule, ScaledFactor, exact_products, is_subnormal
 from emu.native.lanes import Lanes, power_of_two, rarely, signed
 

@@ -4,7 +4,7 @@ from emu.fp_formats.formats import F32, TF32, Format
 from emu.isa.fidelity import EXACT, Fidelity, unverified
 from emu.isa.matrix import cdna, rdna
 from emu.isa.matrix.rule import FUSED_CHAIN, INTEGER, SATURATING_INTEGER, Rule, plain_rule
-from emu.layouts.matrix_forms import F64, I32, Element, MatrixForm
+from emu.layouts.amd.matrix_forms import F64, I32, Element, MatrixForm
 from emu.targets import Feature, Target
 
 UNMEASURED = unverified("nobody has published this unit's rounding; exact products are summed and rounded once")

@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from emu.fp_formats.formats import F16, Format
-from emu.isa import floats
+from emu.isa.common import floats
 from emu.isa.matrix.rule import ZERO_EXPONENT, Factors, Rule, exact_products, round_to
 from emu.native.lanes import Lanes, power_of_two
 

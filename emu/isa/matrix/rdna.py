@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from emu.fp_formats.formats import BF16, F16, F32, Format
-from emu.isa import floats
+from emu.isa.common import floats
 from emu.isa.matrix.rule import NAN, Factors, Rule, exact_products, round_to, upper_half
 from emu.native.lanes import Lanes, power_of_two, rarely, signed
 

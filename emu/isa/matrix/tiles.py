@@ -12,7 +12,7 @@ from emu.fp_formats.codec import decode
 from emu.fp_formats.formats import BF16, E2M1, E4M3FN, E8M0, Format
 from emu.isa.matrix.choice import choose_rule, fidelity_of
 from emu.isa.matrix.rule import Factor, Rule, ScaledFactor, factor
-from emu.layouts.matrix_forms import Element, MatrixForm, find_form, forms_of, storage_type
+from emu.layouts.amd.matrix_forms import Element, MatrixForm, find_form, forms_of, storage_type
 from emu.native.lanes import bits, require_subnormals
 from emu.targets import Feature, find_target
 

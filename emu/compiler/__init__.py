@@ -1,0 +1,1 @@
+"""Triton's compiler from outside: its releases, its signatures, and reading its IR and layouts."""

@@ -1,0 +1,90 @@
+"""Reads the memory behind a launch's arguments. Device tensors are read through torch alone, so a GPU will do."""
+
+import gc
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from emu.fp_formats.arrays import Array
+from emu.golden.capture.launches import Memory, View, dtype_named
+from emu.machine.memory.global_memory import Region
+from emu.runtime.active import is_emulating
+from emu.runtime.launch.arguments import find_tensor
+
+_LOWEST_POINTER, _HIGHEST_POINTER = 1 << 32, 1 << 48
+
+
+class Storages:
+    def __init__(self) -> None:
+        self._readers: dict[int, Callable[[], Array]] = {}
+        self._torch = sys.modules.get("torch")
+
+    def read(self, known: Memory | None = None) -> Memory:
+        """Copies, of those that are not `known` already."""
+        return {address: read() for address, read in self._readers.items() if address not in (known or {})} | (
+            known or {}
+        )
+
+    def view(self, name: str, kind: str, value: Any) -> View | None:
+        """Of an argument whose elements have the type `kind`. None if it is no tensor, or has no memory."""
+        kinds = (np.ndarray, *((self._torch.Tensor,) if self._torch else ()))
+        tensor: Any = next((item for item in (value, getattr(value, "base", None)) if isinstance(item, kinds)), None)
+        if tensor is None:
+            return None
+        is_array = isinstance(tensor, np.ndarray)
+        size = tensor.itemsize if is_array else tensor.element_size()
+        shape, strides = tuple(tensor.shape), tensor.strides if is_array else tuple(n * size for n in tensor.stride())
+        storage, offset = (
+            self._on_host(name, tensor)
+            if is_array or (is_emulating() and not tensor.is_cuda)
+            else self._on_device(tensor)
+        )
+        return View(
+            name,
+            kind if dtype_named(kind).itemsize == size else f"u{8 * min(size, 8)}",
+            storage,
+            offset,
+            shape,
+            strides,
+        )
+
+    def _on_host(self, name: str, tensor: Any) -> tuple[int, int]:
+        found = find_tensor(name, tensor)
+        assert found
+        start, region = found.allocation.start, Region(0, found.allocation.extent, found.allocation.pin())
+        self._readers[start] = lambda: region.bytes.copy() if region.extent.size else np.zeros(0, np.uint8)
+        return start, found.address - start
+
+    def _on_device(self, tensor: Any) -> tuple[int, int]:
+        storage, torch = tensor.untyped_storage(), sys.modules["torch"]
+
+        def read() -> Array:
+            torch.cuda.synchronize()
+            return np.array(torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage).cpu().numpy())
+
+        self._readers[storage.data_ptr()] = read
+        return storage.data_ptr(), tensor.storage_offset() * tensor.element_size()
+
+    def follow_pointers(self, numbers: list[Array], memory: Memory) -> list[View]:
+        """The live tensors that 64-bit `numbers` point into, and so on from those. They are added to `memory`."""
+        words = np.concatenate([np.zeros(0, np.uint64), *(array.astype(np.uint64).ravel() for array in numbers)])
+        pointers = np.unique(words[(words >= _LOWEST_POINTER) & (words < _HIGHEST_POINTER)])
+        if not (len(pointers) and self._torch):
+            return []
+        from triton._utils import canonicalize_dtype
+
+        views = []
+        for item in gc.get_objects():
+            if issubclass(type(item), self._torch.Tensor) and item.is_cuda and self._torch._C._has_storage(item):
+                start, size = item.untyped_storage().data_ptr(), item.untyped_storage().nbytes()
+                if start not in self._readers and ((pointers >= start) & (pointers < start + size)).any():
+                    try:
+                        kind = canonicalize_dtype(item.dtype)
+                    except KeyError:
+                        kind = "u8"
+                    views.append(self.view(f"the tensor at {item.data_ptr():#x}", kind, item))
+        memory |= self.read(memory)
+        found = [view for view in views if view]
+        return found + self.follow_pointers([view.of(memory) for view in found if view.type in ("i64", "u64")], memory)

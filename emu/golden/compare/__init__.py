@@ -1,0 +1,1 @@
+"""Runs a captured launch on another side, and compares the results."""

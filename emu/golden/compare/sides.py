@@ -1,0 +1,140 @@
+"""Runs a captured launch again, on a target and engine of the emulator."""
+
+import io
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import triton
+from triton.compiler import ASTSource
+from triton.experimental.gluon._runtime import GluonASTSource
+from triton.runtime.errors import OutOfResources
+
+from emu.compiler.targets import compiler_target
+from emu.errors import UsageError
+from emu.golden.capture.launches import CapturedLaunch, Descriptor, Kernel, Memory, Origin, Source, View
+from emu.golden.capture.sources import load_function, source_of
+from emu.machine.dispatch import TensorArgument
+from emu.machine.executable import Executable
+from emu.machine.memory.address_space import Addresses, Allocation, fixed_allocation
+from emu.machine.memory.global_memory import Watch
+from emu.notices import notify_once
+from emu.profile.tally import Tally
+from emu.runtime.device import replaying_device
+from emu.runtime.launch.launcher import Launcher
+from emu.runtime.launch.record import LaunchRecord
+from emu.runtime.options import Options, make_options
+from emu.runtime.triton.kernels import UncompiledKernel
+
+GPU = "gpu"
+
+
+class Opaque(NamedTuple):
+    """A constant that a recording cannot hold."""
+
+    text: str
+
+
+class Outcome(NamedTuple):
+    memory: Memory
+    figures: LaunchRecord
+
+
+def parse_side(text: str, **options: Any) -> Options:
+    """`TARGET`, or `TARGET:ENGINE`."""
+    target, _, engine = text.rpartition(":")
+    if not target or engine.endswith(("+", "-")):
+        return make_options(text, **options)
+    return make_options(target, engine=engine, **options)
+
+
+def side_name(side: Options) -> str:
+    return side.target.name + (":tl" if side.engine == "tl" else "")
+
+
+def side_of(origin: Origin, **options: Any) -> Options | None:
+    """Where the emulator can repeat what it ran."""
+    is_emulated = origin.kind == "emulator"
+    return make_options(origin.target, engine=origin.engine, seed=origin.seed, **options) if is_emulated else None
+
+
+def run_on(
+    side: Options,
+    launch: CapturedLaunch,
+    memory: Memory | None = None,
+    watch: Watch | None = None,
+    tally: Tally | None = None,
+) -> Outcome:
+    """From a copy of `memory`, by default the launch's own."""
+    memory = {address: contents.copy() for address, contents in (memory or launch.before).items()}
+    allocations = {address: fixed_allocation(address, contents) for address, contents in memory.items()}
+    arguments = [_live_argument(argument, allocations) for argument in launch.arguments]
+    kernel, key = launch.kernel, (side.target, side.engine)
+    # Whatever the kernel prints has been printed once.
+    with replaying_device(side, Addresses(allocations.values()), watch, tally) as gpu, redirect_stdout(io.StringIO()):
+        if key not in kernel.launchers:
+            kernel.launchers[key] = _from_assembly(kernel, side) or _from_source(kernel, side)
+        kernel.launchers[key](launch.grid, None, arguments)
+    return Outcome(memory, gpu.launches[-1])
+
+
+def _live_argument(argument: Any, allocations: dict[int, Allocation]) -> Any:
+    if isinstance(argument, tuple):
+        return tuple(_live_argument(item, allocations) for item in argument)
+    if isinstance(argument, Descriptor):
+        fields = vars(replace(argument, base=_live_argument(argument.base, allocations)))
+        return SimpleNamespace(**{name: value for name, value in fields.items() if value is not None})
+    if not isinstance(argument, View):
+        return argument
+    last = sum((size - 1) * max(stride, 0) for size, stride in zip(argument.shape, argument.strides, strict=True))
+    size = 0 if 0 in argument.shape else last + argument.dtype.itemsize
+    address = argument.storage + argument.offset
+    return TensorArgument(argument.name, allocations[argument.storage], address, size, argument.dtype.itemsize)
+
+
+def _from_assembly(kernel: Kernel, side: Options) -> Launcher | None:
+    # The tl engine leaves assembly in a recording only where it had to run that instead.
+    suits = side.engine == "isa" or kernel.origin.engine == "tl" or (kernel.source is None or kernel.source.is_gluon)
+    if not (kernel.assembly and kernel.origin.target == side.target.name and suits and side.target.runs_assembly):
+        return None
+    if side.engine == "tl":
+        notify_once(f"kernel {kernel.name} cannot be interpreted, so it runs on the isa engine")
+    metadata = SimpleNamespace(**{"launch_cooperative_grid": False} | kernel.options | kernel.metadata)
+    if metadata.shared > side.target.lds_bytes or metadata.num_warps * side.target.wave_size > side.target.max_threads:
+        raise OutOfResources(metadata.shared, side.target.lds_bytes, "shared memory or threads")
+    executable = Executable(kernel.assembly, side.target)
+    if kernel.source:
+        executable.move_source(kernel.source.path)
+    return Launcher(executable, kernel.signature, metadata)
+
+
+def _live_constant(value: Any) -> Any:
+    if isinstance(value, Opaque):
+        raise UsageError(f"the recording cannot hold the constant {value.text}, so it runs only from its assembly")
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map(_live_constant, value))
+    if not isinstance(value, Source):
+        return value
+    function = load_function(value)
+    if source_of(function).digest != value.digest:
+        notify_once(
+            f"the source of {value.qualname} has changed since it was recorded; using {value.path} as it is now"
+        )
+    return function
+
+
+def _from_source(kernel: Kernel, side: Options) -> Callable[..., None]:
+    if kernel.source is None:
+        raise UsageError(f"kernel {kernel.name} has no Python source, so it runs only from its assembly")
+    function = _live_constant(kernel.source) if kernel.function is None else kernel.function
+    if function.arg_names != list(kernel.signature) and kernel.function is None:
+        raise UsageError(f"the parameters of {kernel.name} have changed since it was recorded")
+    constants = {path: _live_constant(value) for path, value in kernel.constants.items()}
+    make_source = GluonASTSource if function.is_gluon() else ASTSource
+    source, target = make_source(function, kernel.signature, constants, kernel.attributes), compiler_target(side.target)
+    compile_ = UncompiledKernel if side.engine == "tl" and not function.is_gluon() else triton.compile
+    compiled = compile_(source, target=target, options=dict(kernel.options))
+    compiled._init_handles()
+    return lambda grid, stream, arguments: compiled.run(*grid, stream, None, None, None, None, None, *arguments)

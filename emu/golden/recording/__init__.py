@@ -1,0 +1,1 @@
+"""Captured launches on disk. docs/recordings.md describes the format."""

@@ -1,0 +1,236 @@
+"""Recordings on disk: a ZIP archive of a JSON manifest and the bytes that it names."""
+
+import datetime
+import hashlib
+import json
+import math
+import os
+import sys
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import triton
+
+from emu.errors import UsageError
+from emu.golden import DEFAULT_UNPACKED_BYTES
+from emu.golden.capture.launches import CapturedLaunch, Kernel, Origin
+from emu.golden.recording.manifest import Paths, decode_kernel, decode_value, encode_kernel, encode_value, fits
+from emu.machine.memory.address_space import ADDRESS_BITS
+from emu.version import __version__
+
+FILE_NAME = "recording.zip"
+_FORMAT, _VERSION = "triton-emu recording", 1
+_MANIFEST = "manifest.json"
+_MOST_WORKGROUPS_IN_A_CLUSTER = 16
+# What reading an archive, or using a manifest of the wrong shape, can raise.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    AssertionError,
+    RuntimeError,
+    OverflowError,
+)
+
+
+class Writer(ExitStack):
+    """Fills a temporary file in `folder`. Only `save` gives it a name, and leaving the block discards it."""
+
+    def __init__(self, folder: Path, root: Path) -> None:
+        super().__init__()
+        self._folder, self._root, self._paths = folder.absolute(), root, Paths(root)
+        self._draft = self._folder / f".partial-{uuid.uuid4().hex}"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._archive = zipfile.ZipFile(self._draft, "x", zipfile.ZIP_DEFLATED)
+        except OSError as error:
+            raise UsageError(f"cannot write a recording in {folder}: {error.strerror}") from None
+        self.callback(self._draft.unlink, missing_ok=True)
+        self.callback(self._archive.close)
+        self._kernels: dict[Kernel, dict[str, Any]] = {}
+        self._entries: set[str] = set()
+        self.launches: list[dict[str, Any]] = []
+
+    @property
+    def origins(self) -> list[Origin]:
+        return list(dict.fromkeys(kernel.origin for kernel in self._kernels))
+
+    def _store(self, folder: str, contents: bytes) -> str:
+        name = f"{folder}/{hashlib.sha256(contents).hexdigest()[:32]}"
+        if name not in self._entries:
+            self._entries.add(name)
+            # Tensors are large and seldom shrink much.
+            self._archive.writestr(name, contents, compresslevel=1 if folder == "memory" else 9)
+        return name
+
+    def add(self, launch: CapturedLaunch) -> None:
+        kernel = launch.kernel
+        if kernel not in self._kernels:
+            entry = kernel.assembly and self._store("assembly", self._paths.store_assembly(kernel.assembly).encode())
+            self._kernels[kernel] = encode_kernel(kernel, self._paths, entry or None)
+        storages = [
+            {"address": address}
+            | {when: self._store("memory", getattr(launch, when)[address].tobytes()) for when in ("before", "after")}
+            for address in launch.before
+        ]
+        arguments, reached = (encode_value(list(values), self._paths) for values in (launch.arguments, launch.reached))
+        number = list(self._kernels).index(kernel)
+        self.launches.append(
+            {"kernel": number, "grid": launch.grid, "arguments": arguments, "reached": reached, "storages": storages}
+        )
+
+    def save(self, name: str) -> Path:
+        torch = sys.modules.get("torch")
+        versions = {"emu": __version__, "triton": triton.__version__, "torch": torch and str(torch.__version__)}
+        manifest = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "date": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            "versions": versions,
+            "root": os.path.relpath(self._root, self._folder),
+            "kernels": list(self._kernels.values()),
+            "launches": self.launches,
+        }
+        self._archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))
+        self._archive.close()
+        with self._draft.open("rb") as file:
+            os.fsync(file.fileno())
+        return self._draft.replace(self._folder / name)
+
+
+class Recording(ExitStack):
+    """Iterating reads one launch at a time. Whatever is wrong with the file raises UsageError."""
+
+    def __init__(self, path: Path, limit: int = DEFAULT_UNPACKED_BYTES) -> None:
+        super().__init__()
+        self.path, self._limit = path / FILE_NAME if path.is_dir() else path, limit
+        with ExitStack() as on_failure, self._reading():
+            on_failure.push(self)
+            self._archive = self.enter_context(zipfile.ZipFile(self.path))
+            manifest = self._read_manifest()
+            self.date, self.versions = str(manifest["date"]), dict(manifest["versions"])
+            self._paths = Paths(Path(os.path.abspath(self.path.parent / manifest["root"])), Path.cwd())
+            self.kernels = [self._read_kernel(data) for data in manifest["kernels"]]
+            self._launches = list(manifest["launches"])
+            on_failure.pop_all()
+
+    @property
+    def origins(self) -> list[Origin]:
+        return list(dict.fromkeys(kernel.origin for kernel in self.kernels))
+
+    @property
+    def provenance(self) -> str:
+        origins = " and ".join(map(str, self.origins))
+        return f"recorded on {origins}, with Triton {self.versions.get('triton')}, on {self.date[:10]}"
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError:
+            raise
+        except OSError as error:
+            raise UsageError(f"cannot read the recording {self.path}: {error.strerror or error}") from None
+        except _DAMAGE as error:
+            raise UsageError(
+                f"{self.path} is cut short, damaged or no recording ({type(error).__name__}: {error})"
+            ) from None
+
+    def _require_room(self, size: int) -> None:
+        if size > self._limit:
+            raise UsageError(
+                f"{self.path} would unpack to {size:,} bytes, past the limit of {self._limit:,}; if you trust it, "
+                "raise --max-bytes"
+            )
+
+    def _read(self, name: str) -> bytes:
+        # With a size, no more is inflated than the entry states, whatever it holds.
+        with self._archive.open(name) as entry:
+            return entry.read(self._archive.getinfo(name).file_size + 1)
+
+    def _read_manifest(self) -> dict[str, Any]:
+        entries = self._archive.infolist()
+        self._require_room(sum(entry.file_size for entry in entries))
+        if any(entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for entry in entries):
+            raise ValueError("unknown compression")
+        manifest = json.loads(self._read(_MANIFEST)) if _MANIFEST in self._archive.namelist() else None
+        if not isinstance(manifest, dict) or manifest.get("format") != _FORMAT:
+            raise UsageError(f"{self.path} is a ZIP archive, but not a recording of triton-emu")
+        if manifest["version"] != _VERSION:
+            raise UsageError(
+                f"{self.path} has format version {manifest['version']}, and this release reads version {_VERSION}; "
+                "a newer recording needs a newer triton-emu"
+            )
+        return manifest
+
+    def _read_kernel(self, data: dict[str, Any]) -> Kernel:
+        kernel = decode_kernel(data, self._paths, self._read(data["assembly"]).decode() if data["assembly"] else "")
+        waves, workgroups = kernel.options["num_warps"], kernel.options["num_ctas"]
+        sizes = [
+            kernel.metadata["shared"] if kernel.assembly else 0,
+            *_scratch_sizes(kernel),
+            waves - 1,
+            workgroups - 1,
+        ]
+        if not all(type(size) is int and size >= 0 for size in sizes) or workgroups > _MOST_WORKGROUPS_IN_A_CLUSTER:
+            raise ValueError(f"impossible options for {kernel.name}")
+        return kernel
+
+    def __len__(self) -> int:
+        return len(self._launches)
+
+    def __iter__(self) -> Iterator[CapturedLaunch]:
+        for data in self._launches:
+            with self._reading():
+                launch = self._read_launch(data)
+            yield launch
+
+    def _read_launch(self, data: dict[str, Any]) -> CapturedLaunch:
+        kernel, storages, (x, y, z) = self.kernels[data["kernel"]], data["storages"], map(int, data["grid"])
+        # Entries are shared, so a launch can need more than the archive holds.
+        scratch = sum(_scratch_sizes(kernel)) * x * y * z
+        self._require_room(scratch + sum(self._archive.getinfo(item["before"]).file_size for item in storages))
+        before, after = (
+            {int(item["address"]): np.frombuffer(self._read(item[when]), np.uint8) for item in storages}
+            for when in ("before", "after")
+        )
+        arguments, reached = (tuple(decode_value(data[key], self._paths)) for key in ("arguments", "reached"))
+        launch = CapturedLaunch(kernel, (x, y, z), arguments, reached, before, after)
+        edges = [
+            0,
+            *(edge for start in sorted(before) for edge in (start, start + len(before[start]))),
+            1 << ADDRESS_BITS,
+        ]
+        if any(low > high for low, high in pairwise(edges)) or any(
+            len(before[key]) != len(after[key]) for key in before
+        ):
+            raise ValueError("its storages overlap or change size")
+        if (
+            min(x, y, z) < 1
+            or not fits(tuple(kernel.signature.values()), arguments)
+            or {view.storage for view in launch.views} != before.keys()
+        ):
+            raise ValueError("its grid, arguments and storages do not fit together")
+        for view in launch.views:
+            self._require_room(math.prod(view.of(before).shape))
+        return launch
+
+
+def _scratch_sizes(kernel: Kernel) -> list[int]:
+    return [kernel.metadata.get(f"{use}_scratch_size") or 0 for use in ("global", "profile")]
+
+
+def holds_hardware_results(path: Path) -> bool:
+    with Recording(path) as recording:
+        return any(origin.kind == "gpu" for origin in recording.origins)

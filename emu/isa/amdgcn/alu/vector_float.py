@@ -1,0 +1,160 @@
+"""Vector float arithmetic (CDNA3 manual, 12.7 to 12.11; CDNA5 manual, 15.7 to 15.12)."""
+
+import operator
+from functools import partial
+
+import numpy as np
+
+from emu.fp_formats.formats import BF16, F16, Format
+from emu.isa.amdgcn.alu.vector import (
+    Compute,
+    Evaluator,
+    Floats,
+    Operation,
+    Type,
+    f16,
+    f32,
+    f64,
+    i16,
+    i32,
+    pack_halves,
+    suffix,
+    u32,
+    vector,
+)
+from emu.isa.amdgcn.mode import Mode
+from emu.isa.amdgcn.operands import low_bits_as
+from emu.isa.amdgcn.reader import Reader
+from emu.isa.amdgcn.registry import define
+from emu.isa.common import floats
+from emu.isa.fidelity import unverified
+from emu.isa.wave import Action, Wave
+from emu.native.lanes import Lanes, fma
+from emu.targets import Feature
+
+
+def in_turn(first: Compute, second: Compute) -> Compute:
+    return lambda a, b, c, mode: second(first(a, b, mode), c, mode)
+
+
+minimum_of_three, maximum_of_three = in_turn(floats.minimum, floats.minimum), in_turn(floats.maximum, floats.maximum)
+
+
+def median(a: Lanes, b: Lanes, c: Lanes, mode: Mode) -> Lanes:
+    top = maximum_of_three(a, b, c, mode)
+    middle = floats.maximum(np.where(top == a, b, a), np.where((top == a) | (top == b), c, b), mode)
+    return np.where(np.isnan(a) | np.isnan(b) | np.isnan(c), minimum_of_three(a, b, c, mode), middle)
+
+
+def fraction(value: Lanes) -> Lanes:
+    # A tiny negative value would round up to 1, which the result never reaches.
+    difference = value - np.floor(value)
+    return np.where(difference == 1, np.nextafter(value.dtype.type(1), value.dtype.type(0)), difference)
+
+
+def define_arithmetic(f: Type, exponent: Type) -> None:
+    name, is_half = suffix(f), f == f16
+
+    def packed(operation: str, *types: Type) -> str:
+        return f"v_pk_{operation}_{name}" if f in types else ""
+
+    vector(f"v_add_{name}", f, (f, f), packed=packed("add", f16, f32))(operator.add)
+    vector(f"v_mul_{name}", f, (f, f), packed=packed("mul", f16, f32))(operator.mul)
+    vector(f"v_fma_{name}", f, (f, f, f), packed=packed("fma", f16, f32), keeps_half=is_half)(fma)
+    vector(f"v_ldexp_{name}", f, (f, exponent))(floats.ldexp)
+    vector(f"v_fract_{name}", f, (f,))(fraction)
+    for operation, compute in (("floor", np.floor), ("ceil", np.ceil), ("trunc", np.trunc), ("rndne", np.rint)):
+        vector(f"v_{operation}_{name}", f, (f,), floats=Floats.EXACT)(compute)
+    vector(f"v_frexp_mant_{name}", f, (f,), floats=Floats.EXACT)(lambda a: floats.frexp(a)[0])
+    vector(f"v_frexp_exp_{suffix(exponent)}_{name}", exponent, (f,))(lambda a: floats.frexp(a)[1])
+
+    selection = partial(vector, floats=Floats.SELECTS, takes_mode=True)
+    selection(f"v_min_{name}", f, (f, f), packed=packed("min", f16))(floats.minimum)
+    selection(f"v_max_{name}", f, (f, f), packed=packed("max", f16))(floats.maximum)
+    if f != f64:
+        vector(f"v_sub_{name}", f, (f, f))(operator.sub)
+        vector(f"v_subrev_{name}", f, (f, f))(lambda a, b: b - a)
+        selection(f"v_min3_{name}", f, (f, f, f), keeps_half=is_half)(minimum_of_three)
+        selection(f"v_max3_{name}", f, (f, f, f), keeps_half=is_half)(maximum_of_three)
+        selection(f"v_med3_{name}", f, (f, f, f), keeps_half=is_half)(median)
+        selection(f"v_minmax_{name}", f, (f, f, f), needs=Feature.GFX11)(in_turn(floats.minimum, floats.maximum))
+        selection(f"v_maxmin_{name}", f, (f, f, f), needs=Feature.GFX11)(in_turn(floats.maximum, floats.minimum))
+
+    strict = {
+        "minimum": partial(floats.prefer_nans, floats.minimum),
+        "maximum": partial(floats.prefer_nans, floats.maximum),
+    }
+    for (word, choose), other in zip(strict.items(), reversed(strict), strict=True):
+        selection(f"v_{word}_{name}", f, (f, f), packed=packed(word, f16), needs=Feature.GFX12)(choose)
+        if f != f64:
+            of_three = partial(selection, results=f, operands=(f, f, f))
+            needs = (Feature.GFX950, Feature.GFX12)
+            of_three(f"v_{word}3_{name}", packed=packed(f"{word}3", f16), needs=needs)(in_turn(choose, choose))
+            of_three(f"v_{word}{other}_{name}", needs=Feature.GFX12)(in_turn(choose, strict[other]))
+
+
+define_arithmetic(f16, i16)
+define_arithmetic(f32, i32)
+define_arithmetic(f64, i32)
+
+vector("v_fmac_f32", f32, (f32,) * 3, accumulates=True)(fma)
+vector("v_fmac_f64", f64, (f64,) * 3, accumulates=True)(fma)
+vector("v_fmamk_f32", f32, (f32,) * 3)(fma)
+vector("v_fmaak_f32", f32, (f32,) * 3)(fma)
+vector("v_fmac_f16", f16, (f16,) * 3, packed="v_pk_fmac_f16", accumulates=True, needs=Feature.GFX11)(fma)
+for _name in ("fmamk", "fmaak"):
+    vector(f"v_{_name}_f16", f16, (f16,) * 3, needs=Feature.GFX11)(fma)
+    vector(f"v_{_name}_f64", f64, (f64,) * 3, needs=Feature.GFX1250)(fma)
+vector("v_fma_legacy_f16", f16, (f16,) * 3, needs=Feature.GFX9)(fma)
+vector("v_mul_legacy_f32", f32, (f32, f32))(lambda a, b: np.where((a == 0) | (b == 0), 0, a * b))
+vector("v_pack_b32_f16", u32, (f16, f16))(pack_halves)
+
+
+for _name, _choose in (("min3", minimum_of_three), ("max3", maximum_of_three)):
+    _packed = f"v_pk_{_name}_num_f16"
+    vector("", f16, (f16,) * 3, packed=_packed, floats=Floats.SELECTS, takes_mode=True, needs=Feature.GFX1250)(_choose)
+
+
+@vector("v_fmac_dx9_zero_f32", f32, (f32,) * 3, accumulates=True, needs=Feature.GFX11 | Feature.BEFORE_GFX12)
+@vector("v_fma_dx9_zero_f32", f32, (f32,) * 3, needs=Feature.GFX11)
+def fma_where_zero_wins(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return np.where((a == 0) | (b == 0), c, fma(a, b, c))
+
+
+def multiply_then_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return floats.flush(a * b) + c
+
+
+for _name in ("mad", "mac", "madmk", "madak"):
+    _unfused = vector(
+        f"v_{_name}_f32", f32, (f32,) * 3, floats=Floats.FLUSHES, accumulates=_name == "mac", needs=Feature.MATRIX_CDNA2
+    )
+    _unfused(multiply_then_add)
+
+
+def decode_mixed_fma(narrow: Format, half: str, read: Reader) -> Action:
+    """`op_sel_hi` marks the operands that are `narrow`, and `op_sel` their half. The result is too, if in a `half`."""
+    are_narrow, are_upper = read.numbers("op_sel_hi", 3), read.numbers("op_sel", 3)
+    types = tuple(f16 if is_narrow and narrow is F16 else f32 for is_narrow in are_narrow)
+    destination, sources = read.vectors()._replace(half=half), [read.source(dtype) for dtype in types]
+    result = f16 if half and narrow is F16 else f32
+    evaluate = Evaluator(Operation(lambda *inputs: fma(*(x.astype(f32) for x in inputs)), (result,), types), read)
+
+    def run(wave: Wave) -> None:
+        inputs = []
+        for source, dtype, is_narrow, is_upper in zip(sources, types, are_narrow, are_upper, strict=True):
+            code = source.place.read(wave) >> (16 if is_narrow and is_upper else 0)
+            inputs.append(source.with_sign_modifiers(low_bits_as(code << 16 * (is_narrow and narrow is BF16), dtype)))
+        (value,) = evaluate(inputs)
+        is_bfloat = half and narrow is BF16
+        destination.write(wave, floats.to_bfloat(value, evaluate.mode) if is_bfloat else value, wave.active())
+
+    return run
+
+
+_MIX = unverified("rounds to f32 and then to 16 bits, as the manual reads; no capture tells this from one rounding")
+define("v_fma_mix_f32", partial(decode_mixed_fma, F16, ""))
+define("v_fma_mix_f32_bf16", partial(decode_mixed_fma, BF16, ""), Feature.GFX1250)
+for _name, _half in (("lo", "l"), ("hi", "h")):
+    define(f"v_fma_mix{_name}_f16", partial(decode_mixed_fma, F16, _half), fidelity=_MIX)
+    define(f"v_fma_mix{_name}_bf16", partial(decode_mixed_fma, BF16, _half), Feature.GFX1250, _MIX)

@@ -1,0 +1,1 @@
+"""Branches, waits and barriers."""

@@ -1,0 +1,265 @@
+"""Waits, sleeps, barriers and the end of a wave (CDNA3 manual, 4.3 and 4.4; CDNA5 manual, 5.6 and 5.7)."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from emu.errors import UnsupportedError
+from emu.isa.amdgcn.control.barrier_state import COMPLETIONS, MEMBERS, NAMED_BARRIERS, SIGNALS, SLEEPS, Barrier
+from emu.isa.amdgcn.memory.addressing import CACHE_POLICY
+from emu.isa.amdgcn.memory.copy_queue import read_copy_queue
+from emu.isa.amdgcn.memory.queue import Queue
+from emu.isa.amdgcn.memory.tensor_queue import read_tensor_queue
+from emu.isa.amdgcn.reader import Reader
+from emu.isa.amdgcn.registry import Needs, define, instruction
+from emu.isa.wave import COMPLETIONS_SEEN, JOINED_BARRIER, SCC, SLEEPS_SEEN, Action, Status, Sync, Wave
+from emu.native.lanes import Lanes
+from emu.targets import Feature
+
+_WORKGROUP, _CLUSTER = -1, -3
+# Which of a wave's counts of completions belongs to a barrier.
+_SEEN_NAMED, _SEEN = COMPLETIONS_SEEN, {_WORKGROUP: COMPLETIONS_SEEN + 1, _CLUSTER: COMPLETIONS_SEEN + 2}
+
+
+def _fixed_status(status: Status, sync: Sync | None, read: Reader) -> Action:
+    read.rest()
+
+    def run(wave: Wave) -> Status:
+        if sync is not None:
+            wave.announce(sync)
+        return status
+
+    return run
+
+
+def _define_fixed(names: str, status: Status, needs: Needs = Feature.NONE, sync: Sync | None = None) -> None:
+    for name in names.split():
+        define(name, partial(_fixed_status, status, sync), needs)
+
+
+# There are no caches or pipelines, so these have nothing to do.
+_define_fixed("s_nop v_nop s_setprio s_wakeup s_icache_inv s_dcache_inv s_dcache_wb", Status.NEXT)
+_define_fixed("s_clause s_delay_alu s_waitcnt_depctr s_wait_idle v_pipeflush ds_nop", Status.NEXT, Feature.GFX11)
+_define_fixed(
+    "s_set_inst_prefetch_distance s_waitcnt_vscnt s_waitcnt_expcnt s_waitcnt_lgkmcnt s_gl1_inv",
+    Status.NEXT,
+    Feature.GFX11 | Feature.BEFORE_GFX12,
+)
+_define_fixed(
+    "s_wait_alu s_wait_storecnt s_wait_dscnt s_wait_storecnt_dscnt s_wait_kmcnt s_wait_expcnt s_wait_samplecnt "
+    "s_wait_bvhcnt s_prefetch_inst s_prefetch_inst_pc_rel s_prefetch_data "
+    "s_prefetch_data_pc_rel s_buffer_prefetch_data",
+    Status.NEXT,
+    Feature.GFX12,
+)
+_define_fixed(
+    "s_wait_xcnt s_setprio_inc_wg s_wakeup_barrier global_prefetch_b8 flat_prefetch_b8", Status.NEXT, Feature.GFX1250
+)
+# Loads into registers complete at once. Letting the other waves run keeps them as closely in step as a GPU's are.
+_define_fixed("s_wait_loadcnt s_wait_loadcnt_dscnt", Status.STALLED, Feature.GFX12)
+_define_fixed("s_waitcnt_vmcnt", Status.STALLED, Feature.GFX11 | Feature.BEFORE_GFX12)
+_define_fixed("buffer_gl0_inv buffer_gl1_inv", Status.NEXT, Feature.GFX11 | Feature.BEFORE_GFX12, Sync.ACQUIRE)
+_define_fixed("global_inv global_wbinv", Status.NEXT, Feature.GFX12, Sync.ACQUIRE)
+_define_fixed("global_wb", Status.NEXT, Feature.GFX12, Sync.RELEASE)
+_define_fixed("s_barrier", Status.BARRIER, Feature.BEFORE_GFX12, Sync.BARRIER)
+_define_fixed("s_endpgm", Status.END, Feature.BEFORE_GFX12, Sync.END)
+_define_fixed("s_sleep", Status.POLLED, Feature.BEFORE_GFX12)
+
+
+@instruction("s_waitcnt", needs=Feature.GFX12 | Feature.RDNA)
+def wait_for_everything(read: Reader) -> Action:
+    """Its operand is ignored (RDNA4 manual, 16.5)."""
+    read.ignore(".*")
+    return lambda wave: Status.STALLED
+
+
+@instruction("s_waitcnt", needs=Feature.BEFORE_GFX12)
+def wait_for_memory(read: Reader) -> Action:
+    outstanding = read.counter("vmcnt")
+    queue = read_copy_queue(read) if outstanding else None
+    read.ignore(r"(lgkm|exp)cnt\(\d+\)|&")
+
+    def run(wave: Wave) -> Status:
+        if queue and outstanding:
+            queue.wait(wave, outstanding.read(wave))
+        return Status.STALLED if outstanding else Status.NEXT
+
+    return run
+
+
+def _maintain_caches(sync: Sync, read: Reader) -> Action:
+    queue = read_copy_queue(read)
+    read.ignore(CACHE_POLICY)
+
+    def run(wave: Wave) -> None:
+        wave.announce(sync)
+        if queue:
+            queue.count_issue(wave)
+
+    return run
+
+
+define("buffer_wbl2", partial(_maintain_caches, Sync.RELEASE), Feature.GFX9)
+for _name in ("inv", "invl2", "wbinvl1", "wbinvl1_vol"):
+    define(f"buffer_{_name}", partial(_maintain_caches, Sync.ACQUIRE), Feature.GFX9)
+
+
+def _wait_for_queue(read_queue: Callable[[Reader], Queue | None], read: Reader) -> Action:
+    outstanding, queue = read.uniform(), read_queue(read)
+
+    def run(wave: Wave) -> Status:
+        if queue:
+            queue.wait(wave, outstanding.value(wave))
+        return Status.STALLED
+
+    return run
+
+
+define("s_wait_asynccnt", partial(_wait_for_queue, read_copy_queue), Feature.GFX1250)
+define("s_wait_tensorcnt", partial(_wait_for_queue, read_tensor_queue), Feature.GFX1250)
+
+
+def _read_queues(read: Reader) -> list[Queue]:
+    return [queue for queue in (read_copy_queue(read), read_tensor_queue(read)) if queue]
+
+
+@instruction("s_sleep", "s_sleep_var", needs=Feature.GFX12)
+def sleep(read: Reader) -> Action:
+    """A wave that sleeps may be polling an LDS barrier, so each sleep lets one more transfer arrive at one."""
+    queues = _read_queues(read)
+    read.rest()
+
+    def run(wave: Wave) -> Status:
+        for queue in queues:
+            queue.land_next_signal(wave)
+        wave.set_shared(SLEEPS, wave.shared(SLEEPS) + 1)
+        return Status.POLLED
+
+    return run
+
+
+@instruction("s_endpgm", needs=Feature.GFX12)
+def end(read: Reader) -> Action:
+    queues = _read_queues(read)
+    read.rest()
+
+    def run(wave: Wave) -> Status:
+        for queue in queues:
+            queue.wait(wave, 0)
+        wave.announce(Sync.END)
+        workgroup = Barrier.of_workgroup(wave)
+        workgroup.leave()
+        wave.when(workgroup.get(MEMBERS) == 0, Barrier.of_cluster(wave).leave)
+        return Status.END
+
+    return run
+
+
+def _read_fixed_barrier(read: Reader) -> int | None:
+    """None, and the operand is left, if it is a named barrier."""
+    number = read.peek().constant
+    if not read.note(number < 0):
+        return None
+    if number not in _SEEN:
+        raise UnsupportedError(f"barrier {number} belongs to the trap handler")
+    read.token()
+    return read.note(int(number))
+
+
+def _fixed_barrier(wave: Wave, number: int) -> Barrier:
+    return Barrier.of_cluster(wave) if number == _CLUSTER else Barrier.of_workgroup(wave)
+
+
+def _on_named_barrier(change: Callable[[Wave, Lanes, Lanes], None], read: Reader) -> Action:
+    """`change` gets the barrier's number and a count of members, or 0. A barrier that was not allocated is ignored."""
+    operand, asked = read.uniform(), read.context.assembly.descriptor.get("named_barrier_count", "")
+    allocated = read.field(min(-(-int(asked) // 4) * 4, NAMED_BARRIERS) if asked.isdecimal() else NAMED_BARRIERS)
+
+    def run(wave: Wave) -> None:
+        number, members = operand.value(wave) & 31, operand.value(wave) >> 16 & 127
+        wave.when(number - 1 < allocated.read(wave), lambda: change(wave, number, members))
+
+    return run
+
+
+def _with_members(wave: Wave, number: Lanes, members: Lanes) -> Barrier:
+    barrier = Barrier.of_workgroup(wave, number)
+    barrier.set(MEMBERS, np.where(members == 0, barrier.get(MEMBERS), members))
+    return barrier
+
+
+def _signal(tells_if_first: bool, read: Reader) -> Action:
+    def signal(barrier: Barrier) -> None:
+        if tells_if_first:
+            barrier.wave.set_scalar(SCC, (barrier.get(SIGNALS) == 0).astype(np.uint32))
+        barrier.signal(Sync.WORKGROUP_SIGNAL if number == _WORKGROUP else Sync.SIGNAL)
+
+    if (number := _read_fixed_barrier(read)) is None:
+        return _on_named_barrier(lambda *named: signal(_with_members(*named)), read)
+    return lambda wave: signal(_fixed_barrier(wave, number))
+
+
+def _switch_to(wave: Wave, number: Lanes) -> None:
+    """A completion that the wave has not yet waited for stays on record."""
+    joined = wave.scalar(JOINED_BARRIER)
+    is_pending = (joined != 0) & (Barrier.of_workgroup(wave, joined).get(COMPLETIONS) != wave.scalar(_SEEN_NAMED))
+    wave.set_scalar(_SEEN_NAMED, Barrier.of_workgroup(wave, number).get(COMPLETIONS) - is_pending.astype(np.uint32))
+    wave.set_scalar(JOINED_BARRIER, number)
+
+
+define("s_barrier_signal", partial(_signal, False), Feature.GFX12)
+define("s_barrier_signal_isfirst", partial(_signal, True), Feature.GFX12)
+define(
+    "s_barrier_init", partial(_on_named_barrier, lambda *named: _with_members(*named).set(SIGNALS, 0)), Feature.GFX1250
+)
+
+
+@instruction("s_barrier_join", needs=Feature.GFX1250)
+def join_barrier(read: Reader) -> Action:
+    return _on_named_barrier(lambda wave, number, _: _switch_to(wave, number), read)
+
+
+@instruction("s_barrier_leave", needs=Feature.GFX1250)
+def leave_barrier(read: Reader) -> Action:
+    read.rest()
+
+    def run(wave: Wave) -> None:
+        joined = wave.scalar(JOINED_BARRIER)
+        barrier = Barrier.of_workgroup(wave, joined)
+        wave.when(joined != 0, barrier.leave)
+        wave.set_scalar(SCC, ((joined != 0) & (barrier.get(MEMBERS) == 0)).astype(np.uint32))
+        wave.set_scalar(JOINED_BARRIER, joined & 0)
+
+    return run
+
+
+@instruction("s_barrier_wait", needs=Feature.GFX12)
+def wait_at_barrier(read: Reader) -> Action:
+    """Any number from 0 up means the named barrier that the wave has joined."""
+    number, queues = _read_fixed_barrier(read), _read_queues(read)
+    read.rest()
+
+    def let_transfers_arrive(wave: Wave) -> None:
+        for queue in queues:
+            queue.land_next_signal(wave)
+        wave.set_scalar(SLEEPS_SEEN, wave.shared(SLEEPS))
+
+    def run(wave: Wave) -> Lanes:
+        if number is None:
+            joined, seen = wave.scalar(JOINED_BARRIER), _SEEN_NAMED
+            barrier, is_absent = Barrier.of_workgroup(wave, joined), joined == 0
+        else:
+            barrier, seen = _fixed_barrier(wave, number), _SEEN[number]
+            is_absent = barrier.get(MEMBERS) == 0
+        is_blocked = (barrier.get(COMPLETIONS) == wave.scalar(seen)) & ~is_absent
+        if queues:
+            # The wave that keeps this one waiting may be asleep until one of this one's transfers arrives.
+            wave.when(
+                is_blocked & (wave.shared(SLEEPS) != wave.scalar(SLEEPS_SEEN)), lambda: let_transfers_arrive(wave)
+            )
+        wave.when(~is_blocked & ~is_absent, lambda: wave.announce(Sync.WAIT, barrier.first))
+        wave.set_scalar(seen, barrier.get(COMPLETIONS))
+        return np.where(is_blocked, np.uint32(Status.BLOCKED), np.uint32(Status.NEXT))
+
+    return run

@@ -1,0 +1,280 @@
+"""Loads, stores and atomics on buffer, global, flat and scratch memory (CDNA3 manual, 12.13; CDNA5, 9 and 10)."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from emu.errors import UnsupportedError
+from emu.isa.amdgcn.alu.vector import f32, f64, i32, i64, suffix, u32, u64
+from emu.isa.amdgcn.memory import addressing, atomics
+from emu.isa.amdgcn.memory.addressing import CACHE_POLICY, Locator
+from emu.isa.amdgcn.memory.atomics import Atomic
+from emu.isa.amdgcn.memory.copy_queue import poison, read_copy_queue
+from emu.isa.amdgcn.memory.transfers import MEMORY_COST, Payload, load_into, load_words, read_loaded, store_from
+from emu.isa.amdgcn.memory.transposition import UNCONFIRMED_LANES, Transposition
+from emu.isa.amdgcn.operands import Vectors, join_words, word_count
+from emu.isa.amdgcn.parse.syntax import registers_in
+from emu.isa.amdgcn.reader import Reader
+from emu.isa.amdgcn.registry import Decoder, Needs, define
+from emu.isa.common import floats
+from emu.isa.fidelity import EXACT, Fidelity, unverified
+from emu.isa.wave import M0, Access, Action, InstructionFault, Role, Space, Status, Wave
+from emu.native.lanes import Lanes
+from emu.targets import Feature
+
+Addressing = Callable[[Reader, Callable[[], Any]], tuple[Locator, Any]]
+
+_SWAP_LOOP_LENGTH = 48
+
+# By their names before gfx11, and since.
+_WORDS = {(f"dword{f'x{words}' if words > 1 else ''}", f"b{32 * words}"): Payload(4 * words) for words in (1, 2, 3, 4)}
+_LOADS = _WORDS | {
+    ("ubyte", "u8"): Payload(1),
+    ("sbyte", "i8"): Payload(1, True),
+    ("ushort", "u16"): Payload(2),
+    ("sshort", "i16"): Payload(2, True),
+}
+_STORES = _WORDS | {
+    ("byte", "b8"): Payload(1),
+    ("short", "b16"): Payload(2),
+    ("byte_d16_hi", "d16_hi_b8"): Payload(1, half="h"),
+    ("short_d16_hi", "d16_hi_b16"): Payload(2, half="h"),
+}
+_HALF_LOADS = {
+    f"{prefix}_{name}": Payload(size, is_signed, half)
+    for prefix, half in (("d16", "l"), ("d16_hi", "h"))
+    for name, size, is_signed in (("u8", 1, False), ("i8", 1, True), ("b16", 2, False))
+}
+
+
+def _seeds_swap_loop(read: Reader) -> bool:
+    """Whether a compare-and-swap on the loaded register follows, as in the loops behind narrow atomics."""
+    return any("atomic_cmpswap" in later.mnemonic for later in islice(read.following(), _SWAP_LOOP_LENGTH))
+
+
+def _is_in_swap(read: Reader) -> bool:
+    """Whether that compare-and-swap is on the load's own line or address, so that a stale value costs only a try."""
+    own, swaps = (
+        read.statement,
+        (item for item in islice(read.following(), _SWAP_LOOP_LENGTH) if "atomic_cmpswap" in item.mnemonic),
+    )
+    address = registers_in(own.operands)[1:][-1:]
+    return any(
+        swap.chain == own.chain or any(item in registers_in(swap.operands) for item in address) for swap in swaps
+    )
+
+
+def _load(read_address: Addressing, payload: Payload, read: Reader) -> Action:
+    if read.flag("lds"):
+        return _load_into_lds(read_address, payload, read)
+    # With ECC, a load into half a register clears the other half (CDNA5 manual, 13.1.2).
+    destination = read_loaded(read, payload, keeps_half=read.target.has(Feature.RDNA))
+    locate, _ = read_address(read, lambda: None)
+    seeds_swap = read.note(payload.size in (4, 8) and _seeds_swap_loop(read))
+    read.orders_workgroups = polls = addressing.bypasses_cache(read)
+    read.ignore(CACHE_POLICY)
+    read.cost = MEMORY_COST
+    widened, role = (
+        seeds_swap and payload.size == 4,
+        Role.COHERENT if polls or read.note(seeds_swap and _is_in_swap(read)) else Role.PLAIN,
+    )
+
+    def run(wave: Wave) -> Status:
+        accesses = [
+            replace(access, widened=widened, role=role) for access in locate.accesses(wave, payload.size, "load")
+        ]
+        load_into(wave, destination, payload, accesses)
+        return Status.POLLED if polls else Status.NEXT
+
+    return run
+
+
+def _load_transposed(transposition: Transposition, read: Reader) -> Action:
+    size = transposition.total_bits // 8
+    destination, (locate, _) = read.vectors(size // 4), addressing.global_address(read, lambda: None)
+    read.ignore(CACHE_POLICY)
+    read.cost = MEMORY_COST
+
+    def run(wave: Wave) -> None:
+        if wave.unusual(np.any(wave.active()) & ~wave.active()):
+            raise InstructionFault("a transposing load needs every lane to be active, or none")
+        (access,) = locate.accesses(wave, size, "load")
+        destination.write_words(wave, transposition.apply(wave.load(access)), access.mask)
+
+    return run
+
+
+def _load_into_lds(read_address: Addressing, payload: Payload, read: Reader) -> Action:
+    """CDNA4 manual, 9.1.9 and 10.3. Lanes write side by side, from the address in M0."""
+    locate, _ = read_address(read, lambda: None)
+    queue, lds_limit = read_copy_queue(read), read.target.lds_bytes
+    if queue is None or payload.size == 8 or (payload.size > 4 and not read.target.has(Feature.GFX950)):
+        raise UnsupportedError(f"{read.target.name} cannot load {payload.size} bytes straight into LDS")
+    read.ignore(CACHE_POLICY)
+    read.cost = 3 * MEMORY_COST
+
+    def run(wave: Wave) -> None:
+        base = wave.scalar(M0) & 0x3FFFC
+        # Triton masks a whole wave's load by pointing it beyond the hardware's LDS.
+        mask = wave.active() & (base < lds_limit)
+        sources = [replace(access, mask=access.mask & mask) for access in locate.accesses(wave, payload.size, "load")]
+        words = load_words(wave, payload.words, payload, sources)
+        addresses = base + locate.offset.read(wave) + wave.lane_numbers * (4 if payload.words == 1 else 16)
+        size = 16 if payload.size == 16 else 4
+        pieces = [
+            Access(Space.SHARED, addresses + 4 * word, mask, size, word) for word in range(0, payload.words, size // 4)
+        ]
+        for piece in pieces:
+            poison(wave, piece)
+        for piece in pieces:
+            queue.push_load(wave, piece, words[piece.first_word :][: size // 4])
+
+    return run
+
+
+def _counted(decode: Decoder, read: Reader) -> Action:
+    """On gfx9, one counter covers these and the loads into LDS."""
+    action, queue = decode(read), read_copy_queue(read) if read.target.has(Feature.GFX9) else None
+
+    def run(wave: Wave) -> Any:
+        status = action(wave)
+        if queue:
+            queue.count_issue(wave)
+        return status
+
+    return run
+
+
+def _define(name: str, decode: Decoder, needs: Needs = Feature.GFX9, fidelity: Fidelity = EXACT) -> None:
+    define(name, partial(_counted, decode), needs, fidelity)
+
+
+def _define_by_generation(prefix: str, names: tuple[str, str], decode: Decoder) -> None:
+    _define(f"{prefix}_{names[0]}", decode)
+    define(f"{prefix}_{names[1]}", decode, Feature.GFX11)
+
+
+def _read_place_and_data(read_address: Addressing, words: int, read: Reader) -> tuple[Locator, Vectors]:
+    # A buffer instruction's data counts as its destination.
+    if read_address is not addressing.buffer_address:
+        read.sources_follow()
+    return read_address(read, lambda: read.vectors(words))
+
+
+def _store(read_address: Addressing, payload: Payload, read: Reader) -> Action:
+    locate, data = _read_place_and_data(read_address, payload.words, read)
+    role = Role.COHERENT if addressing.bypasses_cache(read) else Role.PLAIN
+    read.ignore(CACHE_POLICY)
+    read.cost = MEMORY_COST
+
+    def run(wave: Wave) -> None:
+        accesses = [replace(access, role=role) for access in locate.accesses(wave, payload.size, "store")]
+        store_from(wave, data.words(wave), payload, accesses)
+
+    return run
+
+
+def _atomic(read_address: Addressing, atomic: Atomic, read: Reader) -> Action:
+    size, words = atomic.dtype.itemsize, word_count(atomic.dtype)
+    returns = read.flag("sc0" if read.target.has(Feature.GFX940) else "glc")
+    returns |= read.note(bool(read.ignore(r"th:TH_ATOMIC_\w*RETURN")))
+    # A buffer atomic returns the old value in place of its data.
+    destination = read.vectors(words) if returns and read_address is not addressing.buffer_address else None
+    locate, data = _read_place_and_data(read_address, words * atomic.operand_count, read)
+    read.ignore(CACHE_POLICY)
+    read.cost, read.orders_workgroups = 2 * MEMORY_COST, True
+
+    def run(wave: Wave) -> Status:
+        given = data.words(wave)
+        operands = [join_words(given[first : first + words]) for first in range(0, len(given), words)]
+        old: Lanes = 0
+        for access in locate.accesses(wave, size, "atomic update"):
+            if wave.unusual(access.mask & (access.addresses % size != 0)):
+                raise InstructionFault(f"the address of an atomic update is not a multiple of {size}")
+            found = wave.update(replace(access, widened=size == 4), atomic.combine, operands)
+            old = np.where(access.mask, found, old)
+        if returns:
+            (destination or data).write(wave, old, wave.active())
+        return Status.POLLED if returns else Status.NEXT
+
+    return run
+
+
+_INTEGER_ATOMICS = {}
+for _ending, _unsigned, _signed in (("", u32, i32), ("_x2", u64, i64)):
+    _raw = f"b{8 * _unsigned.itemsize}"
+    for _name, _compute in atomics.ARITHMETIC.items():
+        _INTEGER_ATOMICS[_name + _ending, f"{_name}_{suffix(_unsigned)}"] = Atomic(_compute, _unsigned)
+    for _name, _compute in (atomics.LOGIC | {"swap": atomics.exchange}).items():
+        _INTEGER_ATOMICS[_name + _ending, f"{_name}_{_raw}"] = Atomic(_compute, _unsigned)
+    _INTEGER_ATOMICS["cmpswap" + _ending, f"cmpswap_{_raw}"] = Atomic(atomics.compare_and_swap, _unsigned, 2)
+    for _letter, _type in (("u", _unsigned), ("s", _signed)):
+        _INTEGER_ATOMICS[f"{_letter}min{_ending}", f"min_{suffix(_type)}"] = Atomic(np.minimum, _type)
+        _INTEGER_ATOMICS[f"{_letter}max{_ending}", f"max_{suffix(_type)}"] = Atomic(np.maximum, _type)
+
+_RDNA3 = Feature.GFX11 | Feature.BEFORE_GFX12
+_SUBNORMAL_SUMS = unverified("keeps subnormals, as the compiler assumes; the manual says that they are flushed")
+_OTHER_ATOMICS: list[tuple[str, Atomic, Feature]] = [
+    ("add_f32", Atomic(atomics.add_flushed, f32), Feature.MATRIX_CDNA2),
+    ("add_f32", Atomic(atomics.add_flushed, f32), _RDNA3),
+    ("add_f32", Atomic(atomics.add_floats, f32), Feature.GFX940),
+    ("add_f32", Atomic(atomics.add_floats, f32), Feature.GFX12),
+    ("csub_u32", Atomic(atomics.subtract_down_to_zero, u32), _RDNA3),
+    ("sub_clamp_u32", Atomic(atomics.subtract_down_to_zero, u32), Feature.GFX12),
+    ("cond_sub_u32", Atomic(atomics.subtract_if_enough, u32), Feature.GFX12),
+]
+for _needs in (Feature.GFX9, Feature.GFX12):
+    _OTHER_ATOMICS += [
+        ("add_f64", Atomic(atomics.add_floats, f64), _needs),
+        ("pk_add_f16", Atomic(atomics.add_f16_pairs, u32), _needs),
+        ("pk_add_bf16", Atomic(atomics.add_bf16_pairs, u32), _needs),
+    ]
+for _name, _choose in (("min", floats.minimum), ("max", floats.maximum)):
+    _OTHER_ATOMICS += [
+        (f"{_name}_f64", atomics.selecting(_choose, f64, False), Feature.GFX9),
+        (f"{_name}_f32", atomics.selecting(_choose, f32, False), _RDNA3),
+        (f"{_name}_num_f32", atomics.selecting(_choose, f32, True), Feature.GFX12),
+        (f"{_name}_num_f64", atomics.selecting(_choose, f64, True), Feature.GFX1250),
+    ]
+
+_ADDRESSING: dict[str, Addressing] = {
+    "buffer": addressing.buffer_address,
+    "global": addressing.global_address,
+    "flat": addressing.flat_address,
+    "scratch": addressing.scratch_address,
+}
+for _segment, _read_address in _ADDRESSING.items():
+    for _names, _payload in _LOADS.items():
+        _define_by_generation(f"{_segment}_load", _names, partial(_load, _read_address, _payload))
+    for _name, _payload in _HALF_LOADS.items():
+        define(f"{_segment}_load_{_name}", partial(_load, _read_address, _payload), Feature.GFX11)
+    for _names, _payload in _STORES.items():
+        _define_by_generation(f"{_segment}_store", _names, partial(_store, _read_address, _payload))
+    if _segment != "scratch":
+        for _names, _operation in _INTEGER_ATOMICS.items():
+            _define_by_generation(f"{_segment}_atomic", _names, partial(_atomic, _read_address, _operation))
+        for _name, _operation, _needs in _OTHER_ATOMICS:
+            _fidelity = _SUBNORMAL_SUMS if _needs is Feature.GFX940 else EXACT
+            _define(f"{_segment}_atomic_{_name}", partial(_atomic, _read_address, _operation), _needs, _fidelity)
+
+for (_name, _later_name), _payload in _LOADS.items():
+    if _payload.size != 8:
+        _needs = Feature.GFX950 if _payload.size > 4 else Feature.GFX940
+        _define(f"global_load_lds_{_name}", partial(_load_into_lds, addressing.global_address, _payload), _needs)
+    if _payload.size in (4, 8, 16):
+        # Each workgroup of a cluster asks for its own copy, so sharing one changes only the time taken.
+        define(f"cluster_load_{_later_name}", partial(_load, addressing.global_address, _payload), Feature.GFX1250)
+
+for _name, _needs, _transposition in (
+    ("tr_b128", Feature.GFX12, Transposition(128, 16)),
+    ("tr_b64", Feature.GFX12, Transposition(64, 8)),
+    ("tr16_b128", Feature.GFX1250, Transposition(128, 16)),
+    ("tr8_b64", Feature.GFX1250, Transposition(64, 8)),
+    ("tr6_b96", Feature.GFX1250, Transposition(96, 6, 2, 1)),
+    ("tr4_b64", Feature.GFX1250, Transposition(64, 4, 3, 1)),
+):
+    define(f"global_load_{_name}", partial(_load_transposed, _transposition), _needs, UNCONFIRMED_LANES)

@@ -1,0 +1,1 @@
+"""Reads AMDGCN text: statements, directives and operands."""

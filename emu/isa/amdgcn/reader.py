@@ -1,0 +1,279 @@
+"""Hands one statement's operands and modifiers to the definition of its instruction.
+
+Numbers go into fields, which are read at run time. Everything else that a definition learns is noted in the
+statement's form, so statements of equal form behave alike and can share compiled code.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from emu.errors import UnsupportedError
+from emu.isa.amdgcn.mode import Mode
+from emu.isa.amdgcn.operands import Field, Scalars, Source, Uniform, Vectors, word_count
+from emu.isa.amdgcn.parse.assembly import CODE_ADDRESS, INSTRUCTION_BYTES, Assembly, Statement, code_address
+from emu.isa.amdgcn.parse.high_registers import LOW_REGISTERS, Banks
+from emu.isa.amdgcn.parse.syntax import Operand, evaluate_relocation, find_symbol, parse_operand, split_tokens
+from emu.isa.wave import ZERO
+from emu.targets import Feature, Target
+
+T = TypeVar("T")
+
+_ONE_OVER_TWO_PI = 0x3FC45F306DC9C882
+_RELOCATION_REACH = 8  # statements
+
+
+@dataclass(frozen=True)
+class Context:
+    """The program around a statement."""
+
+    assembly: Assembly
+    target: Target
+    first_accumulator: int  # accumulation registers follow the vector ones in one file
+    # The first hidden register of each queue, if the program needs it.
+    copy_queue: int = 0
+    tensor_queue: int = 0
+    banks: Sequence[Banks | None] = ()  # for each statement, if the program reaches beyond v255
+
+
+class Reader:
+    def __init__(self, context: Context, index: int, mode: Mode) -> None:
+        self.context, self._index, self._mode = context, index, mode
+        self.statement = context.assembly.statements[index]
+        self._tokens = split_tokens(self.statement.operands)
+        self._role = 0  # of the next operand: the destination, then each source
+        self.target = context.target
+        self.form: list[object] = [context.target.name, self.statement.mnemonic]
+        self.fields: list[int] = []
+        self.operands: list[Operand] = []  # the registers named, with their banks applied
+        self.cost = 1  # rough host time, in simple instructions; bounds the time between looks at Ctrl-C
+        self.orders_workgroups = False  # whether the result can depend on which workgroup gets here first
+
+    def note(self, fact: T) -> T:
+        self.form.append(fact)
+        return fact
+
+    def field(self, value: int) -> Field:
+        self.fields.append(value & 0xFFFFFFFF)
+        return Field(len(self.fields) - 1)
+
+    def mode(self) -> Mode:
+        return self.note(replace(self._mode, is_gfx12=True) if self.target.has(Feature.GFX12) else self._mode)
+
+    def finish(self) -> None:
+        if self._tokens:
+            raise UnsupportedError(f"unknown modifier {self._tokens[0]}")
+
+    # Operands, in the order in which they are written.
+
+    def token(self) -> str:
+        """The next operand's text. The caller notes whatever it makes of it."""
+        if not self._tokens:
+            raise UnsupportedError("too few operands")
+        return self._tokens.pop(0)
+
+    def rest(self) -> list[str]:
+        """Takes all that is left. The caller notes whatever it makes of it."""
+        taken, self._tokens = self._tokens, []
+        return taken
+
+    def restart(self, tokens: list[str]) -> None:
+        """Goes on with the operands of another instruction, for a statement that holds two."""
+        self.finish()
+        self._tokens, self._role = tokens, 0
+
+    def sources_follow(self) -> None:
+        """Says that only sources are left, which decides their banks of registers."""
+        self._role = max(self._role, 1)
+
+    def peek(self) -> Operand:
+        """The next operand, without taking it. The caller notes whatever it makes of it."""
+        return (parse_operand(self._tokens[0]) if self._tokens else None) or Operand()
+
+    def _operand(self) -> Operand:
+        text = self.token()
+        symbols = self.context.assembly.symbols
+        return parse_operand(text) or Operand(constant=evaluate_relocation(text, symbols, self._address()))
+
+    def _address(self) -> int:
+        """As a relocation sees it: only the distance from the instruction that read the PC must be true."""
+        distance = 0
+        for index in range(self._index - 1, max(self._index - _RELOCATION_REACH, -1), -1):
+            earlier = self.context.assembly.statements[index]
+            if earlier.mnemonic in ("s_getpc_b64", "s_get_pc_i64"):
+                return code_address(index + 1) + distance
+            distance += 8 if "@rel" in earlier.operands else 4
+        return code_address(self._index)
+
+    def _next_bank(self) -> int:
+        """The first register of the bank that the next operand is in."""
+        role, self._role = self._role, self._role + 1
+        if not self.context.banks or role >= len(Banks._fields):
+            return 0
+        if (banks := self.context.banks[self._index]) is None:
+            raise UnsupportedError("s_set_vgpr_msb differs between the paths that lead here")
+        return banks[role] * LOW_REGISTERS
+
+    def _vectors(self, operand: Operand, count: int) -> Vectors:
+        if operand.bank not in ("v", "a") or operand.count != count:
+            raise UnsupportedError(f"expected {count} vector register(s)")
+        self.note(("v", count, operand.half))
+        bank = self._next_bank()
+        self.operands.append(replace(operand, index=bank + operand.index))
+        first = bank + (self.context.first_accumulator if operand.bank == "a" else 0)
+        return Vectors(self.field(first + operand.index), count, operand.half)
+
+    def _scalars(self, operand: Operand, count: int) -> Scalars:
+        if operand.bank != "s" or (operand.count != count and not operand.is_null):
+            raise UnsupportedError(f"expected {count} scalar register(s)")
+        self.note(("s", count))
+        if operand.index != ZERO and not operand.is_null:
+            self.operands.append(operand)
+        return Scalars(self.field(operand.index), count)
+
+    def _plain_operand(self) -> Operand:
+        operand = self._operand()
+        if operand.negated or operand.absolute or operand.sign_extended:
+            raise UnsupportedError("this operand takes no modifier")
+        return operand
+
+    def vectors(self, count: int = 1) -> Vectors:
+        return self._vectors(self._plain_operand(), count)
+
+    def scalars(self, count: int = 1) -> Scalars:
+        operand = self._plain_operand()
+        self.sources_follow()
+        return self._scalars(operand, count)._replace(is_null=self.note(operand.is_null))
+
+    def lane_mask(self) -> Scalars:
+        return self.scalars(self.target.wave_size // 32)
+
+    def uniform(self, dtype: Any = np.uint32) -> Uniform:
+        return self._uniform(self._plain_operand(), dtype, word_count(dtype))
+
+    def _uniform(self, operand: Operand, dtype: Any, count: int) -> Uniform:
+        if count > 2:
+            raise UnsupportedError(f"expected {count} vector register(s)")
+        self._role += 1
+        literal = 0 if operand.bank else _constant_bits(operand, np.dtype(dtype), self.target)
+        registers = self._scalars(operand if operand.bank else Operand("s", ZERO, count), count)
+        return Uniform(registers, tuple(self.field(literal >> 32 * word) for word in range(count)))
+
+    def source(self, dtype: Any, count: int | None = None) -> Source:
+        """Any input of a vector instruction; `dtype` says how to encode a constant."""
+        operand, count = self._operand(), count or word_count(dtype)
+        modifiers = self.note((operand.negated, operand.absolute, operand.sign_extended))
+        if operand.bank in ("v", "a"):
+            return Source(self._vectors(operand, count), *modifiers)
+        return Source(self._uniform(operand, dtype, count), *modifiers)
+
+    def off(self) -> bool:
+        """Takes the word `off` if it stands in place of the next operand."""
+        is_off = self._tokens[:1] == ["off"] and bool(self.token())
+        self._role += is_off
+        return self.note(is_off)
+
+    def constant(self) -> int:
+        """An integer, or a distance between labels. The caller notes whatever it makes of it."""
+        operand = self._plain_operand()
+        if operand.bank or not isinstance(operand.constant, int):
+            raise UnsupportedError("only a constant is emulated here")
+        return operand.constant
+
+    def label(self) -> Field:
+        index = (find_symbol(self.token(), self.context.assembly.symbols) - CODE_ADDRESS) // INSTRUCTION_BYTES
+        if not 0 <= index <= self.statement_count():
+            raise UnsupportedError("the branch leads into data")
+        return self.field(index)
+
+    # Modifiers, in any order.
+
+    def _take_modifier(self, name: str) -> str | None:
+        for position, token in enumerate(self._tokens):
+            key, _, value = token.partition(":")
+            if key == name:
+                del self._tokens[position]
+                return value
+        return None
+
+    def has_modifiers(self) -> bool:
+        return self.note(bool(self._tokens))
+
+    def option(self, name: str) -> str | None:
+        return self.note(self._take_modifier(name))
+
+    def flag(self, name: str) -> bool:
+        return self.option(name) not in (None, "0")
+
+    def number(self, name: str, default: int = 0) -> int:
+        text = self.option(name)
+        return default if text is None else _integer(text)
+
+    def numbers(self, name: str, count: int, default: int = 0) -> list[int]:
+        """A list such as `op_sel:[0,1]`, filled up to `count`."""
+        text = self.option(name)
+        given = [] if text is None else [_integer(item) for item in text.strip("[]").split(",")]
+        return [*given, *[default] * count][:count]
+
+    def choice(self, name: str, choices: Mapping[str, T]) -> T:
+        """A modifier with named values. The first is the default."""
+        text = self.option(name) or next(iter(choices))
+        if text not in choices:
+            raise UnsupportedError(f"unknown modifier {name}:{text}")
+        return choices[text]
+
+    def offset(self, name: str = "offset", scale: int = 1) -> Field:
+        return self.field(_integer(self._take_modifier(name) or "0") * scale)
+
+    def counter(self, name: str) -> Field | None:
+        """A limit such as `vmcnt(3)`."""
+        given = self.ignore(rf"{name}\(\d{{1,2}}\)")
+        return self.field(int(given[0][len(name) + 1 : -1])) if self.note(bool(given)) else None
+
+    def ignore(self, pattern: str) -> list[str]:
+        """Takes tokens that cannot change a result, such as cache hints. The caller notes what it makes of them."""
+        taken = [token for token in self._tokens if re.fullmatch(pattern, token)]
+        self._tokens = [token for token in self._tokens if token not in taken]
+        return taken
+
+    # The surroundings. The caller notes whatever it makes of them.
+
+    def following(self) -> Iterator[Statement]:
+        statements = self.context.assembly.statements
+        return (statements[index] for index in range(self._index + 1, len(statements)))
+
+    def next_index(self) -> int:
+        return self._index + 1
+
+    def statement_count(self) -> int:
+        return len(self.context.assembly.statements)
+
+
+def _integer(text: str) -> int:
+    try:
+        return int(text, 0)
+    except ValueError:
+        raise UnsupportedError(f"{text!r} is not an integer") from None
+
+
+def _constant_bits(operand: Operand, dtype: np.dtype[Any], target: Target) -> int:
+    """CDNA3 manual, 6.2.1.1. Integer operands below 64 bits see a float constant as float32."""
+    constant = operand.constant
+    if isinstance(constant, float):
+        if dtype.itemsize == 8 and abs(constant - 0.5 / np.pi) < 1e-8:
+            return _ONE_OVER_TWO_PI
+        if np.dtype(dtype).name == "bfloat16":
+            return int(np.float32(constant).view(np.uint32)) >> 16
+        size = 2 if dtype == np.float16 else max(dtype.itemsize, 4)
+        with np.errstate(over="ignore"):
+            return int(np.array(constant, f"f{size}").view(f"u{size}"))
+    is_literal = not -16 <= constant <= 64 and -(1 << 31) <= constant < 1 << 32 and not operand.is_whole
+    if is_literal and dtype == np.float64:
+        return constant << 32
+    # Where 64-bit literals exist, the assembler picks one that keeps the value as written.
+    if is_literal and dtype == np.int64 and not target.has(Feature.GFX1250):
+        return (constant & 0x7FFFFFFF) - (constant & 0x80000000)
+    return constant

@@ -1,0 +1,1 @@
+"""Arithmetic on lanes that any instruction set, and the matrix rules, may use."""

@@ -1,0 +1,149 @@
+"""Float behaviour that instructions share. NaN bits are chosen here, never left to the host."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from emu.fp_formats.formats import BF16
+from emu.fp_formats.rounding import Rounding, round_to_codes
+from emu.isa.amdgcn.mode import Mode
+from emu.native.lanes import Lanes, bits, leading_zeros, power_of_two, rarely, signed, width
+
+
+def sign_bit(dtype: Any) -> int:
+    return 1 << (8 * np.dtype(dtype).itemsize - 1)
+
+
+def quiet_bit(dtype: Any) -> int:
+    return 1 << (int(np.finfo(dtype).nmant) - 1)
+
+
+def default_nan(dtype: Any) -> Lanes:
+    """What an invalid operation gives."""
+    return quiet(np.array(-np.inf, dtype))
+
+
+def quiet(value: Lanes) -> Lanes:
+    return (bits(value) | quiet_bit(value.dtype)).view(value.dtype)
+
+
+def is_signalling(value: Lanes) -> Lanes:
+    return np.isnan(value) & (bits(value) & quiet_bit(value.dtype) == 0)
+
+
+def exponent_field(value: Lanes) -> Lanes:
+    return (bits(np.abs(value)) >> np.finfo(value.dtype).nmant).astype(np.int32)
+
+
+def magnitude_bits(value: Lanes) -> Lanes:
+    return bits(value) & (sign_bit(value.dtype) - 1)
+
+
+def with_sign_of(value: Lanes, sign: Lanes) -> Lanes:
+    return (magnitude_bits(value) | (bits(sign) & sign_bit(value.dtype))).view(value.dtype)
+
+
+def flush(value: Lanes) -> Lanes:
+    """Subnormals become zeros of the same sign."""
+    is_tiny = magnitude_bits(value) < 2 * quiet_bit(value.dtype)
+    return np.where(is_tiny, bits(value) & sign_bit(value.dtype), bits(value)).view(value.dtype)
+
+
+def convert_nan(value: Lanes, dtype: Any) -> Lanes:
+    """A NaN in another type, quieted, with its sign and as much of its payload as fits."""
+    old, new, code = np.finfo(value.dtype), np.finfo(dtype), f"u{np.dtype(dtype).itemsize}"
+    fraction = bits(value) & ((1 << old.nmant) - 1)
+    if new.nmant < old.nmant:
+        payload = (fraction >> (old.nmant - new.nmant)).astype(code)
+    else:
+        payload = fraction.astype(code) << (new.nmant - old.nmant)
+    sign = (signed(value) < 0).astype(code) << (new.bits - 1)
+    return (payload | sign | magnitude_bits(default_nan(dtype))).view(dtype)
+
+
+def settle_nans(result: Lanes, inputs: Sequence[Lanes]) -> Lanes:
+    """A NaN result is the first NaN input, quieted, or else the default NaN (CDNA3 manual, 9.2.3)."""
+
+    def first_nan() -> Lanes:
+        chosen = default_nan(result.dtype)
+        for value in reversed(inputs):
+            if value.dtype.kind == "f":
+                chosen = np.where(np.isnan(value), convert_nan(value, result.dtype), chosen)
+        return chosen
+
+    return rarely(np.isnan(result), result, first_nan)
+
+
+def maximum(a: Lanes, b: Lanes, mode: Mode) -> Lanes:
+    # Equal values differ at most in the sign of zero.
+    larger = np.where(a > b, bits(a), np.where(a == b, bits(a) & bits(b), bits(b)))
+    return _prefer_numbers(larger.view(a.dtype), a, b, mode)
+
+
+def minimum(a: Lanes, b: Lanes, mode: Mode) -> Lanes:
+    smaller = np.where(a < b, bits(a), np.where(a == b, bits(a) | bits(b), bits(b)))
+    return _prefer_numbers(smaller.view(a.dtype), a, b, mode)
+
+
+def _prefer_numbers(ordered: Lanes, a: Lanes, b: Lanes, mode: Mode) -> Lanes:
+    def unordered() -> Lanes:
+        other = np.where(np.isnan(a), b, a)
+        if mode.is_gfx12:
+            return np.where(np.isnan(other), quiet(a), other)
+        if not mode.ieee:
+            return other
+        return np.where(is_signalling(a), quiet(a), np.where(is_signalling(b), quiet(b), other))
+
+    return rarely(np.isnan(a) | np.isnan(b), ordered, unordered)
+
+
+def prefer_nans(choose: Callable[[Lanes, Lanes, Mode], Lanes], a: Lanes, b: Lanes, mode: Mode) -> Lanes:
+    """Makes IEEE 754-2019's minimum or maximum of `choose`."""
+
+    def unordered() -> Lanes:
+        return quiet(np.where(is_signalling(a) | (np.isnan(a) & ~is_signalling(b)), a, b))
+
+    return rarely(np.isnan(a) | np.isnan(b), choose(a, b, mode), unordered)
+
+
+def limit_finite(value: Lanes, largest: float) -> Lanes:
+    """What MODE.FP16_OVFL does before rounding: only true infinities stay beyond the largest value."""
+    is_beyond = np.isfinite(value) & (np.abs(value) > largest)
+    return np.where(is_beyond, with_sign_of(value.dtype.type(largest), value), value)
+
+
+def to_bfloat(value: Lanes, mode: Mode) -> Lanes:
+    """From float32 or float64, as uint16. Only gfx1250 applies FP16_OVFL to bf16 (CDNA5 manual, 7.6 and 7.7)."""
+    limited = limit_finite(value, BF16.max) if mode.fp16_overflow and mode.is_gfx12 else value
+    code = round_to_codes(limited, BF16, Rounding.NEAREST_EVEN, saturate=False).astype(np.uint32)
+    return np.where(np.isnan(value), bits(convert_nan(value, np.float32)) >> 16, code).astype(np.uint16)
+
+
+def clamp_to_unit(value: Lanes, mode: Mode) -> Lanes:
+    clamped = np.where(value > 1, 1, np.where(value > 0, value, 0))
+    return clamped if mode.clamps_nan else np.where(np.isnan(value), value, clamped)
+
+
+def ldexp(value: Lanes, exponent: Lanes) -> Lanes:
+    """value * 2^exponent with one rounding."""
+    if value.dtype != np.float64:
+        wider, reach = (np.float32, 60) if value.dtype == np.float16 else (np.float64, 300)
+        scale = power_of_two(np.clip(exponent.astype(np.int32), -reach, reach), wider)
+        return (value.astype(wider) * scale).astype(value.dtype)
+    # Downward steps stop 53 short of the range, so that only the last multiplication can round.
+    for _ in range(2):
+        step = np.where(exponent > 1023, 1023, np.where(exponent < -1022, -969, exponent & 0))
+        value, exponent = value * power_of_two(step, np.float64), exponent - step
+    return value * power_of_two(np.clip(exponent, -1022, 1023), np.float64)
+
+
+def frexp(value: Lanes) -> tuple[Lanes, Lanes]:
+    """A fraction in [0.5, 1) and an int32 exponent. Zero, infinity and NaN stay, with exponent 0."""
+    info, magnitude = np.finfo(value.dtype), magnitude_bits(value)
+    exponent_bits = width(value) - 1 - info.nmant
+    shift = np.maximum(leading_zeros(magnitude), exponent_bits) - exponent_bits
+    fraction = ((magnitude << shift) & ((1 << info.nmant) - 1)) | ((info.maxexp - 2) << info.nmant)
+    exponent = np.maximum(exponent_field(value), 1) - shift.astype(np.int32) - (info.maxexp - 2)
+    ordinary = np.isfinite(value) & (magnitude != 0)
+    return np.where(ordinary, with_sign_of(fraction.view(value.dtype), value), value), np.where(ordinary, exponent, 0)

@@ -1,0 +1,1 @@
+"""Where AMD's matrix instructions keep their operands, and how LDS banks serve lanes."""

@@ -1,0 +1,140 @@
+"""Where a matrix instruction's elements live in a wave's registers.
+
+Each lane holds a sequence of items, packed from bit 0 of the operand's first register. An element's slot is
+`item * wave_size + lane`.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.errors import UsageError
+from emu.fp_formats.formats import get_format
+from emu.layouts.amd.matrix_forms import F64, Element, MatrixForm, element_bits, find_form
+from emu.targets import Feature, find_target
+
+Slots = NDArray[np.int64]
+
+MFMA_UNITS = Feature.MATRIX_CDNA2 | Feature.MATRIX_CDNA3 | Feature.MATRIX_CDNA4
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixSlots:
+    wave_size: int
+    a: Slots  # [block, row, k]
+    b: Slots  # [block, k, column]
+    d: Slots  # [block, row, column]; C is laid out alike
+
+    def items(self, slots: Slots) -> int:
+        return int(slots.max()) // self.wave_size + 1
+
+
+@cache
+def matrix_slots(form: MatrixForm, a: Element, b: Element) -> MatrixSlots:
+    columns = _input_slots(form, form.n, element_bits(b)).transpose(0, 2, 1)
+    if form.unit in MFMA_UNITS:
+        return MatrixSlots(64, _input_slots(form, form.m, element_bits(a)), columns, _mfma_result_slots(form))
+    return MatrixSlots(32, _input_slots(form, form.m, element_bits(a)), columns, _wmma_result_slots(form))
+
+
+def _run_length(form: MatrixForm, lane_groups: int, bits: int) -> int:
+    """How many consecutive k one lane holds before the next group of lanes takes over."""
+    if form.is_mixed:
+        return 16 if bits == 8 else 32
+    if form.unit is Feature.MATRIX_RDNA4:
+        return min(form.k // 2, 64 // bits)
+    return min(form.k // 2, 8) if form.unit is Feature.MATRIX_CDNA5 else form.k // lane_groups
+
+
+def _input_slots(form: MatrixForm, rows: int, bits: int) -> Slots:
+    """CDNA3 manual, 7.1.4.1; CDNA5 manual, 7.12.2 and 7.12.6.1. RDNA3 repeats this in the upper 16 lanes."""
+    block, row, depth = np.ogrid[: form.blocks, :rows, : form.k]
+    wave_size, across = (64, rows) if form.unit in MFMA_UNITS else (32, 16)
+    groups = 1 if form.unit is Feature.MATRIX_RDNA3 else wave_size // (across * form.blocks)
+    run = _run_length(form, groups, bits)
+    item = depth % run + run * (depth // (run * groups)) + form.k // groups * (row // across)
+    return item * wave_size + row % across + across * (block + form.blocks * (depth // run % groups))
+
+
+def _mfma_result_slots(form: MatrixForm) -> Slots:
+    """CDNA3 manual, 7.1.4.2."""
+    m, n = form.m, form.n
+    block, row, column = np.ogrid[: form.blocks, :m, :n]
+    if form.d_type is F64 and form.blocks > 1:
+        # The manual's formula misplaces this form; AMD's Matrix Instruction Calculator gives these lanes.
+        return column + n * (block + form.blocks * row)
+    height = 1 if form.d_type is F64 else 4
+    blocks_per_item = -(-64 * height // (m * n))
+    rows_per_item = 64 // blocks_per_item // n
+    groups, group = m // (height * rows_per_item), row // height
+    item = row % height + height * (group // rows_per_item + groups * (block // blocks_per_item))
+    return item * 64 + column + n * (group % rows_per_item + rows_per_item * (block % blocks_per_item))
+
+
+def _wmma_result_slots(form: MatrixForm) -> Slots:
+    block, row, column = np.ogrid[:1, : form.m, : form.n]
+    if form.unit is Feature.MATRIX_RDNA3:
+        # A 16-bit result takes a whole register, as a 32-bit one does.
+        return block + row // 2 * (32 // element_bits(form.d_type)) * 32 + row % 2 * 16 + column
+    return block + (row % 8 + 8 * (row // 16)) * 32 + row // 8 % 2 * 16 + column
+
+
+def scale_slots(form: MatrixForm, rows: int) -> Slots:
+    """[block, row or column, k / scale_block], in items of one byte."""
+    block, row, index = np.ogrid[:1, :rows, : form.k // form.scale_block]
+    return block + row + (rows if form.unit in MFMA_UNITS else 32) * index
+
+
+@dataclass(frozen=True, eq=False)
+class OperandLayout:
+    """Each array is indexed [block, row, column]. An element that does not fit runs on into the next register."""
+
+    register: Slots  # counted from the operand's first
+    lane: Slots
+    low_bit: Slots
+    bit_width: int
+    lane_offsets: tuple[int, ...]  # every element is held at each of these distances from `lane`
+
+
+def matrix_operand(
+    target: str, instruction: str, operand: str, fmt: Any = None, *, upper: bool = False
+) -> OperandLayout:
+    """Where each element of "A", "B", "C", "D", "scale_a" or "scale_b" is, with all modifiers at zero.
+
+    fmt: the operand's format, which A and B of an `f8f6f4` instruction need.
+    upper: for RDNA3's 16-bit C and D, the upper halves that OPSEL selects.
+    """
+    found = find_target(target)
+    form, name = find_form(found, instruction), str(operand).lower()
+    if name in ("a", "b"):
+        element = _chosen_type(form, form.a_types if name == "a" else form.b_types, fmt)
+        slots, bits = getattr(matrix_slots(form, element, element), name), element_bits(element)
+    elif name in ("c", "d"):
+        slots = matrix_slots(form, form.a_types[0], form.b_types[0]).d
+        bits = element_bits(form.c_type if name == "c" else form.d_type)
+    elif name in ("scale_a", "scale_b") and form.scale_block:
+        slots, bits = (
+            scale_slots(form, form.m) if name == "scale_a" else scale_slots(form, form.n).transpose(0, 2, 1),
+            8,
+        )
+    else:
+        raise UsageError(f"{form.name} has no operand {operand!r}")
+    is_rdna3 = form.unit is Feature.MATRIX_RDNA3
+    if upper and not (is_rdna3 and name in ("c", "d") and bits == 16):
+        raise UsageError(f"operand {operand} of {form.name} has no choice of halves")
+    item, lane = np.divmod(slots, found.wave_size)
+    register, low_bit = np.divmod((item + upper) * bits, 32)
+    return OperandLayout(register, lane, low_bit, bits, (0, 16) if is_rdna3 and name in ("a", "b") else (0,))
+
+
+def _chosen_type(form: MatrixForm, types: tuple[Element, ...], name: Any) -> Element:
+    if name is None and len(set(map(element_bits, types))) == 1:
+        return types[0]
+    if name is None or get_format(name) not in types:
+        raise UsageError(
+            f"name one of the formats that {form.name} takes there: {', '.join(item.name for item in types)}"
+        )
+    return get_format(name)

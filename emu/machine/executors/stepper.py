@@ -1,0 +1,180 @@
+"""Runs one instruction on NumPy arrays. It is the reference, and takes over wherever native code declines."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.isa.amdgcn.decode import Instruction
+from emu.isa.wave import POISON, Access, AccessFault, Contraction, Role, Space, Status, Wave
+from emu.machine.memory.global_memory import GlobalMemory
+from emu.machine.observers.ledger import Ledger
+from emu.machine.observers.logging_wave import observe
+from emu.machine.state import GroupState
+from emu.native.lanes import Lanes
+
+Bytes = NDArray[np.uint8]
+
+
+def step(
+    instruction: Instruction, block: GroupState, place: int, memory: GlobalMemory, ledger: Ledger | None = None
+) -> Status:
+    wave, header = ArrayWave(instruction.fields, block, place, memory), block.wave_header(place)
+    with np.errstate(all="ignore"):
+        if ledger:
+            identity = (np.uint64(part) for part in (header.next_instruction, header.number, block.header.index))
+            status = observe(instruction.action, wave, ledger, *identity)
+        else:
+            status = instruction.action(wave)
+    return Status.NEXT if status is None else Status(int(status))
+
+
+class ArrayWave(Wave):
+    def __init__(self, fields: Sequence[int], block: GroupState, place: int, memory: GlobalMemory) -> None:
+        self.size = block.geometry.wave_size
+        self._fields, self._block, self._place, self._memory = fields, block, place, memory
+        self._scalars, self._vectors = block.scalars[place], block.vectors[place]
+
+    def field(self, position: int) -> Lanes:
+        return np.uint32(self._fields[position])
+
+    def scalar(self, index: Lanes, dtype: Any = np.uint32) -> Lanes:
+        return self._scalars[index : index + np.dtype(dtype).itemsize // 4].view(dtype)[0]
+
+    def set_scalar(self, index: Lanes, value: Lanes) -> None:
+        words = np.reshape(value, 1).view(np.uint32)
+        self._scalars[index : index + len(words)] = words
+
+    def shared(self, index: Lanes) -> Lanes:
+        return self._block.shared[index]
+
+    def set_shared(self, index: Lanes, value: Lanes) -> None:
+        self._block.shared[index] = value
+
+    def vector(self, index: Lanes, offset: int = 0) -> Lanes:
+        return self._vectors[index + offset].copy()
+
+    def set_vector(self, index: Lanes, offset: int, value: Lanes, mask: Lanes | None) -> None:
+        np.copyto(self._vectors[index + offset], value, casting="no", where=True if mask is None else mask)
+
+    def unusual(self, condition: Lanes) -> bool:
+        return bool(np.any(condition))
+
+    def repeat(self, condition: Callable[[], Lanes], body: Callable[[], None]) -> None:
+        while condition():
+            body()
+
+    def count(self, times: Lanes, body: Callable[[Lanes], None]) -> None:
+        for index in range(int(times)):
+            body(np.uint64(index))
+
+    def interrupt_host(self) -> None:
+        if self._memory.hostcall:
+            self._memory.hostcall.serve()
+
+    def load(self, access: Access) -> list[Lanes]:
+        loaded = np.zeros((self.size, max(access.size, 4)), np.uint8)
+        for lanes, contents, offsets in self._locate(access, "load"):
+            positions = offsets[:, None] + np.arange(access.size)
+            loaded[lanes, : access.size] = np.where(positions < len(contents), contents.take(positions, mode="clip"), 0)
+        return list(loaded.view(np.uint32).T.copy())
+
+    def store(self, access: Access, words: Sequence[Lanes]) -> None:
+        data = np.stack(words, axis=1).view(np.uint8)
+        for lanes, contents, offsets in self._locate(access, "store"):
+            contents[offsets[:, None] + np.arange(access.size)] = data[lanes, : access.size]
+
+    def update(self, access: Access, combine: Callable[..., Lanes], operands: Sequence[Lanes]) -> Lanes:
+        found = np.zeros(self.size, f"u{access.size}")
+        for lanes, contents, offsets in self._locate(access, "atomic update"):
+            for lane, offset in zip(lanes, offsets, strict=True):
+                cell = contents[offset : offset + access.size]
+                found[lane] = int.from_bytes(cell.tobytes(), "little")
+                new = np.reshape(combine(found[lane], *(operand[lane] for operand in operands)), 1).view(np.uint8)
+                # A widened update may reach past the end only to leave what it finds there.
+                if new[len(cell) :].any():
+                    raise AccessFault("atomic update", access.space, lane, int(access.addresses[lane]), access.size)
+                cell[:] = new[: len(cell)]
+        return found
+
+    def load_uniform(self, address: Lanes, words: int, needed_bytes: int, role: Role) -> list[Lanes]:
+        address = int(address)
+        region = self._memory.find(address)
+        if region is None or address + needed_bytes > region.end:
+            raise AccessFault("load", Space.GLOBAL, None, address, needed_bytes + 3)
+        loaded = np.full(words, POISON, np.uint32)
+        present = region.bytes[address - region.start :][: 4 * words]
+        loaded.view(np.uint8)[: len(present)] = present
+        return list(loaded)
+
+    def span(self, space: Space, address: Lanes, size: Lanes, verb: str) -> Bytes:
+        address, size = int(address), int(size)
+        contents, start = self._block.lds(self._place), 0
+        if space is Space.GLOBAL and size:
+            region = self._memory.find(address)
+            if region is None or not (region.extent.writable or verb == "load"):
+                raise AccessFault(verb, space, None, address, size)
+            contents, start = region.bytes, region.start
+            if verb != "load":
+                self._memory.note_write(address, size)
+        if len(span := contents[address - start :][:size]) != size:
+            raise AccessFault(verb, space, None, address, size)
+        return span
+
+    def copy(self, destination: Bytes, source: Bytes, size: Lanes) -> None:
+        destination[:size] = source[:size]
+
+    def fill(self, destination: Bytes, byte: int, size: Lanes) -> None:
+        destination[:size] = byte
+
+    def contract(self, contraction: Contraction) -> list[Lanes]:
+        slots = contraction.slots
+        left, right = (
+            [item for group in side.groups for item in side.unpack(group)] for side in (contraction.a, contraction.b)
+        )
+        a, b = (
+            [items[0]._make(np.concatenate(part)[where] for part in zip(*items, strict=True)) for where in places]
+            for items, places in (
+                (left, np.moveaxis(slots.a, 2, 0)[..., :, None]),
+                (right, np.moveaxis(slots.b, 1, 0)[..., None, :]),
+            )
+        )
+        registers = np.concatenate(contraction.c)
+        total = registers[slots.d]
+        # Always the general step, so that comparing the executors checks the quick one too.
+        for first in range(0, len(a), contraction.depth):
+            total = contraction.step(a[first : first + contraction.depth], b[first : first + contraction.depth], total)
+        registers[slots.d] = total
+        return list(registers.reshape(-1, self.size))
+
+    def _locate(self, access: Access, verb: str) -> list[tuple[Lanes, Bytes, Lanes]]:
+        """Groups of lanes, each with its memory and offsets. Raises before anything is touched."""
+        lanes = np.flatnonzero(access.mask)
+        if access.space is Space.GLOBAL:
+            return list(self._locate_global(access, verb, lanes))
+        geometry, offsets = self._block.geometry, access.addresses[lanes].astype(np.int64)
+        limit = geometry.lds_bytes if access.space is Space.SHARED else geometry.scratch_bytes
+        for lane in lanes[offsets + access.size > limit]:
+            raise AccessFault(verb, access.space, lane, int(access.addresses[lane]), access.size)
+        if not len(lanes):
+            return []
+        if access.space is Space.SHARED:
+            return [(lanes, self._block.lds(self._place), offsets)]
+        return [(lanes, self._block.scratch(self._place), offsets + lanes * limit)]
+
+    def _locate_global(self, access: Access, verb: str, lanes: Lanes) -> Iterator[tuple[Lanes, Bytes, Lanes]]:
+        while len(lanes):
+            first = int(access.addresses[lanes[0]])
+            region = self._memory.find(first)
+            if region is None or not (region.extent.writable or verb == "load"):
+                raise AccessFault(verb, Space.GLOBAL, lanes[0], first, access.size)
+            size = region.extent.size
+            offsets = access.addresses[lanes] - np.uint64(region.start)
+            fits = (offsets < size) & ((offsets + access.size <= size) | (access.widened & (offsets % 4 == 0)))
+            if not fits[0]:
+                raise AccessFault(verb, Space.GLOBAL, lanes[0], first, access.size)
+            if verb != "load":
+                self._memory.note_write(access.addresses[lanes[fits]], access.size)
+            yield lanes[fits], region.bytes, offsets[fits].astype(np.int64)
+            lanes = lanes[~fits]

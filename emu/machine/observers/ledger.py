@@ -1,0 +1,84 @@
+"""The memory in which an observed launch leaves its traces, and finds what it should alter.
+
+header | a digest for each instruction | alterations | the log
+"""
+
+import mmap
+from contextlib import suppress
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MAP_NORESERVE = 0x4000
+MOST_LANES = 64
+
+# Byte offsets of the header's words. An instruction works on a draft of the first three, since it may be declined.
+SERIAL, CURSOR, ALTERATION, DRAFT = 0, 8, 16, 32
+LOGS, PATTERN, LOG_END = 64, 72, 80
+REGISTER_BYTES = 4 * MOST_LANES
+OVERWRITTEN = 128  # up to four words for each lane of the store that is running
+DIGESTS = OVERWRITTEN + 4 * REGISTER_BYTES
+
+# The read with this serial number gets the pattern in those bytes of each lane whose bits are set.
+ALTERATION_TYPE = np.dtype([("serial", np.uint64), ("bytes", np.uint16, MOST_LANES)])
+
+# A record's 64-bit words. An access goes on with an address for each lane, and a write with the bytes that it changes.
+LENGTH, KIND, ROLE, IS_SHARED, SIZE, NUMBER, INSTRUCTION, WAVE, GROUP, MASK, ADDRESSES = range(11)
+CHANGES = ADDRESSES + MOST_LANES
+LONGEST_RECORD = CHANGES + MOST_LANES // 2
+_LOG_BYTES = 1 << 30
+
+
+class EventKind(IntEnum):
+    READ = 0
+    WRITE = 1
+    UPDATE = 2
+    READ_SPAN = 3  # one address, and a size of any length
+    WRITE_SPAN = 4
+    SYNC = 5  # its role is a `Sync`, and its size the barrier's number
+
+
+def sparse_zeros(shape: tuple[int, ...], dtype: Any = np.int64, dense_bytes: int = 0) -> NDArray[Any]:
+    """Takes up memory only where it is touched. Up to a size of `dense_bytes` it does so in huge pages."""
+    count = int(np.prod(shape))
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
+    memory = mmap.mmap(-1, max(count * np.dtype(dtype).itemsize, 1), flags)
+    if len(memory) <= dense_bytes:
+        with suppress(OSError):  # a kernel without them
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, dtype, count).reshape(shape)
+
+
+class Ledger:
+    def __init__(
+        self, instructions: int, logs: bool, alterations: NDArray[Any] | None = None, pattern: int = 0
+    ) -> None:
+        alterations = np.zeros(0, ALTERATION_TYPE) if alterations is None else alterations
+        first_alteration = DIGESTS + REGISTER_BYTES * instructions
+        # The empty one at the end has a serial number that no read has.
+        self._log_start = first_alteration + alterations.nbytes + ALTERATION_TYPE.itemsize
+        self.bytes = sparse_zeros((self._log_start + _LOG_BYTES * logs + 8 * LONGEST_RECORD,), np.uint8)
+        self.bytes[first_alteration:][: alterations.nbytes] = alterations.view(np.uint8)
+        self._header = self.bytes[:DIGESTS].view(np.uint64)
+        values = {CURSOR: self._log_start, ALTERATION: first_alteration, LOGS: logs, PATTERN: pattern}
+        for offset, value in (values | {LOG_END: self._log_start + _LOG_BYTES * logs}).items():
+            self._header[offset // 8] = value
+        self.digests = self.bytes[DIGESTS:first_alteration].view(np.uint32).reshape(instructions, MOST_LANES)
+
+    def take_log(self) -> NDArray[np.int64]:
+        """Valid until the launch goes on."""
+        end = int(self._header[CURSOR // 8])
+        if end - self._log_start >= _LOG_BYTES:
+            raise MemoryError("one stretch of the kernel makes more accesses than the checks can hold")
+        self._header[CURSOR // 8] = self._log_start
+        return self.bytes[self._log_start : end].view(np.int64)
+
+    def load(self, offset: Any, dtype: Any, lanes: int | None = None) -> Any:
+        values = np.frombuffer(self.bytes, dtype, lanes or 1, int(offset)).copy()
+        return values if lanes else values[0]
+
+    def store(self, offset: Any, value: Any) -> None:
+        data = np.ascontiguousarray(value).view(np.uint8)
+        self.bytes[int(offset) :][: len(data)] = data

@@ -1,0 +1,170 @@
+"""Runs an instruction on either executor, and writes in a ledger what it does to memory and at barriers.
+
+Each instruction's digest covers its addresses and what it writes to global memory. Two runs whose digests differ
+have done something different there.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, Protocol, cast
+
+import numpy as np
+
+from emu.isa.wave import ZERO, Access, AccessFault, Action, Role, Space, Sync, Wave
+from emu.machine.observers import ledger as at
+from emu.machine.observers.ledger import EventKind
+from emu.native.lanes import Lanes, broadcast, pack_mask, rarely
+
+_OBSERVED = re.compile(r"(ds|buffer|global|flat|cluster|tensor)_|s_(load|barrier|wait|sleep|endpgm)")
+_MIXER = 0x9E3779B1
+
+
+class Book(Protocol):
+    """A ledger, as one executor reaches it."""
+
+    def load(self, offset: Any, dtype: Any, lanes: int | None = None) -> Any: ...
+
+    def store(self, offset: Any, value: Any) -> None: ...
+
+
+def is_observed(mnemonic: str) -> bool:
+    """Others reach no memory that waves share, and so keep their usual handlers."""
+    return bool(_OBSERVED.match(mnemonic))
+
+
+def observe(action: Action, wave: Wave, book: Book, instruction: Lanes, number: Lanes, group: Lanes) -> Any:
+    """`number` is the wave's, and `group` its workgroup's place in the grid. All three are uint64."""
+    book.store(at.DRAFT, book.load(0, np.uint64, 4))
+    status = action(cast(Wave, _ObservedWave(wave, book, (instruction, number, group))))
+    book.store(0, book.load(at.DRAFT, np.uint64, 4))
+    return status
+
+
+def _changed_bytes(old: Sequence[Lanes], new: Sequence[Lanes], size: int) -> Lanes:
+    flips = [before ^ after for before, after in zip(old, new, strict=True)]
+    return sum((flips[n // 4] >> 8 * (n % 4) & 255 != 0).astype(np.uint32) << n for n in range(size))
+
+
+def _words(value: Lanes) -> list[Lanes]:
+    return [(value >> shift).astype(np.uint32) for shift in range(0, 8 * value.dtype.itemsize, 32)]
+
+
+class _ObservedWave:
+    def __init__(self, wave: Wave, book: Book, identity: tuple[Lanes, Lanes, Lanes]) -> None:
+        self._wave, self._book, self._identity = wave, book, identity
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._wave, name)
+
+    def _word(self, offset: int) -> Lanes:
+        return self._book.load(offset, np.uint64)
+
+    def _log(
+        self, kind: EventKind, role: int, space: Space, size: Lanes, length: int, fill: Callable[[Any], None]
+    ) -> Lanes:
+        """Returns the event's serial number. `fill` gets a function that stores a value at a word of the record."""
+        book, serial = self._book, self._word(at.DRAFT + at.SERIAL) + 1
+        book.store(at.DRAFT + at.SERIAL, serial)
+
+        def write() -> None:
+            start = self._word(at.DRAFT + at.CURSOR)
+            header = (length, int(kind), int(role), int(space is Space.SHARED), size, serial, *self._identity)
+            for word, value in enumerate(header):
+                book.store(start + 8 * word, (serial & 0) + value)
+            fill(lambda word, value: book.store(start + 8 * word, value))
+            book.store(at.DRAFT + at.CURSOR, np.minimum(start + 8 * length, self._word(at.LOG_END)))
+
+        self._wave.when(self._word(at.LOGS) != 0, write)
+        return serial
+
+    def _log_access(self, kind: EventKind, access: Access, changes: Callable[[], Lanes] | None = None) -> Lanes:
+        def fill(put: Any) -> None:
+            put(at.MASK, pack_mask(access.mask).astype(np.uint64))
+            put(at.ADDRESSES, access.addresses.astype(np.uint64))
+            if changes:
+                put(at.CHANGES, changes())
+
+        length = at.LONGEST_RECORD if changes else at.ADDRESSES + self._wave.size
+        return self._log(kind, access.role, access.space, access.size, length, fill)
+
+    def _digest(self, access: Access, data: Sequence[Lanes] = ()) -> None:
+        offset, mixed = at.DIGESTS + at.REGISTER_BYTES * self._identity[0], np.uint32(1)
+        for word in (*_words(access.addresses), *(data if access.space is Space.GLOBAL else ())):
+            mixed = (mixed ^ mixed >> 15) * _MIXER + word
+        old = self._book.load(offset, np.uint32, self._wave.size)
+        self._book.store(offset, (old ^ old >> 15) * _MIXER + np.where(access.mask, mixed, 0))
+
+    def _altered(self, serial: Lanes, words: Sequence[Lanes]) -> list[Lanes]:
+        book, entry = self._book, self._word(at.DRAFT + at.ALTERATION)
+        is_due = book.load(entry, np.uint64) == serial
+        book.store(at.DRAFT + at.ALTERATION, entry + is_due.astype(np.uint64) * at.ALTERATION_TYPE.itemsize)
+
+        def alter(position: int) -> Lanes:
+            chosen = book.load(entry + 8, np.uint16, self._wave.size).astype(np.uint32) >> 4 * position & 15
+            mask = (chosen * 0x204081 & 0x01010101) * 255  # from a bit to a byte
+            return (words[position] & ~mask) | (book.load(at.PATTERN, np.uint32) & mask)
+
+        return [rarely(is_due, word, lambda n=n: alter(n)) for n, word in enumerate(words)]  # type: ignore[misc]
+
+    def load(self, access: Access) -> list[Lanes]:
+        words = self._wave.load(access)
+        if access.space is Space.SCRATCH or access.role is Role.PROBE:
+            return words
+        self._digest(access)
+        return self._altered(self._log_access(EventKind.READ, access), words)
+
+    def load_uniform(self, address: Lanes, words: int, needed_bytes: int, role: Role) -> list[Lanes]:
+        """As if each word were a lane's."""
+        loaded, lanes = self._wave.load_uniform(address, words, needed_bytes, role), self._wave.lane_numbers
+        row = nothing = broadcast(self._wave.scalar(ZERO), self._wave.size)
+        for lane, word in enumerate(loaded):
+            row = np.where(lanes == lane, word, row)
+        access = Access(
+            Space.GLOBAL,
+            address + 4 * lanes,
+            nothing + 4 * lanes < needed_bytes,
+            4 if needed_bytes % 4 == 1 else needed_bytes,
+            role=role,
+        )
+        self._digest(access)
+        (row,) = self._altered(self._log_access(EventKind.READ, access), [row])
+        return [row[lane] for lane in range(words)]
+
+    def store(self, access: Access, words: Sequence[Lanes]) -> None:
+        if access.space is Space.SCRATCH:
+            return self._wave.store(access, words)
+        book, places = self._book, [at.OVERWRITTEN + at.REGISTER_BYTES * n for n in range(len(words))]
+
+        def keep_old_words() -> None:
+            # The store itself reports the fault.
+            with suppress(AccessFault):
+                for place, word in zip(places, self._wave.load(access), strict=True):
+                    book.store(place, word)
+
+        def changes() -> Lanes:
+            # From memory, since of lanes that collide only one leaves its value.
+            old = [book.load(place, np.uint32, self._wave.size) for place in places]
+            return _changed_bytes(old, self._wave.load(access), access.size)
+
+        self._wave.when(self._word(at.LOGS) != 0, keep_old_words)
+        self._wave.store(access, words)
+        self._log_access(EventKind.WRITE, access, changes)
+        self._digest(access, [word & (1 << 8 * min(access.size, 4)) - 1 for word in words])
+
+    def update(self, access: Access, combine: Callable[..., Lanes], operands: Sequence[Lanes]) -> Lanes:
+        old = self._wave.update(access, combine, operands)
+        if access.space is not Space.SCRATCH:
+            new = self._wave.load(access)
+            self._digest(access, new)
+            self._log_access(EventKind.UPDATE, access, lambda: _changed_bytes(_words(old), new, access.size))
+        return old
+
+    def announce(self, sync: Sync, barrier: Lanes = 0) -> None:
+        self._log(EventKind.SYNC, sync, Space.SHARED, barrier, at.MASK, lambda put: None)
+
+    def announce_span(self, role: Role, verb: str, space: Space, address: Lanes, size: Lanes) -> None:
+        addresses = broadcast(address + size, self._wave.size)
+        self._digest(Access(space, addresses, self._wave.lane_numbers == 0, 0))
+        kind = EventKind.READ_SPAN if verb == "load" else EventKind.WRITE_SPAN
+        self._log(kind, role, space, size, at.ADDRESSES + 1, lambda put: put(at.ADDRESSES, address))

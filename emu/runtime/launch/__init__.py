@@ -1,0 +1,1 @@
+"""The path of a launch: from Triton's call, through its arguments and observers, to an engine."""

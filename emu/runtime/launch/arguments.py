@@ -1,0 +1,72 @@
+"""A launch's grid and arguments, checked and packed as HIP would."""
+
+import math
+import operator
+import re
+import struct
+import sys
+from typing import Any
+
+import numpy as np
+
+from emu.errors import UnsupportedError, UsageError
+from emu.machine.dispatch import TensorArgument
+from emu.runtime.launch.arrays import array_argument
+from emu.targets import Feature, Target
+
+_MAX_THREADS_PER_AXIS = (1 << 32) - 1
+_MAX_PACKED_ID = 1 << 16  # gfx12 holds the y and z ids in one register
+
+
+def checked_grid(kernel: str, given: tuple[Any, Any, Any], target: Target, metadata: Any) -> tuple[int, int, int]:
+    x, y, z = grid = (operator.index(given[0]), operator.index(given[1]), operator.index(given[2]))
+    threads = x * metadata.num_ctas * metadata.num_warps * target.wave_size
+    if (
+        min(grid) < 0
+        or max(threads, *grid) > _MAX_THREADS_PER_AXIS
+        or (target.has(Feature.GFX12) and max(y, z) > _MAX_PACKED_ID)
+        or (target.has(Feature.NVIDIA) and max(y, z) >= _MAX_PACKED_ID)
+        or math.prod(grid) >> 62
+    ):
+        raise UsageError(f"invalid grid {grid} for {kernel}")
+    return grid
+
+
+def pack_argument(name: str, kind: str, value: Any, tensors: list[TensorArgument]) -> bytes:
+    if kind.startswith("*"):
+        tensor = find_tensor(name, value)
+        tensors += [tensor] if tensor else []
+        return (tensor.address if tensor else _raw_pointer(name, value)).to_bytes(8, "little")
+    if kind in ("fp16", "fp64"):
+        return struct.pack("<e" if kind == "fp16" else "<d", value)
+    if kind in ("fp32", "f32", "bf16"):
+        with np.errstate(over="ignore"):
+            single = np.float32(value).tobytes()
+        # Triton's own launcher truncates to bf16.
+        return single[2:] if kind == "bf16" else single
+    if integer := re.fullmatch(r"[iu](1|8|16|32|64)", kind):
+        size = max(int(integer[1]) // 8, 1)
+        return (operator.index(value) % 256**size).to_bytes(size, "little")
+    raise UnsupportedError(f"argument {name} has type {kind}, which cannot be passed")
+
+
+def find_tensor(name: str, value: Any) -> TensorArgument | None:
+    if isinstance(value, TensorArgument):
+        return value
+    torch = sys.modules.get("torch")
+    # `triton.reinterpret` and similar wrappers keep the tensor as their base.
+    for candidate in (value, getattr(value, "base", None)):
+        if isinstance(candidate, np.ndarray):
+            return array_argument(name, candidate)
+        if torch is not None and isinstance(candidate, torch.Tensor):
+            from emu.runtime.torch.placement import tensor_argument
+
+            return tensor_argument(name, candidate)
+    return None
+
+
+def _raw_pointer(name: str, value: Any) -> int:
+    address = value.data_ptr() if hasattr(value, "data_ptr") else 0 if value is None else value
+    if not isinstance(address, int):
+        raise UsageError(f"argument {name} must be a tensor, an array or an address, not {type(value).__name__}")
+    return address % (1 << 64)

@@ -1,0 +1,112 @@
+"""Sends each launch to the active engine, and to the assembly if the tl engine cannot run it."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from triton.compiler.compiler import make_backend
+
+from emu.checks.findings import Finding
+from emu.compiler.targets import compiler_target
+from emu.errors import UnsupportedError, UsageError
+from emu.machine.dispatch import TensorArgument
+from emu.notices import notify_once
+from emu.runtime.active import active_options, false_hints, run_launch
+from emu.runtime.launch.arguments import checked_grid, pack_argument
+from emu.runtime.launch.launcher import Launcher
+from emu.targets import Target
+from emu.tl_interpreter.dependencies import user_functions
+from emu.tl_interpreter.hints import MENTION
+from emu.tl_interpreter.launch import Call, Packed
+from emu.tl_interpreter.program import NeedsAssembly
+
+
+class InterpretingLauncher:
+    """Triton calls it with the grid, four arguments of its own, two hooks, and then the kernel's arguments."""
+
+    def __init__(
+        self, name: str, source: Any, options: dict[str, Any], target: Target, assembled: Callable[[], Launcher | None]
+    ) -> None:
+        self._name, self._source, self._options, self._target, self._assembled = (
+            name,
+            source,
+            options,
+            target,
+            assembled,
+        )
+        function = getattr(source, "fn", None)
+        # Why it cannot be interpreted, once that is known.
+        self.obstacle = "has no Python source" if function is None else "is Gluon" if function.is_gluon() else ""
+
+    def __call__(self, *given: Any) -> None:
+        (*grid, stream, _, _, details, on_enter, on_exit), arguments = given[:9], given[9:]
+        options = active_options()
+        if options.target != self._target:
+            raise UsageError(f"{self._name} was compiled for {self._target.name}, not {options.target.name}")
+        if on_enter is not None:
+            on_enter(details)
+        findings = self._check_hints(tuple(grid), arguments) if "hint" in options.checks and self._has_hints else []
+        if options.engine != "tl" or not self._interpret(tuple(grid), arguments, findings):
+            launcher = self._assembled()
+            assert launcher
+            launcher(tuple(grid), stream, arguments, findings)
+        if on_exit is not None:
+            on_exit(details)
+
+    @cached_property
+    def _backend(self) -> tuple[Any, Any]:
+        backend = make_backend(compiler_target(self._target))
+        # Without debug, an overflow check would be computed and then dropped.
+        checks = self._options.get("debug") and self._options.get("sanitize_overflow", True)
+        return backend, backend.parse_options(self._options | {"sanitize_overflow": bool(checks)})
+
+    @cached_property
+    def _has_hints(self) -> bool:
+        roots = [getattr(self._source, "fn", None), *getattr(self._source, "constants", {}).values()]
+        return any(MENTION.search(function.src) for function in user_functions(roots))
+
+    def _check_hints(self, grid: Any, arguments: tuple[Any, ...]) -> list[Finding]:
+        if not self.obstacle:
+            return false_hints(self._call(grid, arguments))
+        notify_once(f"the hints of kernel {self._name} are not checked: it {self.obstacle}")
+        return []
+
+    def _interpret(self, grid: Any, arguments: tuple[Any, ...], findings: list[Finding]) -> bool:
+        """Whether it could be."""
+        if not self.obstacle:
+            try:
+                if (call := self._call(grid, arguments)).workgroups:
+                    run_launch(call, findings)
+                return True
+            except NeedsAssembly as obstacle:
+                self.obstacle = str(obstacle)
+        if not self._target.runs_assembly:
+            raise UnsupportedError(
+                f"kernel {self._name} {self.obstacle}, which the tl engine cannot run; {self._target.name} has no other"
+            )
+        notify_once(f"kernel {self._name} {self.obstacle}, so it runs on the isa engine")
+        return False
+
+    def _call(self, grid: Any, given: tuple[Any, ...]) -> Call:
+        source, (backend, options) = self._source, self._backend
+        if len(given) != len(source.signature):
+            raise UsageError(f"{self._name} takes {len(source.signature)} arguments, not {len(given)}")
+        tensors: list[TensorArgument] = []
+
+        def pack(name: str, path: tuple[int, ...], kind: Any, value: Any) -> Any:
+            if path in source.constants or kind == "constexpr":
+                return source.constants.get(path, value)
+            if isinstance(kind, tuple):
+                items = enumerate(zip(kind, value, strict=True))
+                return getattr(kind, "_make", tuple)(pack(f"{name}[{n}]", (*path, n), *item) for n, item in items)
+            if kind.startswith("tensordesc"):
+                return Packed(kind, pack_argument(name, "*", value.base, tensors), value)
+            return Packed(kind, pack_argument(name, kind, value, tensors))
+
+        values = dict(zip(source.signature, given, strict=True))
+        arguments = [
+            pack(name, (position,), source.signature.get(name, "constexpr"), values.get(name))
+            for position, name in enumerate(source.fn.arg_names)
+        ]
+        grid = checked_grid(self._name, grid, self._target, options)
+        return Call(source.fn, self._target, backend, options, grid, arguments, tensors)

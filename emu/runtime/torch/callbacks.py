@@ -1,0 +1,103 @@
+"""Turns the device back on where torch calls the user's code: backward passes, custom operators and threads."""
+
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from emu.patches import Patches
+from emu.runtime.torch import mode
+from emu.runtime.torch.placement import any_on_device, place_results, tensors_in
+
+Function = Callable[..., Any]
+
+
+class _GradientPlacement(TorchDispatchMode):
+    """Built-in gradients are computed in C++, out of the function mode's sight."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch would import its compiler
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, is_from_engine = kwargs or {}, mode.is_on()
+        with torch._C.DisableTorchFunction():
+            results = func(*args, **kwargs)
+            inputs = (args, list(kwargs.values()))
+            if is_from_engine and any_on_device(inputs):
+                place_results(results, inputs)
+        return results
+
+
+def _run_backward(run: Function, outputs: Any, gradients: Any, *args: Any, **kwargs: Any) -> Any:
+    with torch._C.DisableTorchFunction():
+        for output, gradient in zip(outputs, gradients, strict=True):
+            # The implicit gradient of a scalar was made with the mode off.
+            if any_on_device(output) and output.numel() == 1:
+                place_results(gradient, ())
+    with mode.on_this_thread(), _GradientPlacement():
+        return run(outputs, gradients, *args, **kwargs)
+
+
+def _run_function_backward(run: Function, context: Any, *gradients: Any) -> Any:
+    """The engine makes zeros, from no tensor, for the outputs that got no gradient."""
+    with torch._C.DisableTorchFunction():
+        if any_on_device(gradients):
+            place_results([item for item in tensors_in(gradients) if not any_on_device(item) and not item.any()], ())
+    return run(context, *gradients)
+
+
+def _run_thread(run: Function, thread: threading.Thread) -> None:
+    with mode.on_this_thread():
+        run(thread)
+
+
+class _CustomOperators:
+    """Gives each operator that Python code registered for the GPU a CPU kernel that leads there."""
+
+    def __init__(self, patches: Patches) -> None:
+        self._patches = patches
+        self._seen: set[Any] = set()
+
+    def __call__(self, operator: Any) -> None:
+        is_packet = isinstance(operator, torch._ops.OpOverloadPacket)
+        for overload in [getattr(operator, name) for name in operator.overloads()] if is_packet else [operator]:
+            if overload not in self._seen:
+                self._seen.add(overload)
+                self._adopt(overload)
+
+    def _adopt(self, operator: Any) -> None:
+        namespace, name = operator.name().split("::")
+        if not any(
+            f"{namespace}/{name}/{key}" in torch.library._impls for key in ("CUDA", "CompositeExplicitAutograd")
+        ):
+            return
+        has_host_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.name(), "CPU")
+        device_kernel = torch.library.get_kernel(operator, "CUDA")
+        host_kernel = torch.library.get_kernel(operator, "CPU") if has_host_kernel else None
+
+        def run(keys: Any, *args: Any, **kwargs: Any) -> Any:
+            with torch._C.DisableTorchFunction():
+                on_device = any_on_device((args, list(kwargs.values())))
+            if host_kernel is not None and not on_device:
+                return host_kernel.call_boxed(keys, *args, **kwargs)
+            with mode.on_this_thread():
+                return device_kernel.call_boxed(keys, *args, **kwargs)
+
+        library: Any = torch._C._dispatch_library("IMPL", namespace, "CPU")
+        with warnings.catch_warnings(action="ignore"):  # torch warns of any override
+            library.impl(name, "CPU", run, True)
+        self._patches.callback(library.reset)
+
+
+def install(patches: Patches) -> None:
+    patches.wrap(torch.autograd, "_engine_run_backward", _run_backward)
+    patches.wrap(torch.autograd.function.BackwardCFunction, "apply", _run_function_backward)
+    patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
+    if hasattr(torch.library, "get_kernel"):
+        patches.set(mode, "operator_hooks", [_CustomOperators(patches)])

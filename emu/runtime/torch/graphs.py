@@ -1,0 +1,126 @@
+"""CUDA graphs. A capture runs its work, notes each step, and then takes back the changes to memory."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from emu.errors import UsageError
+from emu.machine.memory.journal import Journal
+from emu.patches import Patches
+from emu.runtime.active import Work, journaling, run_launch
+from emu.runtime.torch.placement import any_on_device, is_on_device, storage_of, tensor_argument, tensors_in
+from emu.runtime.torch.randomness import draw_on_device
+
+_captures: list["_Capture"] = []
+
+
+def is_capturing() -> bool:
+    return bool(_captures)
+
+
+def _repeat(operator: Any, args: Any, kwargs: Any, outputs: list[torch.Tensor]) -> None:
+    """New results go to the memory that they had in the capture, where later steps look for them."""
+    draws = torch.Tag.nondeterministic_seeded in operator.tags
+    results = draw_on_device(operator, *args, **kwargs) if draws else operator(*args, **kwargs)
+    for output, result in zip(outputs, tensors_in(results), strict=True):
+        if output.shape != result.shape:
+            raise UsageError(f"the shape that {operator} gives depends on data, so a graph cannot hold it")
+        if not output.is_set_to(result):
+            output.copy_(result)
+
+
+class _Capture(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.journal = Journal()
+        self.steps: list[Callable[[], None]] = []
+        self.storages: list[Any] = []  # kept alive, as in a graph's memory pool
+        self._is_in_operator = False
+
+    def note_launch(self, work: Work) -> None:
+        # An operator that launches kernels does so again when it is repeated.
+        if not self._is_in_operator:
+            self.steps.append(partial(run_launch, work))
+            self.storages += [tensor.allocation.pin() for tensor in work.tensors]
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        with torch._C.DisableTorchFunction():
+            given = list(tensors_in((args, list(kwargs.values()))))
+            if torch.Tag.data_dependent_output in func.tags and any_on_device(given):
+                raise UsageError(f"{func} reads the device's memory, which is not permitted while a graph is captured")
+            changes_inputs = func._schema.is_mutable or func.namespace != "aten"
+            for tensor in filter(is_on_device, given if changes_inputs else ()):
+                self.journal.note(tensor_argument("", tensor).allocation)
+            is_host_update = func._schema.is_mutable and not any(map(self._is_in_graph, given))
+        self._is_in_operator = True
+        try:
+            results = func(*args, **kwargs)
+        finally:
+            self._is_in_operator = False
+        if not (is_host_update or func.is_view or torch.Tag.inplace_view in func.tags or func.namespace == "profiler"):
+            with torch._C.DisableTorchFunction():
+                # Aliases keep the shapes and strides of this moment.
+                args, kwargs, kept = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs, results))
+                self.steps.append(partial(_repeat, func, args, kwargs, list(tensors_in(kept))))
+                self.storages += map(storage_of, tensors_in(kept))
+        return results
+
+    def _is_in_graph(self, tensor: torch.Tensor) -> bool:
+        return is_on_device(tensor) or any(storage_of(tensor) is storage for storage in reversed(self.storages))
+
+
+class CUDAGraph:
+    def __init__(self, keep_graph: bool = False) -> None:
+        self._capture: _Capture | None = None
+        self._scope = ExitStack()
+
+    def capture_begin(self, pool: Any = None, capture_error_mode: str = "global") -> None:
+        if _captures:
+            raise UsageError("a graph is being captured already")
+        capture = self._capture = _Capture()
+        _captures.append(capture)
+        self._scope.callback(_captures.clear)
+        self._scope.callback(capture.journal.take_back)
+        self._scope.enter_context(journaling(capture.journal, capture.note_launch))
+        self._scope.enter_context(capture)
+
+    def capture_end(self) -> None:
+        self._scope.close()
+
+    def replay(self) -> None:
+        if self._capture is None or self._capture in _captures:
+            raise UsageError("this graph has no finished capture to replay")
+        with torch.inference_mode():
+            for step in self._capture.steps:
+                step()
+
+    def reset(self) -> None:
+        self._capture = None
+
+    def pool(self) -> tuple[int, int]:
+        return 0, 0
+
+
+@contextmanager
+def graph(cuda_graph: CUDAGraph, pool: Any = None, stream: Any = None, **options: Any) -> Iterator[None]:
+    cuda_graph.capture_begin()
+    try:
+        yield
+    except BaseException:
+        cuda_graph.reset()
+        raise
+    finally:
+        cuda_graph.capture_end()
+
+
+def install(patches: Patches) -> None:
+    patches.set(torch.cuda, "CUDAGraph", CUDAGraph)
+    patches.set(torch.cuda, "graph", graph)
+    patches.set(torch.cuda, "graph_pool_handle", lambda: (0, 0))
+    patches.set(torch.cuda, "is_current_stream_capturing", is_capturing)

@@ -1,0 +1,38 @@
+"""Installs the parts of the device that are not a function mode."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from emu.patches import Patches
+from emu.runtime.torch import callbacks, cuda_module, graphs, randomness
+from emu.runtime.torch.placement import is_tagged, names_device, storage_address, tag
+
+
+def _storage_pointer(original: Callable[..., int], storage: torch.UntypedStorage) -> int:
+    return storage_address(storage) if is_tagged(storage) and storage.nbytes() else original(storage)
+
+
+def _move_storage(original: Callable[..., Any], storage: torch.UntypedStorage, *, device: Any, **kwargs: Any) -> Any:
+    """`torch.load` places tensors with this."""
+    if not names_device(device):
+        return original(storage, device=device, **kwargs)
+    moved = storage if is_tagged(storage) else storage.clone()
+    tag(moved)
+    return moved
+
+
+def _run_eagerly(_: Callable[..., Any], model: Any = None, **options: Any) -> Any:
+    """torch's compiler would see through the tags, so compiled code runs as it is written."""
+    return (lambda function: function) if model is None else model
+
+
+def install(patches: Patches) -> None:
+    cuda_module.install(patches)
+    randomness.install(patches)
+    callbacks.install(patches)
+    graphs.install(patches)
+    patches.wrap(torch, "compile", _run_eagerly)
+    patches.wrap(torch.UntypedStorage, "data_ptr", _storage_pointer)
+    patches.wrap(torch.UntypedStorage, "to", _move_storage)

@@ -1,0 +1,121 @@
+"""The device's own random generator. Its numbers repeat for a seed, but are not those that a GPU would draw."""
+
+import re
+import secrets
+import struct
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+
+from emu.patches import Patches
+from emu.runtime.torch.placement import CUDA, names_device
+
+_HostGenerator = torch.Generator
+_DRAWS = re.compile(
+    r"rand|normal_?$|uniform_$|bernoulli|multinomial|poisson$|dropout|exponential|geometric|cauchy|gumbel|rrelu|gamma$"
+)
+_STATE = struct.Struct("<QQ")
+_OFFSET_STEP = 4
+
+
+class DeviceGenerator(_HostGenerator):
+    """Its state is a seed and an offset, as on a GPU, where kernels take both for their own Philox numbers."""
+
+    device = CUDA
+
+    def __init__(self) -> None:
+        self.manual_seed(super().initial_seed())
+
+    def _move_to(self, seed: int, offset: int) -> Self:
+        self._seed, self._offset = seed, offset
+        # The host's engine takes 32 bits. An odd step gives each offset of a seed its own stream.
+        super().manual_seed((seed + (seed >> 32) + 0x9E3779B9 * (1 + offset // _OFFSET_STEP)) % 2**32)
+        return self
+
+    def manual_seed(self, seed: int) -> Self:
+        return self._move_to(int(seed) % 2**64, 0)
+
+    def seed(self) -> int:
+        return self.manual_seed(secrets.randbits(53)).initial_seed()
+
+    def initial_seed(self) -> int:
+        return self._seed
+
+    def get_offset(self) -> int:
+        return self._offset
+
+    def set_offset(self, offset: int) -> Self:
+        if offset < 0 or offset % _OFFSET_STEP:
+            raise RuntimeError(f"offset must be a multiple of {_OFFSET_STEP}")
+        return self._move_to(self._seed, offset)
+
+    def get_state(self) -> torch.Tensor:
+        return torch.frombuffer(bytearray(_STATE.pack(self._seed, self._offset)), dtype=torch.uint8)
+
+    def set_state(self, new_state: torch.Tensor) -> Self:
+        if new_state.dtype != torch.uint8 or new_state.numel() != _STATE.size:
+            raise RuntimeError(f"the state of a cuda generator is {_STATE.size} bytes")
+        return self._move_to(*_STATE.unpack(bytes(new_state.tolist())))
+
+    def clone_state(self) -> "DeviceGenerator":
+        return DeviceGenerator()._move_to(self._seed, self._offset)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DeviceGenerator, (), (self._seed, self._offset)
+
+    def __setstate__(self, state: Any) -> None:
+        self._move_to(*state)
+
+
+_default = DeviceGenerator()
+
+
+class _GeneratorType(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, _HostGenerator)
+
+
+class Generator(metaclass=_GeneratorType):
+    """In place of `torch.Generator`."""
+
+    def __new__(cls, device: Any = "cpu") -> Any:
+        with torch._C.DisableTorchFunction():
+            return DeviceGenerator() if names_device(device) else _HostGenerator(device)
+
+
+def draws_numbers(function: Any) -> bool:
+    return bool(_DRAWS.search(getattr(function, "__name__", "")))
+
+
+def draw_on_device(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    given = kwargs.get("generator")
+    generator = given if isinstance(given, DeviceGenerator) else _default
+    # Many of these take no generator, so the host's lends itself.
+    host_state = torch.default_generator.get_state()
+    torch.default_generator.set_state(_HostGenerator.get_state(generator))
+    try:
+        return function(*args, **kwargs)
+    finally:
+        generator.set_offset(generator.get_offset() + _OFFSET_STEP)
+        torch.default_generator.set_state(host_state)
+
+
+def install(patches: Patches) -> None:
+    _default.manual_seed(torch.initial_seed())
+    patches.set(torch, "Generator", Generator)
+    patches.set(torch.cuda, "default_generators", (_default,))
+    functions: dict[str, Callable[..., Any]] = {
+        "manual_seed": _default.manual_seed,
+        "manual_seed_all": _default.manual_seed,
+        "seed": _default.seed,
+        "seed_all": _default.seed,
+        "initial_seed": _default.initial_seed,
+        "get_rng_state": lambda device=None: _default.get_state(),
+        "get_rng_state_all": lambda: [_default.get_state()],
+        "set_rng_state": lambda new_state, device=None: _default.set_state(new_state),
+        "set_rng_state_all": lambda new_states: _default.set_state(next(iter(new_states))),
+    }
+    for name, function in functions.items():
+        patches.set(torch.cuda, name, function)
+        patches.set(torch.cuda.random, name, function)

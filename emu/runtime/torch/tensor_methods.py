@@ -1,0 +1,156 @@
+"""Tensor methods that tell or change where a tensor is. Each gets the original function first."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from emu.runtime.torch.placement import CUDA, is_on_device, names_device, storage_address, storage_of, tag
+
+Function = Callable[..., Any]
+
+
+class _Transfer(torch.autograd.Function):
+    """Copies across, and sends the gradient back across."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, to_device: bool) -> Tensor:
+        ctx.to_device = to_device
+        return _copy(tensor, to_device)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient.cpu() if ctx.to_device else gradient.cuda(), None
+
+
+def _copy(tensor: Tensor, to_device: bool) -> Tensor:
+    copied = tensor.clone()
+    if to_device:
+        tag(storage_of(copied))
+    return copied
+
+
+def _moved(tensor: Tensor, to_device: bool, **conversion: Any) -> Tensor:
+    if is_on_device(tensor) != to_device:
+        tensor = _Transfer.apply(tensor, to_device) if tensor.requires_grad else _copy(tensor, to_device)
+        conversion.pop("copy", None)
+    converted = tensor.to("cpu", **conversion)
+    if to_device:
+        tag(storage_of(converted))
+    return converted
+
+
+def _to(to: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    if "other" in kwargs or (args and isinstance(args[0], Tensor)):
+        other = kwargs.pop("other") if "other" in kwargs else args[0]
+        args = (_device(Tensor.device.__get__, other), other.dtype, *args[1:])  # type: ignore[attr-defined]
+    elif not args or isinstance(args[0], torch.dtype | type):
+        args = (kwargs.pop("device", None), *args)
+    device, *rest = args
+    conversion = dict(zip(("dtype", "non_blocking", "copy"), rest, strict=False)) | kwargs
+    if device is None:
+        device = CUDA if is_on_device(tensor) else tensor.device
+    if names_device(device) or torch.device(device).type == "cpu":
+        return _moved(tensor, names_device(device), **conversion)
+    return to(tensor, device, **conversion)
+
+
+def _cuda(_: Function, tensor: Tensor, device: Any = None, non_blocking: bool = False, **conversion: Any) -> Tensor:
+    if device is not None and not names_device(device):
+        raise RuntimeError(f"Invalid device {device}, must be cuda device")
+    return _moved(tensor, True, **conversion)
+
+
+def _as_tensor(create: Function, data: Any = None, *args: Any, **kwargs: Any) -> Tensor:
+    """These may share memory with their input, which a move to or from the device never does."""
+    data = kwargs.pop("obj", data)
+    device = kwargs.pop("device", args[1] if len(args) > 1 else None)
+    was_on_device = isinstance(data, Tensor) and is_on_device(data)
+    tensor = create(data, *args[:1], **kwargs)
+    if was_on_device:
+        tag(storage_of(tensor))
+    if device is None:
+        return tensor
+    moved = _to(Tensor.to, tensor, device)
+    # A new tensor that asks for gradients is a leaf.
+    return moved.detach().requires_grad_() if kwargs.get("requires_grad") and tensor.is_leaf else moved
+
+
+def _type(original: Function, tensor: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if dtype is None:
+        return original(tensor).replace("torch.", "torch.cuda.") if is_on_device(tensor) else original(tensor)
+    if isinstance(dtype, torch.dtype):
+        return _to(Tensor.to, tensor, dtype)
+    name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
+    return _moved(tensor, ".cuda." in name, dtype=original(torch.empty(0), name.replace(".cuda.", ".")).dtype)
+
+
+def _device(original: Function, tensor: Tensor) -> torch.device:
+    return CUDA if is_on_device(tensor) else original(tensor)
+
+
+def _data_ptr(original: Function, tensor: Tensor) -> int:
+    if not is_on_device(tensor) or not tensor.numel():
+        return original(tensor)
+    return storage_address(tensor.untyped_storage()) + int(tensor.storage_offset()) * tensor.element_size()
+
+
+def _to_numpy(original: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if not is_on_device(tensor):
+        return original(tensor, *args, **kwargs)
+    if kwargs.get("force"):
+        return original(tensor.clone(), *args, **kwargs)
+    raise TypeError(
+        "can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() to copy the tensor to host memory first."
+    )
+
+
+def _describe(original: Function, tensor: Tensor, **kwargs: Any) -> str:
+    text = original(tensor, **kwargs)
+    if not is_on_device(tensor):
+        return text
+    values, bracket, rest = text.rpartition("]") if tensor.dim() else ("", "", text)
+    position = rest.find(",") if "," in rest else len(rest) - 1
+    return f"{values}{bracket}{rest[:position]}, device='{CUDA}'{rest[position:]}"
+
+
+def _parse_destination(parse: Function, *args: Any, **kwargs: Any) -> Any:
+    """`Module.to` reads its arguments with this."""
+    if args and isinstance(args[0], Tensor):
+        args = (_device(Tensor.device.__get__, args[0]), args[0].dtype, *args[1:])  # type: ignore[attr-defined]
+    elif args and isinstance(args[0], int) and names_device(args[0]):
+        args = (CUDA, *args[1:])
+    return parse(*args, **kwargs)
+
+
+def _new_device(create: Function, *args: Any, **kwargs: Any) -> torch.device:
+    return create("cuda", *args) if args and isinstance(args[0], int) else create(*args, **kwargs)
+
+
+def _getter(name: str) -> Any:
+    return getattr(Tensor, name).__get__
+
+
+METHODS: dict[Any, Function] = {
+    Tensor.to: _to,
+    Tensor.cuda: _cuda,
+    Tensor.cpu: lambda _, tensor, **conversion: _moved(tensor, False, **conversion),
+    Tensor.type: _type,
+    Tensor.type_as: lambda _, tensor, other: _to(Tensor.to, tensor, other),
+    torch.tensor: _as_tensor,
+    torch.as_tensor: _as_tensor,
+    torch.asarray: _as_tensor,
+    _getter("device"): _device,
+    _getter("is_cuda"): lambda original, tensor: is_on_device(tensor) or original(tensor),
+    _getter("is_cpu"): lambda original, tensor: not is_on_device(tensor) and original(tensor),
+    Tensor.get_device: lambda original, tensor: 0 if is_on_device(tensor) else original(tensor),
+    Tensor.data_ptr: _data_ptr,
+    Tensor.numpy: _to_numpy,
+    Tensor.__array__: _to_numpy,
+    Tensor.__repr__: _describe,
+    Tensor.pin_memory: lambda _, tensor, device=None: tensor.clone(),
+    Tensor.record_stream: lambda _, tensor, stream: None,
+    torch._C._nn._parse_to: _parse_destination,
+    torch.device: _new_device,
+}

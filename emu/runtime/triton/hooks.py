@@ -1,0 +1,111 @@
+"""The changes to Triton while a device is active."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import triton
+import triton.testing
+from triton.compiler.compiler import CompiledKernel
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import JITFunction
+
+from emu.compiler import releases
+from emu.errors import UsageError
+from emu.patches import Patches
+from emu.runtime.active import active_options
+from emu.runtime.launch.arrays import as_device_arguments
+from emu.runtime.triton import autotuning
+from emu.runtime.triton.cache_key import remembered_key
+from emu.runtime.triton.driver import EmulatedDriver
+from emu.runtime.triton.kernels import compile_for_engine, compile_on_request, load_on_emulator
+
+
+def install(patches: Patches) -> None:
+    releases.install(patches)
+    if triton.knobs.runtime.interpret:
+        raise UsageError("TRITON_INTERPRET is set, so kernels would run in Triton's interpreter instead; unset it")
+    driver = EmulatedDriver()
+    patches.set(triton.runtime.driver, "_active", driver)
+    patches.set(triton.runtime.driver, "_default", driver)
+    patches.set(CompiledKernel, "_init_handles", load_on_emulator)
+    patches.set(
+        JITFunction, "device_caches", _per_device("device_caches", _target, lambda jit: defaultdict(jit.create_binder))
+    )
+    patches.set(Autotuner, "cache", _per_device("cache", _target_and_policy, lambda tuner: {}))
+    patches.wrap(triton.runtime.cache, "triton_key", remembered_key)
+    patches.wrap(JITFunction, "_do_compile", compile_for_engine)
+    patches.wrap(JITFunction, "warmup", compile_on_request)
+    patches.wrap(ast, "parse", _parse_again_if_interrupted)
+    autotuning.install(patches)
+    patches.wrap(JITFunction, "run", _with_device_arrays)
+    patches.wrap(Autotuner, "run", _with_device_arrays)
+    for name in ("do_bench", "do_bench_cudagraph", "do_bench_proton", "do_bench_cudagraph_proton"):
+        if hasattr(triton.testing, name):
+            # Replacing the code also reaches modules that imported the function earlier.
+            stand_in = _bench_graph_once if "cudagraph" in name else _bench_once
+            patches.set(getattr(triton.testing, name), "__code__", stand_in.__code__)
+
+
+def _target() -> tuple[str, str]:
+    return active_options().target.name, active_options().engine
+
+
+def _target_and_policy() -> tuple[str, ...]:
+    return *_target(), active_options().autotune
+
+
+def _per_device(name: str, current_key: Callable[[], Any], create: Callable[[Any], Any]) -> property:
+    """Hides an instance's cache behind one for each kind of device, so that nothing leaks between devices."""
+
+    def get(owner: Any) -> Any:
+        caches = vars(owner).setdefault("_emulated_caches", {})
+        if (key := current_key()) not in caches:
+            caches[key] = create(owner)
+        return caches[key]
+
+    def assign(owner: Any, value: Any) -> None:
+        if name in vars(owner):
+            vars(owner).setdefault("_emulated_caches", {})[current_key()] = value
+        else:
+            vars(owner)[name] = value
+
+    return property(get, assign)
+
+
+def _with_device_arrays(run: Callable[..., Any], kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return run(
+        kernel, *as_device_arguments(args), **dict(zip(kwargs, as_device_arguments(kwargs.values()), strict=True))
+    )
+
+
+def _parse_again_if_interrupted(parse: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Python 3.11's threads share a depth counter when they parse. A lock would not survive a fork."""
+    while True:
+        try:
+            return parse(*args, **kwargs)
+        except SystemError as error:
+            if "recursion depth mismatch" not in str(error):
+                raise
+
+
+# These two run with the globals and the default arguments of the functions that they replace.
+
+
+def _bench_once(fn: Any, warmup: Any, rep: Any, grad_to_none: Any, quantiles: Any, return_mode: str) -> Any:
+    import time
+
+    from triton.testing import _summarize_statistics
+
+    for tensor in grad_to_none or ():
+        tensor.grad = None
+    start = time.perf_counter()
+    fn()
+    return _summarize_statistics([1000 * (time.perf_counter() - start)], quantiles, return_mode)
+
+
+def _bench_graph_once(fn: Any, rep: Any, grad_to_none: Any, quantiles: Any, return_mode: str) -> Any:
+    from triton.testing import do_bench
+
+    return do_bench(fn, grad_to_none=grad_to_none, quantiles=quantiles, return_mode=return_mode)

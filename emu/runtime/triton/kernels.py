@@ -1,0 +1,153 @@
+"""What Triton's compiled kernels become on the emulator."""
+
+import os
+import weakref
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import triton
+from triton.compiler.compiler import CompiledKernel, make_backend
+from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
+from triton.runtime.errors import OutOfResources
+from triton.runtime.jit import JITFunction
+
+from emu.compiler.releases import require_cluster_ids_set
+from emu.errors import UsageError
+from emu.machine.executable import Executable
+from emu.runtime.active import active_options
+from emu.runtime.launch.interpreting import InterpretingLauncher
+from emu.runtime.launch.launcher import Launcher
+from emu.targets import Target
+
+# What each program was compiled as.
+KERNELS: "weakref.WeakKeyDictionary[Executable, weakref.ref[Any]]" = weakref.WeakKeyDictionary()
+
+
+def _require_threads(metadata: Any, target: Target) -> None:
+    if metadata.num_warps * target.wave_size > target.max_threads:
+        raise OutOfResources(metadata.num_warps * target.wave_size, target.max_threads, "threads")
+
+
+class EmulatedKernel(CompiledKernel):
+    """What a compiled kernel becomes when it is loaded: it runs from its assembly, and has no module to unload."""
+
+    launcher: Launcher | None = None
+    n_regs = n_spills = n_max_threads = 0
+
+    def __del__(self) -> None:
+        pass
+
+    def _init_handles(self) -> None:
+        if self.module is not None:
+            return
+        target, metadata, hooks = active_options().target, self.metadata, triton.knobs.runtime
+        if metadata.arch != target.name:
+            raise UsageError(f"{self.name} was compiled for {metadata.arch}, but the device is {target.name}")
+        if metadata.shared > target.lds_bytes:
+            raise OutOfResources(metadata.shared, target.lds_bytes, "shared memory")
+        _require_threads(metadata, target)
+        if hooks.kernel_load_start_hook is not None:
+            hooks.kernel_load_start_hook(None, None, self.name, self.metadata_group, self.hash)
+        self.n_max_threads = target.max_threads
+        if target.runs_assembly:
+            self._load_assembly(target)
+        self._run = InterpretingLauncher(self.name, self.src, metadata._asdict(), target, lambda: self.launcher)
+        self.module: int = id(self._run)
+        self.function = self.module
+        if hooks.kernel_load_end_hook is not None:
+            hooks.kernel_load_end_hook(self.module, self.function, self.name, self.metadata_group, self.hash)
+
+    def _load_assembly(self, target: Target) -> None:
+        require_cluster_ids_set(self)
+        executable = Executable(self.asm["amdgcn"], target)
+        KERNELS[executable] = weakref.ref(self)
+        if function := getattr(getattr(self.src, "fn", None), "fn", None):
+            executable.move_source(os.path.abspath(function.__code__.co_filename))
+        self.launcher = Launcher(executable, self.src.signature, self.metadata)
+        self.n_regs = executable.assembly.metadata[".vgpr_count"]
+        self.n_spills = executable.assembly.metadata[".private_segment_fixed_size"] // 4
+        self.n_max_threads = executable.assembly.metadata[".max_flat_workgroup_size"]
+
+
+def load_on_emulator(kernel: CompiledKernel) -> None:
+    """In place of `CompiledKernel._init_handles`, which gives a driver the binary but not the assembly."""
+    if kernel.module is not None:
+        raise UsageError(f"{kernel.name} is already loaded on a real GPU; compile it inside `emu.device`")
+    kernel.__class__ = EmulatedKernel
+    kernel._init_handles()
+
+
+class _Metadata:
+    """The options are known at once, and the rest once the kernel is compiled."""
+
+    def __init__(self, known: dict[str, Any], compiled: Callable[[], Any]) -> None:
+        vars(self).update(known, _compiled=compiled)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._compiled().metadata, name)
+
+
+class UncompiledKernel(CompiledKernel):
+    """For the tl engine. It is compiled only if something asks for what the compiler makes, such as `asm`."""
+
+    module = function = packed_metadata = None
+
+    def __init__(self, source: Any, target: Any, options: dict[str, Any]) -> None:
+        self.src, self.name = source, source.name
+        self._compile = partial(triton.compile, source, target=target, options=options)
+        options = vars(make_backend(target).parse_options(options))
+        self.metadata = _Metadata(options | {"name": self.name, "target": target}, lambda: self._compiled)
+        self._run = InterpretingLauncher(self.name, source, options, active_options().target, self._assembled)
+
+    def __del__(self) -> None:
+        pass
+
+    @cached_property
+    def _compiled(self) -> Any:
+        return self._compile()
+
+    def __getattr__(self, name: str) -> Any:
+        # Triton 3.6 looks for `result` at each launch, to tell a kernel from a future.
+        if name.startswith("_") or name == "result":
+            raise AttributeError(name)
+        if name in ("n_regs", "n_spills", "n_max_threads"):
+            self._compiled._init_handles()
+        return getattr(self._compiled, name)
+
+    def _assembled(self) -> Launcher | None:
+        self._compiled._init_handles()
+        return self._compiled.launcher
+
+    def _init_handles(self) -> None:
+        _require_threads(self.metadata, active_options().target)
+
+    def require_fit(self) -> None:
+        """So that autotuning picks the same config on both engines."""
+        self._init_handles()
+        try:
+            self._compiled._init_handles()
+        except CompileTimeAssertionFailure:
+            raise
+        except (CompilationError, RuntimeError):
+            pass  # Python that only this engine runs, such as a breakpoint
+
+
+def compile_for_engine(original: Callable[..., Any], function: JITFunction, /, *args: Any, **kwargs: Any) -> Any:
+    """In place of `JITFunction._do_compile`."""
+    if active_options().engine != "tl" or function.is_gluon():
+        return original(function, *args, **kwargs)
+    real, function.compile = (
+        function.compile,
+        lambda source, target, options, **_: UncompiledKernel(source, target, options),
+    )
+    try:
+        return original(function, *args, **kwargs)
+    finally:
+        function.compile = real
+
+
+def compile_on_request(warm_up: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """In place of `JITFunction.warmup`, whose caller does want the compiler's verdict."""
+    kernel = warm_up(*args, **kwargs)
+    return kernel._compiled if isinstance(kernel, UncompiledKernel) else kernel

@@ -1,0 +1,105 @@
+"""What `overheads` measures, each in a process of its own."""
+
+import os
+import re
+import time
+import timeit
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+import emu
+from emu.machine.executable import Executable
+from emu.native.compiler import Compiler
+from emu.patches import Patches
+from kernels import matmul
+from tools.benchmarks.cases import CASES
+
+
+@triton.jit
+def nothing(x):
+    pass
+
+
+@triton.jit
+def accumulate(x, repeats, BLOCK: tl.constexpr):
+    at = x + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    for _ in range(repeats):
+        tl.store(at, tl.load(at) * 0.5 + 1)
+
+
+def _best(call: Callable[[], Any], number: int = 1) -> float:
+    call()
+    return min(timeit.repeat(call, number=number, repeat=7)) / number
+
+
+def _peak_growth(call: Callable[[], Any]) -> float:
+    """In MiB, of resident memory during the call."""
+
+    def figure(name: str) -> float:
+        return int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+    Path("/proc/self/clear_refs").write_text("5")
+    before = figure("VmRSS")
+    call()
+    return figure("VmHWM") - before
+
+
+def empty_launch() -> float:
+    interprets = os.environ["TRITON_INTERPRET"] == "1"
+    with nullcontext() if interprets else emu.device("gfx942"):
+        x = torch.zeros(1, device="cpu" if interprets else "cuda")
+        return _best(lambda: nothing[(1,)](x), 300)
+
+
+def own_compilation(name: str) -> float:
+    """Decoding the assembly, and compiling for the host."""
+    seconds, depth = 0.0, 0
+
+    def timed(original: Callable[..., Any], /, *arguments: Any) -> Any:
+        nonlocal seconds, depth
+        start, depth = time.perf_counter(), depth + 1
+        result, depth = original(*arguments), depth - 1
+        seconds += 0 if depth else time.perf_counter() - start
+        return result
+
+    with Patches() as patches, emu.device("gfx942", threads=1):
+        patches.wrap(Executable, "__init__", timed)
+        patches.wrap(Compiler, "address", timed)
+        CASES[name].run(*(tensor.cuda() for tensor in CASES[name].make_inputs()))
+    return seconds
+
+
+def one_and_two_threads() -> list[float]:
+    a, b = torch.randn(2, 1024, 1024).half()
+    results, rounds = [], []
+    for threads in (1, 2) * 5:
+        with emu.device("gfx942", threads=threads):
+            inputs, start = (a.cuda(), b.cuda()), time.perf_counter()
+            results.append(matmul.matmul(*inputs).cpu())
+            rounds.append(time.perf_counter() - start)
+    assert all(torch.equal(result, results[0]) for result in results)
+    return [min(rounds[0::2]), min(rounds[1::2])]
+
+
+def time_and_memory(programs: int, repeats: int, check: str) -> list[float]:
+    with emu.device("gfx942", threads=1, check=check):
+        x = torch.ones(programs * 1024, device="cuda")
+        accumulate[(1,)](x, repeats, 1024)
+        growth = _peak_growth(lambda: accumulate[(programs,)](x, repeats, 1024))
+        return [_best(lambda: accumulate[(programs,)](x, repeats, 1024)), growth]
+
+
+def growth_over_launches(count: int) -> float:
+    def launch(times: int) -> None:
+        for number in range(times):
+            accumulate[(1 + number % 2,)](torch.ones(2048, device="cuda"), 2, 1024)
+
+    with emu.device("gfx942"):
+        launch(2000)  # fills the list of recent launches
+        return _peak_growth(lambda: launch(count))
