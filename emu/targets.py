@@ -39,7 +39,7 @@ class Target:
     name: str
     family: str
     product: str
-    lds_bytes: int
+    shared_bytes: int  # of shared memory (LDS), for one workgroup
     compute_units: int
     memory_bytes: int
     features: Feature
@@ -53,7 +53,7 @@ class Target:
         return 64 if self.has(Feature.GFX9) else 32
 
     @property
-    def lds_banks(self) -> int:
+    def shared_banks(self) -> int:
         """That one wave can reach. Each is 4 bytes wide."""
         return 64 if self.has(Feature.GFX950) or self.has(Feature.GFX1250) else 32
 

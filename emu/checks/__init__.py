@@ -1,4 +1,7 @@
-"""Observers that find faults which a GPU may hide. None can change a result."""
+"""Observers that find faults which a GPU may hide. None can change a result.
+
+Other folders use the names here, `findings.py`, and `check.py`, which makes the observers for a launch.
+"""
 
 CHECKS = ("race", "wait", "init", "sync", "hint")
 ALWAYS_ON = ("bounds", "negative buffer offset")

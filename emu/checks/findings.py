@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
-from emu.isa.source import SourceLine
+from emu.isa.interface import SourceLine
 
 _SUPPRESSION = re.compile(r"#.*\bemu: *ignore\b(?:\[([\w, ]*)\])?")
 

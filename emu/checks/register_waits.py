@@ -1,102 +1,108 @@
 """Finds registers that are used before the load that fills them is waited for.
 
-The emulator's loads complete at once, so this follows the counters along the branches that a launch has run.
+The emulator's loads complete at once, so this follows the wait counters along the branches that a launch has run.
 """
 
-from collections.abc import Iterator
-from itertools import product
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from emu.checks.findings import Finding
 from emu.checks.sites import site_of
-from emu.isa.amdgcn.control.counters import counters_of, fills_register, limits_of
-from emu.isa.amdgcn.parse.high_registers import successors
-from emu.machine.executable import Executable
-from emu.machine.scheduler import Counts
+from emu.isa.interface import Instruction, Registers, WaitCounter
+from emu.machine.dispatch import Dispatch
+from emu.machine.executable import Counts, Executable
+from emu.machine.observers.observer import Hooks, Work
 
-_ADVICE = "add the s_waitcnt or s_wait_* that the load needs. In compiled code, this is the compiler's fault"
 _OLDEST = 64  # no counter holds more
-
-
-Register = tuple[str, int, str]  # bank, number and half
+# Which statements of an executable ran, when it was last found clean.
+_RAN_CLEAN: "weakref.WeakKeyDictionary[Executable, NDArray[np.bool_]]" = weakref.WeakKeyDictionary()
 
 
 class _Load(NamedTuple):
-    counter: str
+    counter: WaitCounter
     statement: int
-    registers: frozenset[Register]
+    halves: frozenset[tuple[str, int, str]]  # of the registers that it fills
 
 
 # For each load that may be outstanding: the fewest operations on its counter that can have followed it.
 _Outstanding = dict[_Load, int]
 
 
-def _after(executable: Executable, index: int, before: _Outstanding) -> _Outstanding:
-    statement, target = executable.statements[index], executable.target
-    if statement.mnemonic.startswith("s_swap"):
-        return {}  # a function starts by waiting for everything
-    limits, counted = limits_of(statement, target), counters_of(statement, target)
-    if not (limits or counted):
+class RegisterWaitCheck:
+    def __init__(self) -> None:
+        self.findings: list[Finding] = []
+
+    def observe(self, work: Work) -> Hooks:
+        assert isinstance(work, Dispatch)
+        return Hooks(on_end=lambda outcome: self._check(work.executable, outcome.counts))
+
+    def _check(self, executable: Executable, counts: Counts) -> None:
+        if executable in _RAN_CLEAN and not counts[~_RAN_CLEAN[executable]].any():
+            return
+        self.findings = list(_early_uses(executable, counts))
+        if self.findings:
+            _RAN_CLEAN.pop(executable, None)
+        else:
+            _RAN_CLEAN[executable] = counts != 0
+
+
+def _halves(registers: Iterable[Registers]) -> frozenset[tuple[str, int, str]]:
+    return frozenset(half for item in registers for half in item.halves())
+
+
+def _after(instruction: Instruction, index: int, before: _Outstanding) -> _Outstanding:
+    if not (instruction.limits or instruction.counters):
         return before
-    after = {load: age + (load.counter in counted and load.counter != "scalar") for load, age in before.items()}
-    after = {load: age for load, age in after.items() if age < limits.get(load.counter, _OLDEST)}
-    if counted and fills_register(statement):
-        after |= {_Load(counter, index, _operands(executable, index)[0]): 0 for counter in counted}
+    after = {}
+    for load, age in before.items():
+        if load.counter in instruction.counters and load.counter.is_in_order:
+            age += 1
+        if age < instruction.limits.get(load.counter, _OLDEST):
+            after[load] = age
+    if filled := _halves(instruction.writes):
+        after |= {_Load(counter, index, filled): 0 for counter in instruction.counters}
     return after
 
 
-def _operands(executable: Executable, index: int) -> list[frozenset[Register]]:
-    # A load into half a register says which in its name.
-    mnemonic = executable.statements[index].mnemonic
-    named_half = ("h" if "_d16_hi" in mnemonic else "l") * ("_d16" in mnemonic and "load" in mnemonic)
-    return [
-        frozenset(
-            product(
-                [item.bank], range(item.index, item.index + item.count), item.half or named_half * (not place) or "lh"
-            )
-        )
-        for place, item in enumerate(executable.operands(index))
-    ]
-
-
-def _outstanding(executable: Executable, counts: Counts) -> dict[int, _Outstanding]:
+def _outstanding(ran: Mapping[int, Instruction]) -> dict[int, _Outstanding]:
+    """Before each statement that ran."""
     states: dict[int, _Outstanding] = {}
-    for entry in counts.nonzero()[0].tolist():
+    for entry in ran:
         pending = [] if entry in states else [(entry, _Outstanding())]
         while pending:
             index, arriving = pending.pop()
-            known = states.get(index)
-            if index >= len(executable.statements) or not counts[index]:
+            if index not in ran:
                 continue
-            if known is not None:
+            if (known := states.get(index)) is not None:
                 if all(known.get(load, _OLDEST) <= age for load, age in arriving.items()):
                     continue
                 arriving = known | {load: min(age, known.get(load, age)) for load, age in arriving.items()}
-            states[index] = arriving
-            after = _after(executable, index, arriving)
-            pending += [(successor, after) for successor in successors(executable.assembly, index)]
+            states[index], instruction = arriving, ran[index]
+            after = _after(instruction, index, arriving)
+            pending += [(target, after) for target in instruction.targets]
+            if instruction.falls_through:
+                pending.append((index + 1, after))
     return states
 
 
-def early_uses(executable: Executable, counts: Counts) -> Iterator[Finding]:
+def _early_uses(executable: Executable, counts: Counts) -> Iterator[Finding]:
+    ran = {index: executable.describe(index) for index in np.flatnonzero(counts).tolist()}
+    advice = f"add the {executable.code.terms.wait} that the load needs. In compiled code, this is the compiler's fault"
     reported = set()
-    for index, outstanding in sorted(_outstanding(executable, counts).items()):
-        if outstanding:
-            statement = executable.statements[index]
-            # Loads of one kind arrive in order, so one may follow another into the same register.
-            is_load = bool(counters_of(statement, executable.target)) and fills_register(statement)
-            used = frozenset[Register]().union(*_operands(executable, index)[is_load:])
-            for load in outstanding:
-                if load.statement not in reported and (shared := load.registers & used):
-                    reported.add(load.statement)
-                    sites = site_of(executable, "used", index), site_of(executable, "load issued", load.statement)
-                    message = "a register is used before the load that fills it is waited for"
-                    yield Finding(
-                        "wait",
-                        executable.name,
-                        message,
-                        sites,
-                        "register {}{}".format(*min(shared)),
-                        _ADVICE,
-                        int(counts[index]),
-                    )
+    for index, outstanding in sorted(_outstanding(ran).items()):
+        if not outstanding:
+            continue
+        # Loads of one kind arrive in order, so one may follow another into the same register.
+        used = _halves(ran[index].reads if ran[index].counters else ran[index].registers)
+        for load in outstanding:
+            if load.statement not in reported and (common := load.halves & used):
+                reported.add(load.statement)
+                sites = site_of(executable, "used", index), site_of(executable, "load issued", load.statement)
+                message = "a register is used before the load that fills it is waited for"
+                file, number, _ = min(common)
+                place = f"register {file}{number}"
+                yield Finding("wait", executable.name, message, sites, place, advice, int(counts[index]))

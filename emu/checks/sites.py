@@ -8,7 +8,7 @@ from emu.machine.executable import Executable
 
 
 def site_of(executable: Executable, action: str, index: int) -> Site:
-    statement, is_inferred = executable.trace_back(index)
+    statement, is_inferred = executable.code.locate(index)
     return Site(action, statement.chain, str(statement), is_inferred=is_inferred)
 
 

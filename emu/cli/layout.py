@@ -21,7 +21,7 @@ from emu.layout_debugger import grids
 from emu.layout_debugger.page import Page, View, render
 from emu.layout_debugger.reading import amd_target, target_with
 from emu.layout_debugger.wording import describe_path, describe_places
-from emu.layouts.amd.matrix_forms import find_form
+from emu.layouts.amd.matrix_forms import find_form, is_spelled_as_instruction
 from emu.profile.tally import Tally
 from emu.runtime.device import stand_in_device
 
@@ -69,7 +69,7 @@ def show(
     layout: str, operand: str | None, view: str, element: str | None, as_json: bool, html: Path | None, **options: Any
 ) -> int:
     html, shape = writable_path(html, "the page"), options.pop("shape")
-    is_instruction = bool(re.fullmatch(r"v_\w+", layout, re.IGNORECASE)) and not os.path.exists(layout)
+    is_instruction = is_spelled_as_instruction(layout) and not os.path.exists(layout)
     if operand and not is_instruction:
         raise UsageError("--operand is for a matrix instruction, such as v_mfma_f32_32x32x8_f16")
     shown = (
@@ -132,8 +132,9 @@ def explain(script: Script, target: str, as_json: bool, html: Path | None, **opt
     with stand_in_device(tally, target=target, **options), layout_debugger.explain() as explanation, output:
         status, error = script.run()
     show_ending(tally, error)
-    text = json.dumps(explanation.as_json() | {"error": error}, indent=2) if as_json else str(explanation)
+    ending = {"error": error, "findings": [finding.as_json() for finding in tally.findings]}
+    text = json.dumps(explanation.as_json() | ending, indent=2) if as_json else str(explanation)
     click.echo(text or "no kernel was launched")
     if html:
         html.write_text(explanation.html(), "utf-8")
-    return status
+    return status or int(bool(tally.findings))

@@ -45,6 +45,9 @@ _target = click.option(
     "--target", default=DEFAULT_TARGET, metavar="NAME", help="The GPU to emulate; see `emu targets`."
 )
 _engine = click.option("--engine", metavar="NAME", help="isa executes the compiled assembly; tl runs the Python.")
+_check = click.option(
+    "--check", metavar="NAMES", help="all, or some of race,wait,init,sync,hint. Bounds are always checked."
+)
 _seed = click.option("--seed", default=0, metavar="N", help="Any other value than 0 shuffles workgroups and waves.")
 _budget = click.option("--budget", default=DEFAULT_BUDGET, metavar="N", help="Instructions that one program may run.")
 _limits = _options(
@@ -72,7 +75,7 @@ _page = _options(_json, click.option("--html", type=_FILE, help="Also write a pa
 @main.command(short_help="Run a script on an emulated GPU.", context_settings=_SCRIPT_SETTINGS)
 @_target
 @_engine
-@click.option("--check", metavar="NAMES", help="all, or some of race,wait,init,sync,hint. Bounds are always checked.")
+@_check
 @_seed
 @_limits
 @click.option(
@@ -201,12 +204,13 @@ def convert(**options: Any) -> None:
 
 @layout.command(short_help="List a script's conversions and their costs.", context_settings=_SCRIPT_SETTINGS)
 @_target
+@_check
 @_page
 @_seed
 @_budget
 @_script
 def explain(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
-    """Run a script, and list each kernel's conversions and LDS round trips with their costs, the dearest first."""
+    """Run a script, and list each kernel's conversions and LDS round trips with their costs, the costliest first."""
     from emu.cli.layout import explain
 
     sys.exit(explain(Script(script, arguments, is_module), **options))
@@ -217,11 +221,13 @@ def explain(script: str, arguments: tuple[str, ...], is_module: bool, **options:
 def targets(as_json: bool) -> None:
     """List the GPUs, and how many instructions each has of each fidelity."""
     from emu.cli.tables import show_rows
-    from emu.isa.amdgcn.decode import coverage
+    from emu.isa.instruction_sets import coverage
 
-    facts = ("name", "family", "product", "wave_size", "lds_bytes", "nicknames")
+    facts = {name: name for name in ("name", "family", "product", "wave_size")}
+    facts |= {"lds_bytes": "shared_bytes", "nicknames": "nicknames"}
     show_rows(
-        [{fact: getattr(target, fact) for fact in facts} | coverage(target) for target in TARGETS.values()], as_json
+        [{key: getattr(target, fact) for key, fact in facts.items()} | coverage(target) for target in TARGETS.values()],
+        as_json,
     )
 
 

@@ -8,40 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from emu.layouts.amd.matrix import MatrixSlots
+from emu.layouts.slots import MatrixSlots
 from emu.native.lanes import Lanes, pack_mask, unpack_mask
-
-# Scalar registers are numbered as the hardware encodes them. Our own state follows from 128.
-SGPR_COUNT = 106
-VCC = 106
-TTMP0 = 108
-M0 = 124
-EXEC = 126
-SCC = 128
-MODE = 129
-ZERO = 130  # two words that are never written
-JUMP_TARGET = 132
-CLOCK = 134
-COPY_COUNTERS, TENSOR_COUNTERS = 136, 141  # five for each queue
-OWN_BARRIERS = 146  # where those of the wave's workgroup start among the shared words
-JOINED_BARRIER = 147
-COMPLETIONS_SEEN = 148  # of the named, the workgroup and the cluster barrier
-SLEEPS_SEEN = 151
-CLUSTER_STATUS = 152  # the hardware's IB_STS2
-SCALAR_SLOTS = 154
 
 # A NaN as f16, bf16, f32 and f64, and far out of range as an index or address.
 POISON = 0x7FF57FF5
-LDS_APERTURE = 1 << 48
-SCRATCH_APERTURE = 2 << 48
-LANE_SCRATCH_APERTURE = 1 << 58  # on gfx1250, where bits 52 to 56 of a flat address name the lane
 
 
 class Status(IntEnum):
     """What the scheduler does after an instruction."""
 
     NEXT = 0
-    JUMP = 1  # to the instruction numbered in JUMP_TARGET
+    JUMP = 1  # to the instruction that was given to `Wave.jump`
     POLLED = 2  # go on, but the wave may be waiting for another
     STALLED = 3  # go on, but only after the other waves, as while a load is in flight
     BARRIER = 4
@@ -51,19 +29,19 @@ class Status(IntEnum):
 
 class Space(Enum):
     GLOBAL = "global memory"
-    SHARED = "LDS"
-    SCRATCH = "scratch"
+    SHARED = "shared memory"
+    SCRATCH = "scratch"  # each lane's own
 
 
 class Role(IntEnum):
-    """What an access is part of. Only the checks care."""
+    """What an access is part of. Only observers care."""
 
     PLAIN = 0
     PROBE = 1  # made only for its bounds check
     ISSUED = 2  # an asynchronous transfer starts
     LANDED = 3  # and ends
     COHERENT = 4  # an atomic load or store
-    BARRIER = 5  # an arrival at a barrier in LDS
+    BARRIER = 5  # an arrival at a barrier in shared memory
 
 
 class Sync(IntEnum):
@@ -127,7 +105,10 @@ class AccessFault(InstructionFault):
 
 
 class Wave(ABC):
-    """An instruction changes nothing until it is past its last `unusual`, unless doing it twice is harmless."""
+    """Numbered words of state, and the way to memory. What the words mean is up to the instruction set.
+
+    An instruction changes nothing until it is past its last `unusual`, unless doing it twice is harmless.
+    """
 
     size: int
 
@@ -136,17 +117,18 @@ class Wave(ABC):
         """A uint32 of the decoded instruction, such as a register number or a literal."""
 
     @abstractmethod
-    def scalar(self, index: Lanes, dtype: Any = np.uint32) -> Lanes: ...
+    def scalar(self, index: Lanes, dtype: Any = np.uint32) -> Lanes:
+        """One of the words that the wave has once, or two of them as a uint64."""
 
     @abstractmethod
     def set_scalar(self, index: Lanes, value: Lanes) -> None: ...
 
     @abstractmethod
-    def shared(self, index: Lanes) -> Lanes:
+    def cluster_word(self, index: Lanes) -> Lanes:
         """A uint32 that all waves of a cluster see."""
 
     @abstractmethod
-    def set_shared(self, index: Lanes, value: Lanes) -> None: ...
+    def set_cluster_word(self, index: Lanes, value: Lanes) -> None: ...
 
     @abstractmethod
     def vector(self, index: Lanes, offset: int = 0) -> Lanes:
@@ -154,6 +136,14 @@ class Wave(ABC):
 
     @abstractmethod
     def set_vector(self, index: Lanes, offset: int, value: Lanes, mask: Lanes | None) -> None: ...
+
+    @abstractmethod
+    def jump(self, index: Lanes) -> None:
+        """Names the statement at which the wave goes on, if the action returns `Status.JUMP`."""
+
+    @abstractmethod
+    def set_mode(self, mode: Lanes) -> None:
+        """Later statements are decoded under this mode. The action must end in a jump, if only to the next one."""
 
     @abstractmethod
     def unusual(self, condition: Lanes) -> bool:
@@ -170,14 +160,15 @@ class Wave(ABC):
     def when(self, condition: Lanes, body: Callable[[], None]) -> None:
         self.count(condition.astype(np.uint64), lambda _: body())
 
-    def announce(self, sync: Sync, barrier: Lanes = 0) -> None:  # noqa: B027
-        """For the checks."""
+    @abstractmethod
+    def announce(self, sync: Sync, barrier: Lanes = 0) -> None:
+        """Tells the observers of something that orders accesses."""
 
     def announce_span(self, role: Role, verb: str, space: Space, address: Lanes, size: Lanes) -> None:  # noqa: B027
-        """For the checks, since `copy` and `fill` do not say what they are part of."""
+        """Tells the observers of a transfer, since `copy` and `fill` do not say what they are part of."""
 
-    def interrupt_host(self) -> None:
-        """Only the stepper can."""
+    def call_host(self) -> None:
+        """Lets the launch's `Host` serve its requests. Only the stepper can."""
         self.unusual(np.True_)
 
     @abstractmethod
@@ -197,7 +188,7 @@ class Wave(ABC):
 
     @abstractmethod
     def span(self, space: Space, address: Lanes, size: Lanes, verb: str) -> Any:
-        """Checks a run of bytes in global memory or LDS, given as uint64, for `copy` and `fill`."""
+        """Checks a run of bytes in global or shared memory, given as uint64, for `copy` and `fill`."""
 
     @abstractmethod
     def copy(self, destination: Any, source: Any, size: Lanes) -> None: ...
@@ -223,9 +214,6 @@ class Wave(ABC):
 
     def set_flags(self, index: Lanes, flags: Lanes) -> None:
         self.set_scalar(index, pack_mask(flags))
-
-    def active(self) -> Lanes:
-        return self.flags(EXEC)
 
 
 # Runs one instruction. Returns a Status, or None for NEXT.

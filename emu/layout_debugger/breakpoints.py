@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -12,22 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.errors import UsageError
-from emu.isa.amdgcn.parse.assembly import CODE_ADDRESS, INSTRUCTION_BYTES
-from emu.isa.amdgcn.parse.syntax import Operand, parse_operand
-from emu.isa.source import SourceLine
-from emu.isa.wave import EXEC, SGPR_COUNT
+from emu.isa.interface import Kind, SourceLine
 from emu.layout_debugger.element_types import element_type
-from emu.layout_debugger.reading import GivenShape, show
+from emu.layout_debugger.reading import GivenShape, show, with_waves
 from emu.layout_debugger.tables import NOTHING, RegisterLayout, SharedLayout
-from emu.machine.dispatch import Dispatch
 from emu.machine.executable import Executable
+from emu.machine.observers.observer import Hooks, Work
 from emu.machine.observers.stops import Pause, Stop
-from emu.machine.scheduler import Schedule
 from emu.notices import notify_once
-from emu.runtime.active import inspecting
+from emu.runtime.active import observing
 
 _LINE = re.compile(r"(.+\.py):(\d+)")
-_VECTOR_RANGE = re.compile(r"([va])(?:(\d+)|\[(\d+):(\d+)\])")
 
 
 class Wave:
@@ -36,7 +30,7 @@ class Wave:
     def __init__(self, pause: Pause) -> None:
         self._current: Pause | None = pause
         self.kernel, self.number = pause.dispatch.name, pause.number
-        self.program_id = pause.dispatch.program_id(pause.block.header.index)
+        self.program_id = pause.dispatch.program_id(pause.state.header.index)
 
     @property
     def _pause(self) -> Pause:
@@ -50,29 +44,23 @@ class Wave:
 
     @property
     def instruction(self) -> str:
-        return str(self._executable.trace_back(self._pause.index)[0])
+        return str(self._executable.code.locate(self._pause.index)[0])
 
     @property
     def line(self) -> str | None:
         """As `file.py:LINE`."""
-        return next(map(str, self._executable.trace_back(self._pause.index)[0].chain), None)
+        return next(map(str, self._executable.code.locate(self._pause.index)[0].chain), None)
 
     @property
     def operands(self) -> list[str]:
         """The vector registers that the instruction names, in order, such as "v[4:7]"."""
-        return [
-            f"{item.bank}{item.index}"
-            if item.count == 1
-            else f"{item.bank}[{item.index}:{item.index + item.count - 1}]"
-            for item in self._executable.operands(self._pause.index)
-            if item.bank in ("v", "a")
-        ]
+        registers = self._executable.describe(self._pause.index).registers
+        return [str(item) for item in registers if item.is_named and item.is_per_lane]
 
     @property
     def active(self) -> NDArray[np.bool_]:
         """EXEC, with a flag for each lane."""
-        mask = self._pause.block.scalars[self._pause.place, EXEC : EXEC + 2].view(np.uint8)
-        return np.unpackbits(mask, bitorder="little")[: self._executable.target.wave_size].astype(bool)
+        return self._executable.code.active_lanes(self._pause.scalars, self._pause.vectors)
 
     def step(self) -> bool:
         """Runs the instruction. At a barrier or the kernel's end it runs nothing, and gives False."""
@@ -80,7 +68,8 @@ class Wave:
 
     def read(self, registers: str, dtype: Any = "u32") -> NDArray[Any]:
         """Of "v4", "a[0:15]" or "v1,v[6:7]": [lane, element]. Of "s[2:3]", "vcc" and the like: [element]."""
-        parts = [self._words(name.strip()) for name in registers.split(",")]
+        code, pause = self._executable.code, self._pause
+        parts = [code.read_registers(name.strip(), pause.scalars, pause.vectors) for name in registers.split(",")]
         element = element_type(dtype)
         if len({part.ndim for part in parts}) > 1:
             raise UsageError(f"{registers} mixes scalar and vector registers")
@@ -89,24 +78,9 @@ class Wave:
             raise UsageError(f"{registers} cannot be cut into elements of {element.name}")
         return words.view(element.numpy)
 
-    def _words(self, name: str) -> NDArray[np.uint32]:
-        executable, block, place = self._executable, self._pause.block, self._pause.place
-        # On gfx1250 a wave has more registers than its instructions can spell.
-        if match := _VECTOR_RANGE.fullmatch(name):
-            first, last = int(match[2] or match[3]), int(match[2] or match[4])
-            banks = np.split(block.vectors[place, : executable.visible_registers], [executable.first_accumulator])
-            bank = banks[match[1] == "a"]
-            if not first <= last < len(bank):
-                raise UsageError(f"{self.kernel} has {len(bank)} {match[1]} registers, so there is no {name}")
-            return bank[first : last + 1].T
-        operand = parse_operand(name) or Operand()
-        if operand.bank != "s" or (name[0] == "s" and name != "scc" and operand.index >= SGPR_COUNT):
-            raise UsageError(f"{name!r} names no register; write v4, v[4:7], a0, s[2:3], vcc or the like")
-        return block.scalars[place, operand.index :][: operand.count]
-
     def lds(self, dtype: Any = "u8") -> NDArray[Any]:
         """All of the workgroup's LDS."""
-        contents, element = self._pause.block.lds(self._pause.place), element_type(dtype)
+        contents, element = self._pause.shared_memory, element_type(dtype)
         return contents[: len(contents) - len(contents) % element.size].view(element.numpy).copy()
 
     def tile(self, layout: Any, at: str | int, shape: GivenShape = None, *, dtype: Any = "f32") -> NDArray[Any]:
@@ -152,22 +126,36 @@ def _statements_at(where: str, executable: Executable) -> frozenset[int]:
     statements = executable.statements
     if not (line := _LINE.fullmatch(where)):
         pattern = where.replace("[", "[[]")
-        names = ((item.mnemonic, item.mnemonic.removesuffix("_e32"), str(item)) for item in statements)
+        names = ((item.mnemonic, executable.declaration(n).full_name, str(item)) for n, item in enumerate(statements))
         return frozenset(n for n, spellings in enumerate(names) if any(fnmatchcase(s, pattern) for s in spellings))
     # The compiler scatters a line. It stops once in each stretch of code that has no jump into or out of it.
-    starts = {(address - CODE_ADDRESS) // INSTRUCTION_BYTES for address in _jump_targets(executable)}
+    starts = set()
+    for branch in executable.select(lambda declaration: declaration.kind is Kind.BRANCH):
+        if targets := executable.describe(branch).targets:
+            starts |= {branch + 1, *targets}
     chosen, has_stopped = set(), False
     for index, statement in enumerate(statements):
-        has_stopped &= index not in starts and "branch" not in statements[index - 1].mnemonic
+        has_stopped &= index not in starts
         if not has_stopped and any(_is_at(frame, line[1], int(line[2])) for frame in statement.chain):
             chosen.add(index)
             has_stopped = True
     return frozenset(chosen)
 
 
-def _jump_targets(executable: Executable) -> list[int]:
-    named = {item.operands for item in executable.statements if "branch" in item.mnemonic}
-    return [address for name, address in executable.assembly.symbols.items() if name in named]
+class _Breakpoint:
+    def __init__(self, where: str, callback: Callable[[Wave], object]) -> None:
+        self._where, self._callback, self.was_hit = where, callback, False
+
+    def observe(self, work: Work) -> Hooks:
+        indices = _statements_at(self._where, with_waves(work).executable)
+        return Hooks(stops=[Stop(indices, self._on_pause)] if indices else [])
+
+    def _on_pause(self, pause: Pause) -> None:
+        self.was_hit, wave = True, Wave(pause)
+        try:
+            self._callback(wave)
+        finally:
+            wave._current = None
 
 
 @contextmanager
@@ -178,22 +166,7 @@ def break_at(where: str, callback: Callable[[Wave], object]) -> Iterator[None]:
     """
     if not (isinstance(where, str) and callable(callback)):
         raise UsageError('break_at takes a place such as "kernel.py:12" or "v_mfma*", and a function of a wave')
-    hits = 0
-
-    def on_pause(pause: Pause) -> None:
-        nonlocal hits
-        hits += 1
-        wave = Wave(pause)
-        try:
-            callback(wave)
-        finally:
-            wave._current = None
-
-    def inspect(dispatch: Dispatch, schedule: Schedule) -> tuple[Schedule, None]:
-        stop = Stop(_statements_at(where, dispatch.executable), on_pause)
-        return replace(schedule, stops=(*schedule.stops, stop)) if stop.indices else schedule, None
-
-    with inspecting(inspect):
+    with observing(observer := _Breakpoint(where, callback)):
         yield
-    if not hits:
+    if not observer.was_hit:
         notify_once(f"no wave got to the breakpoint at {where}; the compiler may have left no code there")

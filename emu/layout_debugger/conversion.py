@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.errors import UsageError
+from emu.isa.interface import Kind
 from emu.layout_debugger.conversion_kernel import AnyLayout, ConversionKernel, place_of, slots
 from emu.layout_debugger.element_types import element_type
 from emu.layout_debugger.following import follow
@@ -16,8 +17,10 @@ from emu.layout_debugger.reading import GivenShape, amd_target, pasted, show
 from emu.layout_debugger.tables import NOTHING, RegisterLayout, SharedLayout, Table, widest_move
 from emu.layout_debugger.wording import describe_conversion, describe_cost
 from emu.layouts.amd.banks import WORD
+from emu.machine.observers.observer import Hooks
 from emu.machine.observers.stops import Pause, Stop
-from emu.profile.traffic import Traffic, summed
+from emu.profile.cost import summed
+from emu.profile.profile import Profile
 from emu.runtime.options import DEFAULT_TARGET
 
 # Added to an element's index, so that neither zeros nor poison pass for a tag. Wide elements carry it twice.
@@ -29,30 +32,31 @@ class Conversion(Drawable):
     """What a conversion did. Instructions and barriers are those of one wave; conflicts are the workgroup's."""
 
     def __init__(self, kernel: ConversionKernel) -> None:
-        self._kernel, self._traffic = kernel, Traffic(kernel.executable)
+        self._kernel, profile = kernel, Profile(measures_banks=True)
         self.source, self.destination = kernel.chain[0], kernel.chain[-1]
         self.target, self.dtype = kernel.executable.target.name, kernel.element.name
         self.assembly, self.lds_bytes = kernel.assembly, kernel.lds_bytes
         self.moves = widest_move(self.source, self.destination)
-        self._arrived, self._lds = self._run_on_tags()
+        self._arrived, self._lds = self._run_on_tags(profile)
+        self._costs = profile.kernels[0].costs()
         wanted = slots(self.destination).ravel()
         self._wrong = np.flatnonzero((self._arrived != wanted) & (wanted != NOTHING))
         self.verified = not len(self._wrong)
-        cost = summed(cost for index, cost in self._traffic.costs.items() if kernel.converts(index))
+        cost = self._cost = summed(cost for index, cost in self._costs.items() if kernel.converts(index))
         self.instructions = {name: -(-times // kernel.waves) for name, times in cost.instructions.most_common()}
         self.barriers, self.assumed = cost.barriers // kernel.waves, sorted(cost.assumed)
         self.bank_conflicts, self.worst_conflict = cost.bank_conflicts, cost.worst_conflict
 
-    def _run_on_tags(self) -> tuple[Table, list[Table]]:
+    def _run_on_tags(self, profile: Profile) -> tuple[Table, list[Table]]:
         """The element in each slot of the destination, and in each of LDS whenever it is about to be read."""
         kernel, size = self._kernel, self._kernel.element.size
         tags = (_TAG + np.arange(math.prod(self.source.shape), dtype=np.uint64)) * np.uint64(1 << 32 | 1)
         results, snapshots = [], []
         # A narrow element carries its tag in several runs.
         for shift in range(0, 32, 8 * size):
-            values, traffic = (tags >> np.uint64(shift)).astype(kernel.unsigned), None if shift else self._traffic
+            values, measuring = (tags >> np.uint64(shift)).astype(kernel.unsigned), [] if shift else [profile]
             stop, taken = _snapshots(kernel)
-            results.append(kernel.run(values, [stop], traffic))
+            results.append(kernel.run(values, Hooks(stops=[stop]), *measuring))
             snapshots.append(taken)
         return self._untag(results), [self._untag(parts) for parts in zip(*snapshots, strict=True)]
 
@@ -92,14 +96,14 @@ class Conversion(Drawable):
         return layouts | {name: getattr(self, name) for name in (*names.split(), "misplaced_count", "misplaced")}
 
     def __str__(self) -> str:
-        return "\n".join(describe_conversion(self.as_json()))
+        return "\n".join(describe_conversion(self.as_json(), self._cost.moving))
 
     def _scratch_panels(self) -> list[Panel]:
         """LDS as it was seen. A conversion that reuses it has its rounds one below another."""
         if not self._lds or any(isinstance(layout, SharedLayout) for layout in self._kernel.chain):
             return []
         size = self._kernel.element.size
-        width = self._kernel.executable.target.lds_banks * WORD // size
+        width = self._kernel.executable.target.shared_banks * WORD // size
         rounds = np.full((0, self._lds[0].size), NOTHING)
         for held in self._lds:
             is_new = ~np.isin(held, rounds) & (held != NOTHING)
@@ -112,14 +116,14 @@ class Conversion(Drawable):
         return [] if table is None else [Panel("LDS", "as the compiler's own scratch was found", "shared", table, size)]
 
     def _page(self) -> Page:
-        kernel, costs = self._kernel, sorted(self._traffic.costs.items())
+        kernel, costs = self._kernel, sorted(self._costs.items())
         between = [layout._panel("LDS") for layout in kernel.chain[1:-1]] + self._scratch_panels()
         panels = [self.source._panel("Source"), *between, self.destination._panel("Destination")]
         wrong = np.unique(slots(self.destination).ravel()[self._wrong])
         title = f"{self.source._shape_text} {self.dtype} on {self.target}"
         view = View(title, self.source.shape, panels, str(self).splitlines(), wrong.tolist())
         statements = kernel.executable.statements
-        heat = [HeatRow(str(statements[index]), cost._by_bank.tolist()) for index, cost in costs if cost.lds_passes]
+        heat = [HeatRow(str(statements[index]), cost.waiting_by_bank.tolist()) for index, cost in costs if cost.passes]
         lines = [
             ListingLine(index + 1, str(statements[index]), cost.total, describe_cost(cost.as_json(), brief=True))
             for index, cost in costs
@@ -131,16 +135,16 @@ class Conversion(Drawable):
 def _snapshots(kernel: ConversionKernel) -> tuple[Stop, list[NDArray[Any]]]:
     """Copies LDS before the first read after any write."""
     taken: list[NDArray[Any]] = []
-    writes, is_stale = kernel.statements("ds_write", "ds_store"), False
+    writes, is_stale = kernel.in_shared_memory(Kind.STORE), False
 
     def look(pause: Pause) -> None:
         nonlocal is_stale
         if is_stale and pause.index not in writes:
-            lds = pause.block.lds(pause.place)
+            lds = pause.shared_memory
             taken.append(lds[: len(lds) - len(lds) % kernel.element.size].view(kernel.unsigned).copy())
         is_stale = pause.index in writes
 
-    return Stop(writes | kernel.statements("ds_read", "ds_load"), look), taken
+    return Stop(writes | kernel.in_shared_memory(Kind.LOAD), look), taken
 
 
 def _agreed(what: str, values: Sequence[Any]) -> Any:

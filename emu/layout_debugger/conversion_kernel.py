@@ -6,7 +6,7 @@ compiler's indexing, and each copy of a repeated element is seen.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,16 @@ from emu.compiler.isolation import Refusal
 from emu.compiler.layout_algebra import compile_ttgir, type_text
 from emu.compiler.releases import keeps_repeated_registers
 from emu.errors import UnsupportedError, UsageError
+from emu.isa.instruction_sets import load_code
+from emu.isa.interface import WINDOW_BITS, Kind, Shuffle, Space
 from emu.layout_debugger.element_types import ElementType
 from emu.layout_debugger.tables import RegisterLayout, SharedLayout, Table
-from emu.machine.dispatch import Dispatch, TensorArgument
+from emu.machine.dispatch import Dispatch, Schedule, TensorArgument
 from emu.machine.executable import Executable
-from emu.machine.memory.address_space import WINDOW_BITS, Addresses, fixed_allocation
+from emu.machine.memory.address_space import Addresses, fixed_allocation
+from emu.machine.observers.observer import Hooks, Observer
 from emu.machine.observers.stops import Pause, Stop
-from emu.machine.scheduler import Schedule, trace
-from emu.profile.traffic import Traffic
+from emu.machine.run import Run
 from emu.targets import Target
 
 AnyLayout = RegisterLayout | SharedLayout
@@ -117,28 +119,46 @@ class ConversionKernel:
             compiled = compile_ttgir("\n".join(self._lines), target)
         except Refusal as refusal:
             raise UsageError(f"Triton cannot compile this conversion for {target.name}: {refusal}") from None
-        if compiled.lds_bytes > target.lds_bytes:
-            raise UsageError(f"this needs {compiled.lds_bytes:,} bytes of LDS; {target.name} has {target.lds_bytes:,}")
+        if compiled.lds_bytes > target.shared_bytes:
+            raise UsageError(
+                f"this needs {compiled.lds_bytes:,} bytes of LDS; {target.name} has {target.shared_bytes:,}"
+            )
         self.assembly, self.lds_bytes = compiled.assembly if assembly is None else assembly, compiled.lds_bytes
-        self.executable = Executable(self.assembly, target)
+        self.executable = Executable(load_code(self.assembly, target))
 
     def converts(self, index: int) -> bool:
         """Whether the statement is part of the conversion, and not of loading its input or storing its result."""
-        statement, _ = self.executable.trace_back(index)
-        name = statement.mnemonic
-        if name.startswith(("ds_", "s_barrier", "v_permlane")) or name.endswith("_dpp"):
+        declaration, (statement, _) = self.executable.declaration(index), self.executable.code.locate(index)
+        if declaration.is_shared_only or declaration.shuffle is Shuffle.LANES or declaration.kind is Kind.BARRIER:
             return True
-        if name.startswith(("global_", "s_wait", "s_nop", "s_delay", "s_clause", "s_endpgm")) or not statement.chain:
+        if Space.GLOBAL in declaration.spaces and not declaration.is_uniform:
+            return False
+        if declaration.kind in (Kind.WAIT, Kind.NO_OP, Kind.END) or not statement.chain:
             return False
         line = "".join(self._lines[statement.chain[0].number - 1 :][:1])
         # The compiler books the last shuffling of registers to the store that wants them side by side.
-        is_shuffle = line.startswith("tt.store") and name.startswith("v_") and "add" not in name
+        is_shuffle = line.startswith("tt.store") and index in self._handling_elements
         return is_shuffle or "ttg.convert_layout" in line or "ttg.local_" in line
 
-    def statements(self, *starts: str) -> frozenset[int]:
-        return frozenset(n for n, item in enumerate(self.executable.statements) if item.mnemonic.startswith(starts))
+    @cached_property
+    def _handling_elements(self) -> set[int]:
+        """The statements that read registers with the tile's elements in them. A conversion has no loops."""
+        holding, statements = set[tuple[str, int, str]](), set()
+        for index in range(len(self.executable.statements)):
+            instruction = self.executable.describe(index)
+            written = {half for registers in instruction.writes if registers.is_per_lane for half in registers.halves()}
+            if any(registers.halves() & holding for registers in instruction.reads):
+                statements.add(index)
+            if index in statements or instruction.declaration.kind is Kind.LOAD:
+                holding |= written
+            else:
+                holding -= written
+        return statements
 
-    def run(self, values: NDArray[Any], stops: Sequence[Stop] = (), traffic: Traffic | None = None) -> NDArray[Any]:
+    def in_shared_memory(self, *kinds: Kind) -> frozenset[int]:
+        return self.executable.select(lambda declaration: declaration.is_shared_only and declaration.kind in kinds)
+
+    def run(self, values: NDArray[Any], *observers: Observer) -> NDArray[Any]:
         """From a value for each element of the tile, to what each slot of the destination holds."""
         source, destination = self.chain[0], self.chain[-1]
         given, result = values[slots(source)].ravel(), np.zeros(slots(destination).size, self.unsigned)
@@ -147,23 +167,28 @@ class ConversionKernel:
         def fill(pause: Pause) -> None:
             nonlocal is_filled
             if not is_filled:
-                pause.block.lds(pause.place)[: given.nbytes], is_filled = given.view(np.uint8), True
+                pause.shared_memory[: given.nbytes], is_filled = given.view(np.uint8), True
 
         def empty(pause: Pause) -> None:
-            result.view(np.uint8)[:] = pause.block.lds(pause.place)[: result.nbytes]
+            result.view(np.uint8)[:] = pause.shared_memory[: result.nbytes]
 
-        ends = [Stop(self.statements("ds_"), fill)] * isinstance(source, SharedLayout)
-        ends += [Stop(self.statements("s_endpgm"), empty)] * isinstance(destination, SharedLayout)
+        ends = []
+        if isinstance(source, SharedLayout):
+            ends.append(Stop(self.in_shared_memory(*Kind), fill))
+        if isinstance(destination, SharedLayout):
+            ends.append(Stop(self.executable.select(lambda declaration: declaration.kind is Kind.END), empty))
         tensors = [self._tensor("in", 16, given), self._tensor("out", 18, result)]
-        arguments = [address.to_bytes(8, "little") for address in (tensors[0].address, tensors[1].address, 0, 0)]
-        dispatch = Dispatch(self.executable, (1, 1, 1), self.waves, self.lds_bytes, arguments, tensors)
-        addresses = Addresses(tensor.allocation for tensor in tensors)
-        schedule = Schedule(0, 1, _BUDGET, addresses=addresses, stops=(*ends, *stops))
-        run = trace(dispatch, replace(schedule, observation=traffic.observation(dispatch)) if traffic else schedule)
-        if run.failure:
-            raise run.failure
-        if traffic:
-            traffic.finish(run.counts)
+        dispatch = Dispatch(
+            executable=self.executable,
+            grid=(1, 1, 1),
+            wave_count=self.waves,
+            shared_bytes=self.lds_bytes,
+            arguments=[address.to_bytes(8, "little") for address in (tensors[0].address, tensors[1].address, 0, 0)],
+            tensors=tensors,
+        )
+        schedule = Schedule(0, 1, _BUDGET, addresses=Addresses(tensor.allocation for tensor in tensors))
+        if failure := Run(dispatch, schedule, [Hooks(stops=ends), *observers]).finish().failure:
+            raise failure
         return result
 
     def _tensor(self, name: str, window: int, contents: NDArray[Any]) -> TensorArgument:

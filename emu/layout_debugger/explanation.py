@@ -4,18 +4,18 @@ import linecache
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from emu.errors import EmuError, UsageError
+from emu.errors import EmuError
 from emu.layout_debugger.kernel_report import KernelReport, Transfer
 from emu.layout_debugger.page import Drawable, HeatRow, Listing, ListingLine, Page, View
+from emu.layout_debugger.reading import with_waves
 from emu.layout_debugger.wording import describe_cost, describe_kernel, describe_transfer
-from emu.machine.dispatch import Dispatch
 from emu.machine.executable import Executable
-from emu.machine.scheduler import Counts, Schedule
-from emu.profile.traffic import Cost
-from emu.runtime.active import inspecting
+from emu.machine.observers.observer import Hooks, Work
+from emu.profile.cost import Cost
+from emu.profile.profile import Profile
+from emu.runtime.active import observing
 from emu.runtime.triton.kernels import KERNELS
 
 _CONTEXT_LINES = 3
@@ -25,36 +25,36 @@ class Explanation(Drawable):
     """It grows with each launch."""
 
     def __init__(self) -> None:
+        self._profile = Profile(measures_banks=True, includes_faults=True)
         self._reports: dict[Executable, KernelReport] = {}
 
-    def _inspect(self, dispatch: Dispatch, schedule: Schedule) -> tuple[Schedule, Callable[[Counts], None]]:
-        if schedule.observation:
-            raise UsageError("one `explain` cannot be inside another")
-        if (executable := dispatch.executable) not in self._reports:
-            self._reports[executable] = KernelReport(
-                executable, KERNELS[executable]() if executable in KERNELS else None
-            )
-        report = self._reports[executable]
-        report.launches += 1
-        return replace(schedule, observation=report.traffic.observation(dispatch)), report.traffic.finish
+    def _observe(self, work: Work) -> Hooks:
+        executable, hooks = with_waves(work).executable, self._profile.observe(work)
+        if executable not in self._reports:
+            compiled = KERNELS[executable]() if executable in KERNELS else None
+            self._reports[executable] = KernelReport(self._profile.kernel_of(work), compiled)
+        return hooks
 
     def as_json(self) -> dict[str, Any]:
-        return {"kernels": [report.as_json() for report in self._dearest_first()]}
+        return {"kernels": [report.as_json() for report in self._costliest_first()]}
 
-    def _dearest_first(self) -> list[KernelReport]:
+    def _costliest_first(self) -> list[KernelReport]:
         return sorted(self._reports.values(), key=lambda report: -sum(item.cost.total for item in report.transfers()))
 
     def __str__(self) -> str:
-        return "\n\n".join("\n".join(describe_kernel(kernel)) for kernel in self.as_json()["kernels"])
+        texts = (describe_kernel(report.as_json(), report.moving) for report in self._costliest_first())
+        return "\n\n".join("\n".join(lines) for lines in texts)
 
     def _page(self) -> Page:
-        reports = self._dearest_first()
+        reports = self._costliest_first()
         views = [_view(report, transfer) for report in reports for transfer in report.transfers()]
         heat = [
-            HeatRow(f"{report.executable.name}, line {line.number if line else '?'}: {name}", cost._by_bank.tolist())
+            HeatRow(
+                f"{report.executable.name}, line {line.number if line else '?'}: {name}", cost.waiting_by_bank.tolist()
+            )
             for report in reports
             for (line, name), cost in report.by_line_and_instruction().items()
-            if cost.lds_passes
+            if cost.passes
         ]
         return Page("Layout conversions", views, heat, [item for report in reports for item in _listings(report)])
 
@@ -64,8 +64,8 @@ def _view(report: KernelReport, transfer: Transfer) -> View:
     line = transfer.lines[0].number if transfer.lines else "?"
     title = f"{report.executable.name}, line {line}: {transfer.kind}, cost {transfer.cost.total:,}"
     with suppress(EmuError):
-        return View(title, *transfer.panels(), describe_transfer(facts))
-    return View(title, (), [], [*describe_transfer(facts), "These layouts cannot be drawn."])
+        return View(title, *transfer.panels(), describe_transfer(facts, report.moving))
+    return View(title, (), [], [*describe_transfer(facts, report.moving), "These layouts cannot be drawn."])
 
 
 def _listings(report: KernelReport) -> Iterator[Listing]:
@@ -83,9 +83,15 @@ def _listings(report: KernelReport) -> Iterator[Listing]:
         yield Listing(f"{report.executable.name} in {path}", lines)
 
 
+class _Measuring(NamedTuple):
+    """Keeps `observe` out of an explanation's public names."""
+
+    observe: Callable[[Work], Hooks]
+
+
 @contextmanager
 def explain() -> Iterator[Explanation]:
     """Measures every launch inside the `with` block, on any `emu.device`."""
     explanation = Explanation()
-    with inspecting(explanation._inspect):
+    with observing(_Measuring(explanation._observe)):
         yield explanation

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from emu.isa.interface import Kind
 from emu.layout_debugger.conversion_kernel import ConversionKernel
 from emu.layouts.amd.banks import WORD, bank_of
+from emu.machine.observers.observer import Hooks
 from emu.machine.observers.stops import Pause, Stop
 
 _MARKS = (0xA5, 0x5A)
@@ -29,32 +31,31 @@ def _sightings(kernel: ConversionKernel, element: int, mark: int) -> list[_Sight
 
     def look(pause: Pause) -> None:
         for place, wave, index in previous:
-            memories = pause.block.vectors[place].view(np.uint8), pause.block.lds(place)
+            memories = pause.state.vectors[place].view(np.uint8), pause.state.shared_memory(place)
             registers, lds = (frozenset(np.flatnonzero(memory == mark).tolist()) for memory in memories)
             seen.append(_Sighting(wave, index, registers, lds))
         previous[:] = [(pause.place, pause.number, pause.index)]
 
     values = np.zeros(math.prod(kernel.chain[0].shape), kernel.unsigned)
     values[element] = mark
-    moving = kernel.statements("v_", "ds_", "global_", "buffer_", "scratch_", "s_endpgm")
-    kernel.run(values, [Stop(moving, look)])
+    moving = kernel.executable.select(lambda declaration: declaration.kind is Kind.END or not declaration.is_uniform)
+    kernel.run(values, Hooks(stops=[Stop(moving, look)]))
     return seen
 
 
 def follow(kernel: ConversionKernel, element: int) -> list[dict[str, Any]]:
     """Each instruction that brings it to a new place, with those places."""
     executable, hops = kernel.executable, []
+    stores = kernel.in_shared_memory(Kind.STORE)
     in_registers, in_lds = dict[int, frozenset[int]](), frozenset[int]()
     for first, second in zip(*(_sightings(kernel, element, mark) for mark in _MARKS), strict=True):
         registers, lds, statement = first.registers & second.registers, first.lds & second.lds, first.instruction
         places: list[dict[str, Any]] = []
         for byte in sorted(registers - in_registers.get(first.wave, frozenset())):
             number, lane = divmod(byte // WORD, executable.target.wave_size)
-            name = (
-                f"v{number}" if number < executable.first_accumulator else f"a{number - executable.first_accumulator}"
-            )
+            name = executable.code.register_name(number)
             places.append({"wave": first.wave, "lane": lane, "register": name, "bit": byte % WORD * 8})
-        if executable.statements[statement].mnemonic.startswith(("ds_write", "ds_store")):
+        if statement in stores:
             places += [{"address": byte, "bank": bank_of(executable.target, byte)} for byte in sorted(lds - in_lds)]
         in_registers[first.wave], in_lds = registers, lds
         if places:

@@ -47,7 +47,7 @@ def _names(layout: Layout, elements: Table) -> list[list[str]]:
 def heading(layout: RegisterLayout | SharedLayout) -> Iterator[str]:
     yield layout.text
     if isinstance(layout, SharedLayout):
-        size, banks = len(layout.elements) * layout._element.size, layout._target.lds_banks
+        size, banks = len(layout.elements) * layout._element.size, layout._target.shared_banks
         tile = f"{layout._shape_text} {layout._element.name}"
         yield f"{tile}: {size:,} bytes in the {banks} banks of {layout._target.name}"
     else:
@@ -64,7 +64,7 @@ def by_element(layout: RegisterLayout | SharedLayout, paint: Paint) -> Iterator[
         yield "each element's offset:bank"
         offsets, banks = layout.offset.reshape(-1, columns), layout.bank.reshape(-1, columns)
         cells = [[f"{offset}:{bank}" for offset, bank in row] for row in np.stack([offsets, banks], -1).tolist()]
-        hues, shades = banks / layout._target.lds_banks, banks
+        hues, shades = banks / layout._target.shared_banks, banks
     else:
         places = np.stack([layout.wave, layout.lane, layout.register], -1).reshape(-1, columns, 3)
         bit = ".lowest bit" if 0 < layout._packed_bits < 32 else ""
@@ -88,7 +88,7 @@ def by_place(layout: RegisterLayout | SharedLayout, paint: Paint) -> Iterator[st
         elements, size = layout._rows, layout._element.size
         banks = np.broadcast_to(np.arange(elements.shape[1]) * size // WORD, elements.shape)
         heads, labels = list(map(str, banks[0])), [f"byte {row * banks.shape[1] * size}" for row in range(len(banks))]
-        hues, shades = banks / layout._target.lds_banks, banks
+        hues, shades = banks / layout._target.shared_banks, banks
     else:
         yield "the element in each register"
         waves, lanes, registers = layout.elements.shape

@@ -10,14 +10,14 @@ from typing import Any
 from emu.compiler.layout_text import Pasted
 from emu.compiler.releases import mislabels_scalar_loads
 from emu.errors import EmuError
-from emu.isa.source import SourceLine, is_in_triton, moved_chain
+from emu.isa.interface import SourceLine, is_in_triton, moved_chain
 from emu.layout_debugger.conversion import convert
 from emu.layout_debugger.operations import Operation, origins, owners_of_reads, read_operations
 from emu.layout_debugger.page import Panel
 from emu.layout_debugger.reading import show
 from emu.layout_debugger.tables import widest_move
-from emu.machine.executable import Executable
-from emu.profile.traffic import Cost, Traffic, name_of, summed
+from emu.profile.cost import Cost, summed
+from emu.profile.profile import KernelProfile
 
 _CONVERSION = "ttg.convert_layout"
 
@@ -65,14 +65,20 @@ class Transfer:
             for name, end in self._ends.items()
             if end.shape == shape and (self.is_one_tile or name != "destination")
         ]
-        if self.kind == "conversion" and self.cost.lds_bytes:
+        if self.kind == "conversion" and self.cost.shared_bytes:
             panels[1:1] = convert(self.source, self.destination, target=self.target)._scratch_panels()
         return shape, panels
 
 
 class KernelReport:
-    def __init__(self, executable: Executable, kernel: Any) -> None:
-        self.executable, self.traffic, self.launches, self._kernel = executable, Traffic(executable), 0, kernel
+    def __init__(self, profile: KernelProfile, kernel: Any) -> None:
+        assert profile.executable and profile.traffic
+        self.executable, self._links = profile.executable, profile.traffic.links
+        self._profile, self._kernel = profile, kernel
+
+    @property
+    def moving(self) -> set[str]:
+        return summed(self._profile.costs().values()).moving
 
     @cached_property
     def _origins(self) -> list[int] | None:
@@ -93,21 +99,21 @@ class KernelReport:
     def _misplaced_reads(self) -> dict[int, int]:
         if self._origins is None or not mislabels_scalar_loads():
             return {}
-        return owners_of_reads(self._operations, self._origins, self.traffic.links)
+        return owners_of_reads(self._operations, self._origins, self._links)
 
     def transfers(self) -> list[Transfer]:
-        """The dearest first."""
+        """The costliest first."""
         if self._origins is None:
             return []
         costs: dict[int, list[Cost]] = defaultdict(list)
         owners = dict(enumerate(self._origins)) | self._misplaced_reads()
-        for index, cost in self.traffic.costs.items():
+        for index, cost in self._profile.costs().items():
             costs[owners[index]].append(cost)
         totals = {number: summed(costs[number]) for number in self._operations}
-        buffered = {number for number, item in self._operations.items() if item.in_lds and totals[number].lds_bytes}
+        buffered = {number for number, item in self._operations.items() if item.in_lds and totals[number].shared_bytes}
         found = [self._round_trip(sorted(group), totals) for group in self._sharing_data(buffered, owners)]
         for number, item in self._operations.items():
-            if number not in buffered and (item.name == _CONVERSION or totals[number].lds_bytes):
+            if number not in buffered and (item.name == _CONVERSION or totals[number].shared_bytes):
                 kind, ends = "conversion" if item.name == _CONVERSION else item.name, item.in_registers
                 target, lines = self.executable.target.name, self._lines(item)[:1]
                 route = _first(ends), None, _first(ends[::-1])
@@ -117,7 +123,7 @@ class KernelReport:
     def _sharing_data(self, operations: set[int], owners: dict[int, int]) -> list[set[int]]:
         """In groups, of which one read bytes that another wrote."""
         groups = {number: {number} for number in sorted(operations)}
-        for writer, reader in {(owners[a], owners[b]) for a, b in self.traffic.links}:
+        for writer, reader in {(owners[a], owners[b]) for a, b in self._links}:
             if writer in groups and reader in groups:
                 merged = groups[writer] | groups[reader]
                 groups.update(dict.fromkeys(merged, merged))
@@ -141,29 +147,29 @@ class KernelReport:
     def by_line_and_instruction(self) -> dict[tuple[SourceLine | None, str], Cost]:
         costs: dict[tuple[SourceLine | None, str], Cost] = defaultdict(Cost)
         moved = {index: self._lines(self._operations[owner]) for index, owner in self._misplaced_reads().items()}
-        for index, cost in sorted(self.traffic.costs.items()):
-            line = next(iter(moved.get(index) or self.executable.trace_back(index)[0].chain), None)
-            costs[line, name_of(self.executable, index)]._add(cost)
+        for index, cost in sorted(self._profile.costs().items()):
+            line = next(iter(moved.get(index) or self.executable.code.locate(index)[0].chain), None)
+            costs[line, self.executable.declaration(index).full_name].add(cost)
         return costs
 
     def by_line(self) -> dict[SourceLine | None, Cost]:
         costs: dict[SourceLine | None, Cost] = defaultdict(Cost)
         for (line, _), cost in self.by_line_and_instruction().items():
-            costs[line]._add(cost)
+            costs[line].add(cost)
         return costs
 
     def as_json(self) -> dict[str, Any]:
-        lines = sorted(self.by_line().items(), key=lambda item: (-item[1].bank_conflicts, -item[1].lds_passes))
+        lines = sorted(self.by_line().items(), key=lambda item: (-item[1].bank_conflicts, -item[1].passes))
         return {
             "kernel": self.executable.name,
             "target": self.executable.target.name,
-            "launches": self.launches,
-            "cost": summed(self.traffic.costs.values()).as_json(),
+            "launches": self._profile.launches,
+            "cost": summed(self._profile.costs().values()).as_json(),
             "transfers": None if self._origins is None else [item.as_json() for item in self.transfers()],
             "lines": [
                 {"line": line and str(line), "text": line.text if line else "", "cost": cost.as_json()}
                 for line, cost in lines
-                if cost.lds_bytes
+                if cost.shared_bytes
             ],
         }
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from emu.compiler.isolation import Refusal
 from emu.compiler.layout_algebra import compile_ttgir, is_shared
 from emu.compiler.layout_text import Pasted, definitions, end_of, expand, split_type
+from emu.isa.instruction_sets import load_code
 from emu.machine.executable import Executable
 
 _LOCATION = re.compile(r"loc\((#loc\d*)\)$")
@@ -71,14 +72,12 @@ def origins(kernel: Any, executable: Executable) -> list[int] | None:
         line if line.startswith("#") else _LOCATION.sub(f'loc("ttgir":{number}:1)', line) for number, line in lines
     )
     try:
-        again = Executable(
-            compile_ttgir(text, executable.target, kernel.metadata._asdict()).assembly, executable.target
-        )
+        again = load_code(compile_ttgir(text, executable.target, kernel.metadata._asdict()).assembly, executable.target)
     except Refusal:
         return None
     if [item.mnemonic for item in again.statements] != [item.mnemonic for item in executable.statements]:
         return None
-    chains = (again.trace_back(index)[0].chain for index in range(len(again.statements)))
+    chains = (again.locate(index)[0].chain for index in range(len(again.statements)))
     return [chain[0].number if chain and chain[0].path.endswith("ttgir") else 0 for chain in chains]
 
 

@@ -16,6 +16,8 @@ from emu.layout_debugger.element_types import element_type
 from emu.layout_debugger.tables import NOTHING, RegisterLayout, SharedLayout, Table, sizes
 from emu.layouts.amd.matrix import matrix_operand
 from emu.layouts.amd.matrix_forms import find_form
+from emu.machine.dispatch import Dispatch
+from emu.machine.observers.observer import Work
 from emu.runtime.options import DEFAULT_TARGET
 from emu.targets import TARGETS, Target, find_target
 
@@ -44,6 +46,12 @@ def amd_target(name: str) -> Target:
     if not (target := find_target(name)).runs_assembly:
         raise UsageError(f"the layout debugger is for AMD targets, and {target.name} is none")
     return target
+
+
+def with_waves(work: Work) -> Dispatch:
+    if not isinstance(work, Dispatch):
+        raise UsageError("the layout debugger needs the isa engine")
+    return work
 
 
 def checked_shape(given: GivenShape) -> Shape:

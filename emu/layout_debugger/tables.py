@@ -154,12 +154,12 @@ class SharedLayout(Layout):
     @property
     def _rows(self) -> Table:
         """`elements`, in rows that span the banks once."""
-        width = self._target.lds_banks * WORD // self._element.size
+        width = self._target.shared_banks * WORD // self._element.size
         return np.pad(self.elements, (0, -len(self.elements) % width), constant_values=NOTHING).reshape(-1, width)
 
     def as_json(self) -> dict[str, Any]:
         head = {"kind": "shared", "layout": self.text, "shape": list(self.shape), "dtype": self._element.name}
-        facts = {"target": self._target.name, "banks": self._target.lds_banks}
+        facts = {"target": self._target.name, "banks": self._target.shared_banks}
         tables = {name: getattr(self, name).tolist() for name in ("offset", "address", "bank")}
         size = len(self.elements) * self._element.size
         return head | facts | {"bytes": size} | tables | {"elements": self._positions(self.elements)}

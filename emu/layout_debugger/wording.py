@@ -1,6 +1,6 @@
 """Results in words, from their JSON. The terminal and the page show the same text."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 Facts = dict[str, Any]
@@ -43,29 +43,31 @@ def _assumption(cost: Facts) -> str:
     return f" (lane groups assumed for {', '.join(cost['assumed'])})" if cost["assumed"] else ""
 
 
-def _instructions(counts: dict[str, int]) -> str:
-    """Those that move data come first."""
-    moving = [
-        name for name in counts if name.startswith(("ds_", "v_perm", "tensor_")) or "dpp" in name or "lds" in name
-    ]
+def _instructions(counts: dict[str, int], movers: Container[str]) -> str:
+    """Of many, only the `movers` are named, which are those that move data."""
+    moving = [name for name in counts if name in movers]
     others = sum(times for name, times in counts.items() if name not in moving)
     shown = moving if len(counts) > 3 else list(counts)
-    parts = [f"{counts[name]:,} {name}" for name in shown] + [counted(others, "other")] * (len(shown) < len(counts))
+    parts = [f"{counts[name]:,} {name}" for name in shown]
+    if len(shown) < len(counts):
+        parts.append(counted(others, "other"))
     return ", ".join(parts) or "none"
 
 
 def describe_cost(cost: Facts, brief: bool = False) -> str:
     executed = sum(cost["instructions"].values())
-    parts = [counted(executed, "instruction")] * bool(executed or not brief)
-    parts += [counted(cost["barriers"], "barrier")] * bool(cost["barriers"])
-    parts += [f"{cost['lds_bytes']:,} bytes of LDS"] * bool(cost["lds_bytes"] and not brief)
+    parts = [counted(executed, "instruction")] if executed or not brief else []
+    if cost["barriers"]:
+        parts.append(counted(cost["barriers"], "barrier"))
+    if cost["lds_bytes"] and not brief:
+        parts.append(f"{cost['lds_bytes']:,} bytes of LDS")
     if cost["lds_passes"]:
-        marked = " (assumed lane groups)" * bool(cost["assumed"]) if brief else _assumption(cost)
+        marked = " (assumed lane groups)" if brief and cost["assumed"] else _assumption(cost)
         parts += [counted(cost["lds_passes"], "LDS pass", "LDS passes"), _conflicts(cost) + marked]
     return ", ".join(parts)
 
 
-def describe_conversion(facts: Facts) -> Iterator[str]:
+def describe_conversion(facts: Facts, movers: Container[str]) -> Iterator[str]:
     tile = f"{'x'.join(map(str, facts['shape']))} {facts['dtype']} on {facts['target']}"
     wrong = facts["misplaced_count"]
     yield (
@@ -74,7 +76,7 @@ def describe_conversion(facts: Facts) -> Iterator[str]:
         else f"WRONG: {counted(wrong, 'misplaced element')} in {tile}"
     )
     yield f"  moves: {facts['moves']}"
-    yield f"  instructions of each wave: {_instructions(facts['instructions'])}"
+    yield f"  instructions of each wave: {_instructions(facts['instructions'], movers)}"
     uses_lds = facts["worst_conflict"]
     conflicts = f", {_conflicts(facts)}{_assumption(facts)}" if uses_lds else ""
     yield f"  LDS: {facts['lds_bytes']:,} bytes, {counted(facts['barriers'], 'barrier')}{conflicts}"
@@ -92,7 +94,7 @@ def describe_path(hops: list[Facts]) -> Iterator[str]:
         yield f"    -> {describe_places(hop['places'])}"
 
 
-def describe_transfer(facts: Facts) -> list[str]:
+def describe_transfer(facts: Facts, movers: Container[str]) -> list[str]:
     tile = f" of {'x'.join(map(str, facts['shape']))} {facts['dtype']}" if facts["shape"] else ""
     moves = f"; {_MOVES[facts['moves']]}" if facts["moves"] else ""
     lines = [f"{facts['kind']}{tile}, cost {facts['cost']['total']:,}{moves}"]
@@ -102,11 +104,11 @@ def describe_transfer(facts: Facts) -> list[str]:
     ends = {"from": facts["source"] or outside, "via": facts["shared"], "to": facts["destination"] or outside}
     lines += [f"  {word:4} {layout}" for word, layout in ends.items() if layout]
     if facts["cost"]["total"]:
-        lines += [f"  runs {_instructions(facts['cost']['instructions'])}", f"  {describe_cost(facts['cost'])}"]
+        lines += [f"  runs {_instructions(facts['cost']['instructions'], movers)}", f"  {describe_cost(facts['cost'])}"]
     return lines
 
 
-def describe_kernel(facts: Facts) -> Iterator[str]:
+def describe_kernel(facts: Facts, movers: Container[str]) -> Iterator[str]:
     launches = counted(facts["launches"], "launch", "launches")
     yield f"kernel {facts['kernel']} on {facts['target']}, {launches}: {describe_cost(facts['cost'], brief=True)}"
     if facts["transfers"] is None:
@@ -114,7 +116,7 @@ def describe_kernel(facts: Facts) -> Iterator[str]:
     elif not facts["transfers"]:
         yield "  no layout conversions, and no use of LDS"
     for transfer in facts["transfers"] or ():
-        yield from (f"  {line}" for line in describe_transfer(transfer))
+        yield from (f"  {line}" for line in describe_transfer(transfer, movers))
     if facts["lines"]:
         yield "  LDS by line"
     for line in facts["lines"]:

@@ -4,11 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from emu.errors import EmuError, KernelFault, UnsupportedError
-from emu.isa.source import SourceLine
-from emu.isa.wave import AccessFault, InstructionFault, Space
+from emu.isa.interface import WINDOW_BITS, AccessFault, InstructionFault, SourceLine, Space
 from emu.machine.dispatch import Dispatch, TensorArgument
 from emu.machine.executors.run_loop import NEVER
-from emu.machine.memory.address_space import WINDOW_BITS
 from emu.machine.memory.global_memory import GlobalMemory
 from emu.machine.state import GroupState
 
@@ -19,37 +17,38 @@ class Hang(InstructionFault):
     """A workgroup does not end."""
 
 
-def explain(cause: Exception, dispatch: Dispatch, block: GroupState, memory: GlobalMemory) -> EmuError:
-    """For the current wave of `block`, at its next instruction."""
-    wave = block.wave_header(block.header.current_wave)
-    statement, inferred = dispatch.executable.trace_back(wave.next_instruction)
+def explain(cause: Exception, dispatch: Dispatch, state: GroupState, memory: GlobalMemory) -> EmuError:
+    """For the current wave of `state`, at its next instruction."""
+    wave = state.wave_header(state.header.current_wave)
+    statement, inferred = dispatch.executable.code.locate(wave.next_instruction)
     workgroup, number = divmod(wave.number, dispatch.wave_count)
     within = f", workgroup {workgroup} of its cluster" if dispatch.cluster_size > 1 else ""
-    who = f"program id {dispatch.program_id(block.header.index)}{within}, wave {number}"
+    who = f"program id {dispatch.program_id(state.header.index)}{within}, wave {number}"
     headline = str(cause)
     details: list[str] = []
     is_unsupported = isinstance(cause, UnsupportedError)
     if isinstance(cause, AccessFault):
         who += ", all lanes" if cause.lane is None else f", lane {cause.lane}"
-        headline, details = _describe_access(cause, dispatch, block, memory)
-        details += [cause.remark] * bool(cause.remark)
+        headline, details = _describe_access(cause, dispatch, state, memory)
+        if cause.remark:
+            details.append(cause.remark)
     if isinstance(cause, Hang):
-        details = _where_waves_are(dispatch, block)
-    if memory.hostcall and memory.hostcall.assertion:
+        details = _where_waves_are(dispatch, state)
+    if memory.host and memory.host.assertion:
         # Another wave may go on and fault before the one that failed reaches its trap.
-        headline, details = f"device-side assert: {memory.hostcall.assertion}", [f"then {headline}", *details]
+        headline, details = f"device-side assert: {memory.host.assertion}", [f"then {headline}", *details]
 
     details = [who, *details, f"instruction: {statement}"]
     report = fault_report(dispatch.executable.name, headline, statement.chain, details, inferred)
     return (UnsupportedError if is_unsupported else KernelFault)(report)
 
 
-def _where_waves_are(dispatch: Dispatch, block: GroupState) -> list[str]:
+def _where_waves_are(dispatch: Dispatch, state: GroupState) -> list[str]:
     numbers: defaultdict[str, list[int]] = defaultdict(list)
-    for wave in map(block.wave_header, range(dispatch.cluster_waves)):
-        # A wave at `s_barrier` has already passed the instruction.
-        is_held = wave.awaited_barriers > block.header.barriers_passed
-        statement, _ = dispatch.executable.trace_back(wave.next_instruction - is_held)
+    for wave in map(state.wave_header, range(dispatch.cluster_waves)):
+        # A wave that the run loop holds at a barrier has already passed the instruction.
+        is_held = wave.awaited_barriers > state.header.barriers_passed
+        statement, _ = dispatch.executable.code.locate(wave.next_instruction - is_held)
         line = statement.chain[0] if statement.chain else "no known line"
         numbers["ended" if wave.awaited_barriers == NEVER else f"at {line}: {statement}"].append(wave.number)
     return [f"wave {', '.join(map(str, sorted(waves)))} {place}" for place, waves in numbers.items()]
@@ -66,16 +65,19 @@ def fault_report(
 
 
 def _describe_access(
-    fault: AccessFault, dispatch: Dispatch, block: GroupState, memory: GlobalMemory
+    fault: AccessFault, dispatch: Dispatch, state: GroupState, memory: GlobalMemory
 ) -> tuple[str, list[str]]:
     if fault.space is Space.GLOBAL:
         return describe_global_access(fault, dispatch.tensors, memory)
-    limit = block.geometry.lds_bytes if fault.space is Space.SHARED else block.geometry.scratch_bytes
-    return _headline(fault), [f"offset {fault.address} does not fit in the {limit} bytes that the kernel has"]
+    limit = state.geometry.shared_bytes if fault.space is Space.SHARED else state.geometry.scratch_bytes
+    space = dispatch.executable.code.terms.for_space(fault.space)
+    return _headline(fault, f"out of bounds in {space}"), [
+        f"offset {fault.address} does not fit in the {limit} bytes that the kernel has"
+    ]
 
 
-def _headline(fault: AccessFault, problem: str = "") -> str:
-    return f"{fault.verb} of {_count(fault.size, 'byte')} {problem or f'out of bounds in {fault.space.value}'}"
+def _headline(fault: AccessFault, problem: str) -> str:
+    return f"{fault.verb} of {_count(fault.size, 'byte')} {problem}"
 
 
 def describe_global_access(
@@ -91,7 +93,8 @@ def describe_global_access(
             details.append("this looks like a 32-bit offset that wrapped; compute it in 64 bits, with .to(tl.int64)")
     if nearest is None or _gap(fault, nearest.address, nearest.size) >= _NEAR:
         details.append(_beyond_arguments(fault, memory))
-    return _headline(fault, "to read-only memory" if is_read_only and fault.verb != "load" else ""), details
+    is_forbidden = is_read_only and fault.verb != "load"
+    return _headline(fault, "to read-only memory" if is_forbidden else "out of bounds in global memory"), details
 
 
 def _looks_wrapped(offset: int, tensor: TensorArgument) -> bool:

@@ -1,8 +1,9 @@
-"""A workgroup's state: one block of memory that native code and the stepper both work on.
+"""A workgroup's state: one piece of memory that native code and the stepper both work on.
 
-header | wave 0: header, scalar registers, vector registers, scratch | wave 1 ... | LDS | shared words
+header | wave 0: header, scalar words, vector registers, scratch | wave 1 ... | shared memory | the cluster's words
 
-The workgroups of a cluster start together and wait for one another, so they share a block, each with its own LDS.
+The workgroups of a cluster start together and wait for one another, so they have one state, in which each has its
+own shared memory.
 """
 
 import ctypes
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.isa.wave import POISON, SCALAR_SLOTS
+from emu.isa.interface import POISON
 
 ALIGNMENT = 64
 
@@ -25,16 +26,16 @@ def aligned(size: int) -> int:
 class GroupHeader(ctypes.Structure):
     _fields_ = [
         # The same for the whole launch.
-        ("template", c_uint64),  # address of the block that every workgroup starts as
-        ("block_bytes", c_uint64),
+        ("template", c_uint64),  # address of the state that every workgroup starts as
+        ("state_bytes", c_uint64),
         ("wave_count", c_uint64),
         ("wave_bytes", c_uint64),
         ("scratch_offset", c_uint64),  # within a wave
         ("scratch_bytes", c_uint32),  # per lane
-        ("lds_bytes", c_uint32),
-        ("shared_offset", c_uint64),
-        ("rows", c_uint64),  # address of the decoded instructions
-        ("tables", c_uint64),  # address of the handler table for each MODE
+        ("shared_bytes", c_uint32),
+        ("cluster_words_offset", c_uint64),
+        ("rows", c_uint64),  # address of a table with that of each decoded instruction
+        ("tables", c_uint64),  # address of the handler table for each mode
         ("regions", c_uint64),  # address of the table of global memory
         ("ledger", c_uint64),  # its address, in an observed launch
         ("dispatcher", c_uint64),  # address of the next ticket
@@ -42,8 +43,7 @@ class GroupHeader(ctypes.Structure):
         ("grid_x", c_uint64),
         ("grid_y", c_uint64),
         ("workgroups", c_uint64),
-        ("id_slots", c_uint64),  # a byte per axis: the scalar register that receives the program id
-        ("z_in_y", c_uint64),  # where two ids share a register, the factor of z
+        ("id_places", c_uint64),  # address of an `IdRecord` for each axis
         ("budget", c_uint64),
         ("poll_cost", c_int64),
         # This workgroup's own.
@@ -66,59 +66,74 @@ class WaveHeader(ctypes.Structure):
         ("next_instruction", c_uint64),
         ("awaited_barriers", c_uint64),  # it runs once the workgroup has passed this many
         ("number", c_uint64),  # counted through the cluster
-        ("lds_offset", c_uint64),  # within the block
+        ("shared_offset", c_uint64),  # within the state
+        ("jump_target", c_uint32),
+        ("mode", c_uint32),
+    ]
+
+
+class IdRecord(ctypes.Structure):
+    """Where the waves find one axis of their program id."""
+
+    _fields_ = [
+        ("scalar_word", c_uint64),
+        ("factor", c_uint64),  # moves the id to its bits in the word; 0 if the kernel does not use it
     ]
 
 
 WAVES_OFFSET = aligned(ctypes.sizeof(GroupHeader))
 SCALARS_OFFSET = ctypes.sizeof(WaveHeader)
-VECTORS_OFFSET = aligned(SCALARS_OFFSET + 4 * SCALAR_SLOTS)
+
+
+def vectors_offset(scalar_words: int) -> int:
+    return aligned(SCALARS_OFFSET + 4 * scalar_words)
 
 
 @dataclass(frozen=True)
 class Geometry:
     wave_size: int
     wave_count: int
+    scalar_words: int
     vector_registers: int
     scratch_bytes: int
-    lds_bytes: int
+    shared_bytes: int
     cluster_size: int = 1
-    shared_words: int = 0
+    cluster_words: int = 0
 
     @property
     def scratch_offset(self) -> int:
-        return VECTORS_OFFSET + 4 * self.wave_size * self.vector_registers
+        return vectors_offset(self.scalar_words) + 4 * self.wave_size * self.vector_registers
 
     @property
     def wave_bytes(self) -> int:
         return aligned(self.scratch_offset + self.wave_size * self.scratch_bytes)
 
-    def lds_offset(self, workgroup: int) -> int:
-        return WAVES_OFFSET + self.wave_count * self.wave_bytes + workgroup * aligned(self.lds_bytes)
+    def shared_offset(self, workgroup: int) -> int:
+        return WAVES_OFFSET + self.wave_count * self.wave_bytes + workgroup * aligned(self.shared_bytes)
 
     @property
-    def shared_offset(self) -> int:
-        return self.lds_offset(self.cluster_size)
+    def cluster_words_offset(self) -> int:
+        return self.shared_offset(self.cluster_size)
 
     @property
-    def block_bytes(self) -> int:
-        return aligned(self.shared_offset + 4 * self.shared_words)
+    def state_bytes(self) -> int:
+        return aligned(self.cluster_words_offset + 4 * self.cluster_words)
 
 
 class GroupState:
     """Starts full of poison, with a header of zeros. Waves are indexed by their place in the running order."""
 
-    def __init__(self, geometry: Geometry, registers: int = POISON, lds: int = POISON) -> None:
+    def __init__(self, geometry: Geometry, registers: int = POISON, shared_memory: int = POISON) -> None:
         self.geometry = geometry
-        size = geometry.block_bytes
+        size = geometry.state_bytes
         padded = np.full((size + ALIGNMENT) // 4, registers, np.uint32)
         unaligned = padded.ctypes.data
         self.address = aligned(unaligned)
         self.bytes = padded.view(np.uint8)[self.address - unaligned :][:size]
         self.bytes[:WAVES_OFFSET] = 0
-        self.bytes[geometry.lds_offset(0) :].view(np.uint32)[:] = lds
+        self.bytes[geometry.shared_offset(0) :].view(np.uint32)[:] = shared_memory
         self.header: Any = GroupHeader.from_buffer(self.bytes.data)
-        self._waves = self.bytes[WAVES_OFFSET : geometry.lds_offset(0)].reshape(geometry.wave_count, -1)
+        self._waves = self.bytes[WAVES_OFFSET : geometry.shared_offset(0)].reshape(geometry.wave_count, -1)
 
     def wave_address(self, place: int) -> int:
         return self.address + WAVES_OFFSET + place * self.geometry.wave_bytes
@@ -128,22 +143,23 @@ class GroupState:
 
     @property
     def scalars(self) -> NDArray[np.uint32]:
-        """[wave, slot]"""
-        return self._waves[:, SCALARS_OFFSET : SCALARS_OFFSET + 4 * SCALAR_SLOTS].view(np.uint32)
+        """[wave, word]"""
+        return self._waves[:, SCALARS_OFFSET : SCALARS_OFFSET + 4 * self.geometry.scalar_words].view(np.uint32)
 
     @property
     def vectors(self) -> NDArray[np.uint32]:
         """[wave, register, lane]"""
-        words = self._waves[:, VECTORS_OFFSET : self.geometry.scratch_offset].view(np.uint32)
-        return words.reshape(len(words), -1, self.geometry.wave_size)
+        geometry = self.geometry
+        words = self._waves[:, vectors_offset(geometry.scalar_words) : geometry.scratch_offset].view(np.uint32)
+        return words.reshape(len(words), geometry.vector_registers, geometry.wave_size)
 
     def scratch(self, place: int) -> NDArray[np.uint8]:
         """Each lane's bytes, one lane after another."""
         return self._waves[place, self.geometry.scratch_offset :]
 
-    def lds(self, place: int) -> NDArray[np.uint8]:
-        return self.bytes[self.wave_header(place).lds_offset :][: self.geometry.lds_bytes]
+    def shared_memory(self, place: int) -> NDArray[np.uint8]:
+        return self.bytes[self.wave_header(place).shared_offset :][: self.geometry.shared_bytes]
 
     @property
-    def shared(self) -> NDArray[np.uint32]:
-        return self.bytes[self.geometry.shared_offset :].view(np.uint32)
+    def cluster_words(self) -> NDArray[np.uint32]:
+        return self.bytes[self.geometry.cluster_words_offset :].view(np.uint32)

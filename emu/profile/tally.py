@@ -1,52 +1,54 @@
-"""Sums launches by kernel, instruction and source line, for reports."""
+"""What a front end reports of a whole run: its profile by kernel, instruction and line, and its findings."""
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from emu.checks.findings import Finding, folded
-from emu.isa.fidelity import FIDELITY_KINDS
-from emu.machine.executable import Executable
-from emu.machine.scheduler import Counts
-from emu.runtime.launch.record import ExecutedLaunch, Executions, LaunchRecord, executed_rows
+from emu.isa.interface import FIDELITY_KINDS, Kind
+from emu.machine.observers.observer import Hooks, Work
+from emu.profile.profile import Profile
 
-_MEMORY = re.compile(r"(buffer|global|flat|scratch|cluster|tensor|s|tl)[_.](load|store|atomic)|ds_")
-_PROGRAMS_KEPT = 32
+_KERNELS_KEPT = 32
 _LINES_SHOWN = 3
 NO_LINE = "(no line)"
 
 
-class Tally:
-    def __init__(self) -> None:
-        self.launches: Counter[str] = Counter()
-        self.findings: list[Finding] = []
-        self._recent: dict[Executable, Counts] = {}
-        # By kernel, source line, instruction, and the kind and note of its fidelity.
-        self._executions: Counter[tuple[str, str, str, str, str]] = Counter()
+class _Key(NamedTuple):
+    kernel: str
+    line: str
+    name: str
+    fidelity: str
+    note: str
+    uses_memory: bool
+    is_matrix: bool
 
-    def add(self, launch: LaunchRecord) -> None:
-        self.launches[launch.kernel] += 1
-        if isinstance(launch, ExecutedLaunch):
-            self._recent[launch._executable] = launch._executions + self._recent.get(launch._executable, np.uint64(0))
-        else:
-            self._count(launch.kernel, launch._rows())
-        if len(self._recent) > _PROGRAMS_KEPT:
+
+class Tally:
+    """Now and then it folds its profile into plain rows, so that a long run keeps no compiled kernel alive."""
+
+    def __init__(self) -> None:
+        self.findings: list[Finding] = []
+        self._profile = Profile()
+        self._launches: Counter[str] = Counter()
+        self._executions: Counter[_Key] = Counter()
+
+    def observe(self, work: Work) -> Hooks:
+        if len(self._profile.kernels) > _KERNELS_KEPT:
             self._fold()
+        return self._profile.observe(work)
 
     def add_finding(self, finding: Finding) -> None:
         self.findings = folded([*self.findings, finding])
 
-    def _count(self, kernel: str, rows: Iterable[Executions]) -> None:
-        for line, name, fidelity, times in rows:
-            self._executions[kernel, str(line or NO_LINE), name, fidelity.kind, fidelity.note] += times
-
     def _fold(self) -> None:
-        for executable, counts in self._recent.items():
-            self._count(executable.name, executed_rows(executable, counts))
-        self._recent.clear()
+        for kernel in self._profile.kernels:
+            self._launches[kernel.name] += kernel.launches
+            for (line, declaration), times in kernel.operations().items():
+                name, fidelity = declaration.name, declaration.fidelity
+                traits = bool(declaration.spaces), declaration.kind is Kind.MATRIX
+                key = _Key(kernel.name, str(line or NO_LINE), name, fidelity.kind, fidelity.note, *traits)
+                self._executions[key] += times
+        self._profile = Profile()
 
     def rows(self) -> list[list[Any]]:
         """Plain data, which `merge` takes from another process."""
@@ -54,30 +56,32 @@ class Tally:
         return [[*key, count] for key, count in self._executions.items()]
 
     def merge(self, rows: list[list[Any]]) -> None:
-        self._executions.update({tuple(row[:-1]): row[-1] for row in rows})
+        self._executions.update({_Key._make(row[:-1]): row[-1] for row in rows})
 
     def kernels(self) -> dict[str, Any]:
         """As `--report` writes it."""
+        self._fold()
         kernels: dict[str, Any] = {
             name: {"launches": count, "instructions": 0, "counts": Counter(), "fidelity": {}, "lines": {}}
-            for name, count in self.launches.items()
+            for name, count in self._launches.items()
         }
-        for kernel, line, name, kind, note, count in self.rows():
+        for (kernel, line, name, kind, note, uses_memory, is_matrix), count in self._executions.items():
             entry = kernels[kernel]
             entry["instructions"] += count
             entry["counts"][name] += count
             entry["fidelity"].setdefault(kind, {}).setdefault(name, {"note": note, "lines": []})["lines"].append(line)
             totals = entry["lines"].setdefault(line, dict.fromkeys(("instructions", "memory", "matrix"), 0))
             totals["instructions"] += count
-            totals["memory"] += count * bool(_MEMORY.match(name))
-            totals["matrix"] += count * name.startswith(("v_mfma", "v_wmma", "tl.dot"))
+            totals["memory"] += count if uses_memory else 0
+            totals["matrix"] += count if is_matrix else 0
         return kernels
 
     def fidelity_summary(self) -> list[str]:
         """Empty if nothing ran."""
         totals: Counter[str] = Counter()
         doubts: defaultdict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
-        for _, line, name, kind, note, count in self.rows():
+        self._fold()
+        for (_, line, name, kind, note, *_), count in self._executions.items():
             totals[kind] += count
             if kind != "exact":
                 doubts[kind, name, note][line] += count

@@ -1,21 +1,20 @@
-"""Measures what each instruction of a launch does in LDS, from the addresses that it really uses."""
+"""Measures what each instruction of a launch does in shared memory, from the addresses that it really uses."""
 
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.isa.wave import Role
-from emu.layouts.amd.banks import Passes, count_passes, grouping
+from emu.isa.interface import Role
+from emu.layouts.amd.banks import Passes, count_passes, is_documented
 from emu.machine.dispatch import Dispatch
 from emu.machine.executable import Executable
 from emu.machine.observers import ledger as at
-from emu.machine.observers.ledger import EventKind, Ledger
-from emu.machine.scheduler import Counts, Observation
+from emu.machine.observers.ledger import EventKind, Log
 from emu.machine.state import GroupState
+from emu.profile.cost import Cost
 
 _VERBS = {
     EventKind.READ: "read",
@@ -26,57 +25,6 @@ _VERBS = {
 }
 _REMEMBERED_PATTERNS = 1 << 14
 _UNWRITTEN = -1
-
-
-@dataclass
-class Cost:
-    """Of some instructions, summed over all waves."""
-
-    instructions: Counter[str] = field(default_factory=Counter)
-    lds_passes: int = 0
-    bank_conflicts: int = 0  # passes beyond the first that each group of lanes needs
-    worst_conflict: int = 0  # the most passes that one group takes
-    assumed: set[str] = field(default_factory=set)  # instructions whose grouping of lanes no source documents
-    _by_bank: Any = 0
-    _touched: int = 0  # a bit for each byte
-
-    @property
-    def barriers(self) -> int:
-        names = ("s_barrier", "s_barrier_signal", "s_barrier_signal_isfirst")
-        return sum(self.instructions[name] for name in names)
-
-    @property
-    def lds_bytes(self) -> int:
-        return self._touched.bit_count()
-
-    @property
-    def total(self) -> int:
-        """What "dearest" means. It is no time."""
-        return self.instructions.total() + self.lds_passes
-
-    def _add(self, other: "Cost") -> None:
-        self.instructions += other.instructions
-        self.lds_passes += other.lds_passes
-        self.bank_conflicts += other.bank_conflicts
-        self.worst_conflict = max(self.worst_conflict, other.worst_conflict)
-        self.assumed |= other.assumed
-        self._by_bank, self._touched = self._by_bank + other._by_bank, self._touched | other._touched
-
-    def as_json(self) -> dict[str, Any]:
-        names = ("total", "barriers", "lds_bytes", "lds_passes", "bank_conflicts", "worst_conflict")
-        counts = {"instructions": dict(self.instructions.most_common()), "assumed": sorted(self.assumed)}
-        return {name: getattr(self, name) for name in names} | counts
-
-
-def summed(costs: Iterable[Cost]) -> Cost:
-    total = Cost()
-    for cost in costs:
-        total._add(cost)
-    return total
-
-
-def name_of(executable: Executable, index: int) -> str:
-    return executable.statements[index].mnemonic.removesuffix("_e32").removesuffix("_e64")
 
 
 @dataclass
@@ -92,32 +40,33 @@ class _Pattern:
 
 
 class Traffic:
-    """Of all launches of one program."""
+    """Of all launches of one executable."""
 
     def __init__(self, executable: Executable) -> None:
         self.executable = executable
-        self.costs: dict[int, Cost] = {}  # by statement
+        self._costs: dict[int, Cost] = defaultdict(Cost)
         self.links: set[tuple[int, int]] = set()  # a statement that wrote, and one that read those bytes
         self._patterns: dict[bytes, _Pattern] = {}
 
-    def observation(self, dispatch: Dispatch) -> Observation:
-        ledger, shape = Ledger(len(self.executable.rows), True), (dispatch.cluster_size, dispatch.geometry().lds_bytes)
-        writers: dict[int, NDArray[np.int64]] = {}
+    def follower(self, dispatch: Dispatch) -> Callable[[Log, GroupState], None]:
+        """What takes the log of one launch."""
+        shape = dispatch.cluster_size, dispatch.geometry().shared_bytes
+        # The statement that last wrote each byte.
+        writers: dict[GroupState, NDArray[np.int64]] = defaultdict(lambda: np.full(shape, _UNWRITTEN))
+        return lambda log, state: self._follow(log, writers[state], dispatch.wave_count)
 
-        def follow(block: GroupState) -> None:
-            if block.address not in writers:
-                writers[block.address] = np.full(shape, _UNWRITTEN)
-            self._follow(ledger.take_log(), writers[block.address], dispatch.wave_count)
+    def costs(self) -> dict[int, Cost]:
+        """By statement."""
+        self._fold()
+        return self._costs
 
-        return Observation(ledger, follow)
-
-    def _follow(self, log: NDArray[np.int64], writers: NDArray[np.int64], waves: int) -> None:
+    def _follow(self, log: Log, writers: NDArray[np.int64], waves: int) -> None:
         start = 0
         while start < len(log):
             record = log[start : start + log[start]]
-            length, kind, role, in_lds, size, _, instruction, wave = record[: at.GROUP].tolist()
+            length, kind, role, in_shared, size, _, instruction, wave = record[: at.GROUP].tolist()
             start += length
-            if not in_lds or kind == EventKind.SYNC or role in (Role.LANDED, Role.PROBE):
+            if not in_shared or kind == EventKind.SYNC or role in (Role.LANDED, Role.PROBE):
                 continue
             lanes = record[at.MASK : at.ADDRESSES + self.executable.target.wave_size].copy()
             lanes[0] = 1 if kind in (EventKind.READ_SPAN, EventKind.WRITE_SPAN) else lanes[0]
@@ -136,35 +85,24 @@ class Traffic:
     ) -> _Pattern:
         if len(self._patterns) == _REMEMBERED_PATTERNS:
             self._fold()
-        lanes = np.flatnonzero(row[0] >> np.arange(len(row) - 1) & 1)
+        lanes = np.flatnonzero((row[0] >> np.arange(len(row) - 1)) & 1)
         addresses, verb = row[1:][lanes], _VERBS[kind]
         is_transfer = role == Role.ISSUED or kind in (EventKind.READ_SPAN, EventKind.WRITE_SPAN)
         passes = None if is_transfer else count_passes(self.executable.target, verb, size, lanes, addresses)
         # An access that is out of bounds is logged before it faults.
-        places = np.minimum(addresses[:, None] + np.arange(size), self.executable.target.lds_bytes).ravel()
+        places = np.minimum(addresses[:, None] + np.arange(size), self.executable.target.shared_bytes).ravel()
         self._patterns[key] = _Pattern(index, verb, max(size, 1), places, passes)
         return self._patterns[key]
 
     def _fold(self) -> None:
         for pattern in self._patterns.values():
             touched, times = np.packbits(np.bincount(pattern.places) > 0, bitorder="little"), pattern.times
-            cost = Cost(_touched=int.from_bytes(touched.tobytes(), "little"))
+            cost = Cost(touched=int.from_bytes(touched.tobytes(), "little"))
             if passes := pattern.passes:
-                cost.lds_passes, cost.bank_conflicts = times * passes.total, times * passes.conflicts
-                cost.worst_conflict, cost._by_bank = passes.worst, times * passes.by_bank
-                name, is_known = name_of(self.executable, pattern.instruction), self._is_documented(pattern)
-                cost.assumed = set() if is_known else {name}
-            self.costs.setdefault(pattern.instruction, Cost())._add(cost)
+                cost.passes, cost.bank_conflicts = times * passes.total, times * passes.conflicts
+                cost.worst_conflict, cost.waiting_by_bank = passes.worst, times * passes.by_bank
+                name = self.executable.declaration(pattern.instruction).full_name
+                if not is_documented(self.executable.target, name, pattern.verb, pattern.size):
+                    cost.assumed.add(name)
+            self._costs[pattern.instruction].add(cost)
         self._patterns.clear()
-
-    def _is_documented(self, pattern: _Pattern) -> bool:
-        """The sources speak only of plain instructions: no pairs, and no transposing."""
-        is_plain = name_of(self.executable, pattern.instruction).split("_")[1:] in (
-            [verb, f"b{8 * pattern.size}"] for verb in ("read", "write", "load", "store")
-        )
-        return is_plain and grouping(self.executable.target, pattern.verb, pattern.size).is_documented
-
-    def finish(self, counts: Counts) -> None:
-        self._fold()
-        for index in np.flatnonzero(counts).tolist():
-            self.costs.setdefault(index, Cost()).instructions[name_of(self.executable, index)] += int(counts[index])

@@ -1,1 +1,4 @@
-"""The Triton driver, the torch device and `emu.device`. Every use of their private APIs is in this folder."""
+"""Puts an emulated GPU behind Triton and torch, and takes each launch from there to an engine.
+
+Other folders use `device.py` to open a device, `active.py` to observe its launches, and `options.py`.
+"""

@@ -8,10 +8,8 @@ from functools import cache
 from typing import Any
 
 from emu.machine.memory.address_space import DEVICE_ADDRESSES, Addresses
-from emu.machine.memory.global_memory import Watch
 from emu.patches import Patches
-from emu.profile.tally import Tally
-from emu.runtime.active import DEVICES, Device
+from emu.runtime.active import Device, Reporter, is_emulating, observing
 from emu.runtime.options import DEFAULT_BUDGET, DEFAULT_TARGET, Options, make_options
 from emu.runtime.triton import hooks
 
@@ -45,35 +43,29 @@ def device(
     return activated(options)
 
 
-def stand_in_device(tally: Tally, **options: Any) -> AbstractContextManager[Device]:
+def stand_in_device(reporter: Reporter, **options: Any) -> AbstractContextManager[Device]:
     """For the front ends, which run programs that do not know of the emulator."""
-    return activated(replace(make_options(**options), for_real_gpu=True), tally)
+    return activated(replace(make_options(**options), for_real_gpu=True), reporter)
 
 
 @contextmanager
-def replaying_device(
-    options: Options, addresses: Addresses, watch: Watch | None, tally: Tally | None
+def activated(
+    options: Options, reporter: Reporter | None = None, addresses: Addresses = DEVICE_ADDRESSES
 ) -> Iterator[Device]:
-    """Its kernels reach only the given memory, and torch is left alone."""
-    with activated(options, tally, with_torch=False) as gpu:
-        gpu._addresses, gpu._watch = addresses, watch
-        yield gpu
-
-
-@contextmanager
-def activated(options: Options, tally: Tally | None = None, with_torch: bool = True) -> Iterator[Device]:
-    gpu = Device(options, tally)
+    """A replay gives `addresses`. Its kernels reach only that memory, and torch is left alone."""
+    gpu, observers = Device(options, reporter, addresses), [reporter] if reporter else []
     with ExitStack() as undo:
         with _lock:
-            DEVICES.append(gpu)
-            undo.callback(_deactivate, gpu)
-            if len(DEVICES) == 1:
+            is_first, scope = not is_emulating(), ExitStack()
+            scope.enter_context(observing(*observers, device=gpu))
+            undo.callback(_deactivate, scope)
+            if is_first:
                 DEVICE_ADDRESSES.rewind()
                 hooks.install(_installed)
-            if with_torch and _has_torch():
+            if addresses is DEVICE_ADDRESSES and _has_torch():
                 from emu.runtime.torch import cuda_module, install, mode
 
-                if len(DEVICES) == 1:
+                if is_first:
                     install.install(_installed)
                 cuda_module.name_vendor(undo.enter_context(Patches()))
                 undo.enter_context(mode.on_this_thread())
@@ -89,8 +81,8 @@ def _has_torch() -> bool:
     return True
 
 
-def _deactivate(gpu: Device) -> None:
+def _deactivate(scope: ExitStack) -> None:
     with _lock:
-        DEVICES.remove(gpu)
-        if not DEVICES:
+        scope.close()
+        if not is_emulating():
             _installed.close()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from emu.fp_formats.arrays import Array
-from emu.isa.wave import AccessFault, InstructionFault, Space
+from emu.isa.interface import AccessFault, InstructionFault, Kind, Space
 from emu.tl_interpreter.adapter import TensorHandle, ir, storage_of, tl
 from emu.tl_interpreter.arithmetic import Arithmetic
 
@@ -46,7 +46,7 @@ class Accesses(Arithmetic):
     def create_masked_load(
         self, pointers: TensorHandle, mask: TensorHandle | None, other: TensorHandle | None, *hints: Any
     ) -> TensorHandle:
-        self.program.note("tl.load")
+        self.program.note("tl.load", kind=Kind.LOAD)
         dtype, shape = pointers.get_element_ty(), pointers.data.shape
         loaded = np.zeros(pointers.data.size, storage_of(dtype)) if other is None else _flat(other, shape).copy()
         for places, cells, offsets in self._locate(pointers, mask, "load"):
@@ -54,7 +54,7 @@ class Accesses(Arithmetic):
         return TensorHandle(loaded.reshape(shape), dtype)
 
     def create_masked_store(self, pointers: TensorHandle, value: TensorHandle, mask: Any, *hints: Any) -> None:
-        self.program.note("tl.store")
+        self.program.note("tl.store", kind=Kind.STORE)
         for places, cells, offsets in list(self._locate(pointers, mask, "store")):
             cells[offsets] = _flat(value, pointers.data.shape)[places]
 
@@ -66,7 +66,7 @@ class Accesses(Arithmetic):
 
     def update(self, pointers: TensorHandle, mask: Any, combine: Combine, *operands: TensorHandle) -> TensorHandle:
         """Elements with the same address take their turns in order. Returns what each found."""
-        self.program.note("tl.atomic")
+        self.program.note("tl.atomic", kind=Kind.ATOMIC)
         dtype, shape = operands[0].dtype, pointers.data.shape
         found = np.zeros(pointers.data.size, storage_of(dtype))
         for places, cells, offsets in list(self._locate(pointers, mask, "atomic update")):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from emu.fp_formats.arrays import Array
-from emu.isa.fidelity import approximate
+from emu.isa.interface import approximate
 from emu.native import lanes
 from emu.targets import Feature
 from emu.tl_interpreter import libdevice

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from emu.isa.wave import InstructionFault
+from emu.isa.interface import InstructionFault
 from emu.tl_interpreter import dots
 from emu.tl_interpreter.adapter import TensorHandle, tl
 from emu.tl_interpreter.descriptors import Descriptors

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
-from emu.isa.source import is_in_triton
+from emu.isa.interface import is_in_triton
 from emu.tl_interpreter.adapter import JITCallable, tl
 
 

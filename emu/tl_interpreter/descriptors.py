@@ -7,7 +7,7 @@ import numpy as np
 
 from emu.fp_formats import decode, encode
 from emu.fp_formats.arrays import Array
-from emu.isa.wave import InstructionFault
+from emu.isa.interface import InstructionFault
 from emu.targets import Feature
 from emu.tl_interpreter.accesses import Accesses
 from emu.tl_interpreter.adapter import TensorHandle, ir, storage_of, tl

@@ -8,7 +8,7 @@ import numpy as np
 from emu.fp_formats import Format, decode, encode, get_format, unpack
 from emu.fp_formats.arrays import Array
 from emu.fp_formats.formats import BF16, E2M1, E4M3FN, E5M2, E8M0, F16, F32, TF32
-from emu.isa.fidelity import Fidelity, approximate
+from emu.isa.interface import Fidelity, Kind, approximate
 from emu.isa.matrix.choice import choose_dot_rule, choose_rule, fidelity_of
 from emu.isa.matrix.hopper import hopper_rule
 from emu.isa.matrix.products import Unit, multiply_matrices
@@ -87,7 +87,7 @@ class Multiplier:
     def dot(self, a: TensorHandle, b: TensorHandle, c: TensorHandle, precision: str, run: int) -> TensorHandle:
         """`run` is max_num_imprecise_acc."""
         if a.dtype.is_int():
-            self._program.note("tl.dot")
+            self._program.note("tl.dot", kind=Kind.MATRIX)
             return wrapped(np.matmul(a.data, b.data, dtype=np.float64).astype(np.int64) + c.data, tl.int32)
         total, is_single = values_of(c), a.dtype.is_fp32()
         if is_single and precision in ("BF16x3", "BF16x6", "TF32x3"):
@@ -153,7 +153,7 @@ class Multiplier:
         if chosen is None and a.element is TF32:
             return self._multiply(Matrix(a.codes, F32), Matrix(b.codes, F32), c)
         unit, fidelity = chosen or self._without_matrix_unit(a)
-        self._program.note("tl.dot_fp8" if is_narrow else "tl.dot", fidelity)
+        self._program.note("tl.dot_fp8" if is_narrow else "tl.dot", fidelity, Kind.MATRIX)
         total, depth = c.astype(np.float64 if a.element is F64 else np.float32), a.codes.shape[-1]
         if chosen and self._target.has(Feature.MATRIX_RDNA4) and a.codes.itemsize == 2:
             # Triton gives each lane eight consecutive k, of which the unit takes four at a time.
@@ -176,7 +176,7 @@ class Multiplier:
         blocks = max((side.scales.data.shape[-1] for side in (a, b) if side.scales is not None), default=0)
         native = _amd_unit(self._target, a.matrix.element, b.matrix.element, depth, depth // blocks if blocks else 32)
         if native and min(c.data.shape[-2:]) >= _SMALLEST_TILE:
-            self._program.note("tl.dot_scaled", native[1])
+            self._program.note("tl.dot_scaled", native[1], Kind.MATRIX)
             factors: list[Any] = [side.matrix.factors(scale) for side, scale in zip((a, b), scales, strict=True)]
             return rounded(multiply_matrices(native[0], factors[0], factors[1], c.data), tl.float32)
         # Without a unit for them, each operand is widened to 16 bits and multiplied by its scales there.

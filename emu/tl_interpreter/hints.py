@@ -1,4 +1,4 @@
-"""The `hint` check. Hints are gone from the assembly, so their truth is tested here."""
+"""Tests whether a hint is true. Hints are gone from the assembly, so only this engine can."""
 
 import re
 from collections.abc import Callable, Iterator

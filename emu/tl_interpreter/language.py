@@ -8,7 +8,7 @@ from itertools import zip_longest
 from types import ModuleType
 from typing import Any
 
-from emu.isa.wave import InstructionFault
+from emu.isa.interface import InstructionFault
 from emu.tl_interpreter import rewriter
 from emu.tl_interpreter.adapter import (
     BoundConstexprFunction,

@@ -5,7 +5,7 @@ import io
 import math
 import random
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,12 +14,12 @@ import numpy as np
 
 from emu.checks.findings import Finding
 from emu.errors import EmuError, KernelFault, UnsupportedError
-from emu.isa.wave import InstructionFault
-from emu.machine.dispatch import TensorArgument
+from emu.isa.interface import InstructionFault
+from emu.machine.dispatch import Schedule, TensorArgument
 from emu.machine.executors.run_loop import SHUFFLE_WINDOW
 from emu.machine.faults import describe_global_access, fault_report
 from emu.machine.memory.global_memory import GlobalMemory
-from emu.machine.scheduler import Schedule
+from emu.machine.observers.observer import Audience, Observer, Outcome
 from emu.native.lanes import require_subnormals
 from emu.targets import Target
 from emu.tl_interpreter.accesses import ElementFault
@@ -27,7 +27,7 @@ from emu.tl_interpreter.adapter import CompilationError, CompileTimeAssertionFai
 from emu.tl_interpreter.builder import Builder
 from emu.tl_interpreter.debugging import show_values
 from emu.tl_interpreter.language import Language, as_value
-from emu.tl_interpreter.program import Grid, NeedsAssembly, Operations, Program, kernel_lines
+from emu.tl_interpreter.program import Grid, NeedsAssembly, Program, kernel_lines
 from emu.tl_interpreter.turns import Turns
 
 
@@ -58,10 +58,13 @@ class Call(NamedTuple):
         return math.prod(self.grid)
 
 
-def interpret(call: Call, schedule: Schedule, hint_findings: dict[Any, Finding] | None = None) -> Operations:
+def interpret(
+    call: Call, schedule: Schedule, observers: Iterable[Observer] = (), hint_findings: dict[Any, Finding] | None = None
+) -> Outcome:
     """Raises NeedsAssembly with memory as it was before. With `hint_findings`, it always leaves memory so."""
     require_subnormals()
-    memory = GlobalMemory(schedule.on_hold, schedule.addresses, schedule.watch)
+    audience = Audience(call, observers)
+    memory = GlobalMemory(audience.hold, schedule.addresses, audience.watches)
     for tensor in call.tensors:
         memory.hold(tensor.allocation)
     turns = Turns(_order(call.workgroups, schedule.seed))
@@ -74,8 +77,8 @@ def interpret(call: Call, schedule: Schedule, hint_findings: dict[Any, Finding] 
     def run_program(index: int) -> None:
         nonlocal started
         started += 1
-        if schedule.on_progress and not program.is_debugged:
-            schedule.on_progress(started)
+        if not program.is_debugged:
+            audience.progress(started)
         row, x = divmod(index, call.grid[0])
         program.id, program.iterations = (x, row % call.grid[1], row // call.grid[1]), 0
         try:
@@ -87,17 +90,20 @@ def interpret(call: Call, schedule: Schedule, hint_findings: dict[Any, Finding] 
             is_explained = isinstance(error, InstructionFault | EmuError)
             raise _explain(error, call, program) from (None if is_explained else error)
 
+    failure = None
     with program.patches:
         show_values(program.patches)
         if hint_findings is not None:
-            program.patches.callback(program.take_back)
+            program.patches.callback(program.journal.take_back)
             program.patches.enter_context(redirect_stdout(io.StringIO()))
         try:
             turns.run(run_program)
         except NeedsAssembly:
-            program.take_back()
+            program.journal.take_back()
             raise
-    return program.operations
+        except (EmuError, CompilationError) as error:
+            failure = error
+    return audience.end(Outcome(program.operations, failure))
 
 
 def _order(count: int, seed: int) -> Iterator[int]:

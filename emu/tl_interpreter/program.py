@@ -9,18 +9,17 @@ from typing import Any
 
 from emu.checks.findings import Finding, Site
 from emu.fp_formats.arrays import Array
-from emu.isa.fidelity import EXACT, Fidelity
-from emu.isa.source import SourceLine, is_in_triton
-from emu.isa.wave import InstructionFault
+from emu.isa.interface import EXACT, Declaration, Fidelity, InstructionFault, Kind, SourceLine, Space, is_in_triton
+from emu.machine.executable import Operations
 from emu.machine.memory.global_memory import GlobalMemory, Region
+from emu.machine.memory.journal import Journal
 from emu.patches import Patches
 from emu.targets import Target
 from emu.tl_interpreter.rewriter import LANGUAGE
 
 Grid = tuple[int, int, int]
-# Executions by source line, operation and fidelity.
-Operations = Counter[tuple[SourceLine | None, str, Fidelity]]
 
+_GLOBAL = frozenset({Space.GLOBAL})
 # A turn of a `while` loop counts as this many instructions of the budget.
 _ITERATION_COST = 1000
 _ITERATIONS_IN_A_TURN = 16
@@ -59,11 +58,12 @@ class Program:
         self.operations: Operations = Counter()
         self.findings: dict[Any, Finding] | None = None  # by cause, if hints are checked
         self.patches = Patches()  # undone when the launch ends
+        self.journal = Journal()  # of the tensors that are written
         self._budget, self._pause = budget, pause
-        self._originals: dict[Region, Array] = {}
 
-    def note(self, operation: str, fidelity: Fidelity = EXACT) -> None:
-        self.operations[next(kernel_lines(_callers()), None), operation, fidelity] += 1
+    def note(self, operation: str, fidelity: Fidelity = EXACT, kind: Kind = Kind.ARITHMETIC) -> None:
+        spaces = _GLOBAL if kind in (Kind.LOAD, Kind.STORE, Kind.ATOMIC) else frozenset()
+        self.operations[next(kernel_lines(_callers()), None), Declaration(operation, kind, spaces, fidelity)] += 1
 
     def report_hint(self, hint: str, place: str) -> None:
         if self.findings is not None:
@@ -73,14 +73,11 @@ class Program:
             self.findings[finding.cause] = replace(first, count=first.count + 1)
 
     def before_write(self, region: Region, addresses: Array, size: int) -> None:
-        if region not in self._originals:
-            self._originals[region] = region.bytes.copy()
-        if (watch := self.memory.watch) and watch.is_within(addresses, size):
-            watch.writer = tuple(kernel_lines(_callers()))
-
-    def take_back(self) -> None:
-        for region, original in self._originals.items():
-            region.bytes[:] = original
+        if region.allocation:
+            self.journal.note(region.allocation)
+        for watch in self.memory.watches:
+            if watch.is_within(addresses, size):
+                watch.writer = tuple(kernel_lines(_callers()))
 
     def count_iteration(self, yields: bool = False) -> None:
         """A `while` loop may be waiting for another program, so now and then the others run."""

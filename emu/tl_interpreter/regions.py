@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from emu.fp_formats.arrays import Array
-from emu.isa.fidelity import approximate
+from emu.isa.interface import approximate
 from emu.tl_interpreter.adapter import TensorHandle, TritonSemantic, combine_function, tl, unwrap
 from emu.tl_interpreter.hints import verify_hint
 from emu.tl_interpreter.numbers import signless

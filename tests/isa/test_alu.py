@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from emu.errors import UnsupportedError
-from emu.isa.wave import EXEC, MODE, POISON, SCC, VCC
+from emu.isa.amdgcn.registers import EXEC, MODE, SCC, VCC
+from emu.isa.interface import POISON
 from tests.support.wave import LANES, Bench
 
 ONE, TWO, MINUS_ZERO, INFINITY, QUIET, SIGNALLING = 0x3F800000, 0x40000000, 1 << 31, 0x7F800000, 0x7FC00001, 0x7F800002

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from emu.errors import UnsupportedError
 from emu.isa.amdgcn.parse.assembly import DATA_ADDRESS, parse_assembly
+from emu.isa.instruction_sets import load_code
 from emu.machine.executable import Executable
 from emu.targets import TARGETS
 
@@ -42,7 +43,7 @@ def test_frames_inside_triton_are_left_out():
 
 
 def test_merged_instruction_takes_the_line_of_its_address():
-    statement, inferred = Executable(TEXT, TARGETS["gfx942"]).trace_back(2)
+    statement, inferred = load_code(TEXT, TARGETS["gfx942"]).locate(2)
     assert (statement.chain[0].number, inferred) == (7, True)
 
 
@@ -54,14 +55,14 @@ def test_unknown_directive_names_its_source_line():
 @given(st.integers(0, len(TEXT)), st.integers(0, 6), st.text(' \n\t,:;"[]()|-@.\\019vsx', max_size=6))
 def test_damaged_text_is_read_or_refused_clearly(position, removed, inserted):
     try:
-        program = Executable(TEXT[:position] + inserted + TEXT[position + removed :], TARGETS["gfx942"])
+        code = Executable(load_code(TEXT[:position] + inserted + TEXT[position + removed :], TARGETS["gfx942"]))
     except UnsupportedError as error:
         assert "assembly line" in str(error)
     else:
-        assert len(program.rows) == len(program.statements) + 1
+        assert len(code.row_addresses) == len(code.statements) + 1
 
 
 def test_kernel_from_tritons_cache_is_reported_in_its_present_file():
-    program = Executable(TEXT, TARGETS["gfx942"])
-    program.move_source("/elsewhere/copy.py")
-    assert [str(frame) for frame in program.trace_back(1)[0].chain] == ["/elsewhere/copy.py:9", "/elsewhere/copy.py:20"]
+    code = load_code(TEXT, TARGETS["gfx942"])
+    code.move_source("/elsewhere/copy.py")
+    assert [str(frame) for frame in code.trace_back(1)[0].chain] == ["/elsewhere/copy.py:9", "/elsewhere/copy.py:20"]

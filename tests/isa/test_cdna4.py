@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from emu.isa import matrix_instructions, mma
-from emu.isa.wave import EXEC, M0, POISON, AccessFault
+from emu.isa.amdgcn.registers import EXEC, M0
+from emu.isa.interface import POISON, AccessFault
 from emu.layouts import matrix_operand
 from tests.support.wave import LANES, Bench, as_words
 

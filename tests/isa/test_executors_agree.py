@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 from emu.errors import UnsupportedError
-from emu.isa.amdgcn.decode import Instruction
+from emu.isa.amdgcn.decode import declared
 from emu.isa.amdgcn.mode import Mode
-from emu.isa.amdgcn.operands import word_count
-from emu.isa.amdgcn.parse.assembly import Assembly, Statement
+from emu.isa.amdgcn.parse.assembly import Assembly
 from emu.isa.amdgcn.reader import Context, Reader
+from emu.isa.amdgcn.registers import EXEC, SCC, SGPR_COUNT, VCC
 from emu.isa.amdgcn.registry import definitions_for
-from emu.isa.wave import EXEC, SCC, SGPR_COUNT, VCC
+from emu.isa.common.words import word_count
+from emu.isa.interface import Statement
 from emu.targets import TARGETS
 from tests.support.wave import Bench, narrow_compiler
 
@@ -129,7 +130,7 @@ def invent(name, chance, rng):
         except UnsupportedError:
             assert chance, "the plain form must decode"
             continue
-        return Instruction(DEFINITIONS[name], repr(read.form), tuple(read.fields), action, 1, False), read.text
+        return declared(DEFINITIONS[name], read, action), read.text
 
 
 EDGES = np.array(

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from emu.isa.wave import EXEC, LDS_APERTURE, POISON, SCRATCH_APERTURE, AccessFault, InstructionFault
+from emu.isa.amdgcn.registers import EXEC, LDS_APERTURE, SCRATCH_APERTURE
+from emu.isa.interface import POISON, AccessFault, InstructionFault
 from tests.support.wave import LANES, Bench
 
 SIZE = 2048

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from emu.errors import UnsupportedError
-from emu.isa.wave import EXEC, POISON, AccessFault
+from emu.isa.amdgcn.registers import EXEC
+from emu.isa.interface import POISON, AccessFault
 from tests.support.wave import Bench
 
 LANES = np.arange(32, dtype=np.uint32)

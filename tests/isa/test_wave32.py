@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from emu.errors import UnsupportedError
-from emu.isa.amdgcn.control.counters import limits_of
-from emu.isa.amdgcn.parse.assembly import Statement
-from emu.isa.wave import EXEC, POISON, SCC, VCC
+from emu.isa.amdgcn.control.counters import LDS, SCALAR, VECTOR, limits_of
+from emu.isa.amdgcn.registers import EXEC, SCC, VCC
+from emu.isa.interface import POISON, Statement
 from emu.targets import TARGETS
 from tests.support.reference import reference_file
 from tests.support.targets import WAVE32
@@ -194,4 +194,4 @@ def test_only_rdna3_adds_small_integers_inexactly(executor, target, expected):
 def test_the_old_wait_of_rdna4_ignores_its_operand_and_waits_for_everything():
     statement, target = Statement("s_waitcnt", "lgkmcnt(3)", ()), TARGETS["gfx1201"]
     Bench("native", target=target.name).run(str(statement))
-    assert limits_of(statement, target) == {"vector": 0, "lds": 0, "scalar": 0}
+    assert limits_of(statement, target) == {VECTOR: 0, LDS: 0, SCALAR: 0}

@@ -6,10 +6,11 @@ from functools import cache
 import numpy as np
 
 from emu.isa.amdgcn.control.barrier_state import first_word, initialise
-from emu.isa.amdgcn.mode import Mode
-from emu.isa.wave import EXEC, MODE, OWN_BARRIERS, SCC, Status
-from emu.machine.executable import Executable
-from emu.machine.executors.handlers import DECLINED, compile_handler
+from emu.isa.amdgcn.mode import mode_number
+from emu.isa.amdgcn.registers import EXEC, MODE, OWN_BARRIERS, SCALAR_WORDS, SCC
+from emu.isa.instruction_sets import load_code
+from emu.isa.interface import Status
+from emu.machine.executors.handlers import DECLINED, compile_handler, row_of
 from emu.machine.executors.stepper import step
 from emu.machine.memory.address_space import DEVICE_ADDRESSES, Extent
 from emu.machine.memory.global_memory import GlobalMemory
@@ -33,16 +34,17 @@ class Bench:
     def __init__(self, executor, mode=0x3F0, target="gfx942", compiler=None):
         self.executor, self.target, self.compiler = executor, TARGETS[target], compiler or host_compiler()
         self.size = self.target.wave_size
-        self.block = GroupState(
-            Geometry(self.size, 1, 1024, scratch_bytes=64, lds_bytes=4096, shared_words=first_word(1))
+        self.state = GroupState(
+            Geometry(self.size, 1, SCALAR_WORDS, 1024, scratch_bytes=64, shared_bytes=4096, cluster_words=first_word(1))
         )
         self.memory = GlobalMemory()
-        header, geometry = self.block.header, self.block.geometry
-        header.regions, header.shared_offset, header.lds_bytes = self.memory.table_address, geometry.shared_offset, 4096
-        self.block.wave_header(0).lds_offset = geometry.lds_offset(0)
-        initialise(self.block.shared, 1, 1)
+        header, geometry = self.state.header, self.state.geometry
+        header.regions, header.shared_bytes = self.memory.table_address, 4096
+        header.cluster_words_offset = geometry.cluster_words_offset
+        self.state.wave_header(0).shared_offset = geometry.shared_offset(0)
+        initialise(self.state.cluster_words, 1, 1)
         header.scratch_offset, header.scratch_bytes = geometry.scratch_offset, 64
-        self.v, self.s, self.lds = self.block.vectors[0], self.block.scalars[0], self.block.lds(0)
+        self.v, self.s, self.lds = self.state.vectors[0], self.state.scalars[0], self.state.shared_memory(0)
         self.s[SCC:] = 0
         self.s[[MODE, OWN_BARRIERS]] = mode, first_word(0)
         self.set_pair(EXEC, 2**self.size - 1)
@@ -73,20 +75,20 @@ class Bench:
 
     def run(self, text):
         """Straight-line code. Returns the last status."""
-        executable = Executable(text, self.target, self.compiler)
-        for index in range(len(executable.statements)):
-            status = self.execute(executable.instruction(index, Mode(int(self.s[MODE]))))
+        code = load_code(text, self.target)
+        for index in range(len(code.statements)):
+            status = self.execute(code.decode(index, mode_number(int(self.s[MODE]))))
         return status
 
     def execute(self, instruction):
         if self.executor == "native":
-            row = np.array([instruction.cost, *instruction.fields], np.uint32)
-            handler = _HANDLER(compile_handler(self.compiler, instruction, self.size))
-            status = handler(self.block.wave_address(0), row.ctypes.data, self.block.address)
+            row = np.array(row_of(0, instruction.cost, instruction.fields), np.uint32)
+            handler = _HANDLER(compile_handler(self.compiler, instruction, self.size, SCALAR_WORDS))
+            status = handler(self.state.wave_address(0), row.ctypes.data, self.state.address)
             if status != DECLINED:
                 return Status(status)
             self.declined += 1
-        return step(instruction, self.block, 0, self.memory)
+        return step(instruction, self.state, 0, self.memory)
 
 
 @cache

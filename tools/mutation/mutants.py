@@ -1,6 +1,5 @@
 """Launches with one barrier or wait deleted from their assembly."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,10 +9,13 @@ import numpy as np
 from emu.errors import EmuError
 from emu.golden.capture.launches import CapturedLaunch, Memory
 from emu.golden.compare.sides import run_on
+from emu.isa.instruction_sets import load_code
+from emu.isa.interface import Kind
+from emu.machine.executable import Executable
 from emu.profile.tally import Tally
 from emu.runtime.options import make_options
+from emu.targets import find_target
 
-_DELETED = re.compile(r"\s*s_(barrier|wait(cnt|_\w*(load|ds|km|store|async|tensor)cnt))")
 _SEEDS = range(8)
 _BUDGET = 2_000_000  # far more than these launches need
 
@@ -27,14 +29,17 @@ class Mutant(NamedTuple):
 def mutants_of(launch: CapturedLaunch) -> Iterator[Mutant]:
     """A split barrier goes as a whole: its signal, and the next wait for it."""
     lines = launch.kernel.assembly.splitlines()
-    for number, line in enumerate(lines):
-        if (match := _DELETED.match(line)) and "s_barrier_wait" not in line:
-            gone = {number}
-            if "s_barrier_signal" in line:
-                gone.add(next(later for later in range(number, len(lines)) if "s_barrier_wait" in lines[later]))
-            text = "\n".join("\ts_nop 0" if place in gone else kept for place, kept in enumerate(lines))
-            kernel = replace(launch.kernel, assembly=text, launchers={})
-            yield Mutant("barrier" if match[1] == "barrier" else "wait", number + 1, replace(launch, kernel=kernel))
+    executable = Executable(load_code(launch.kernel.assembly, find_target(launch.kernel.origin.target)))
+    barriers = executable.select(lambda declaration: declaration.kind is Kind.BARRIER)
+    arrivals = executable.select(lambda declaration: declaration.arrives)
+    for index in sorted(arrivals | executable.select(lambda declaration: declaration.kind is Kind.WAIT)):
+        gone = [index]
+        if index in arrivals:
+            gone += sorted(later for later in barriers - arrivals if later > index)[:1]
+        numbers = [executable.statements[statement].line for statement in gone]
+        text = "\n".join("" if number in numbers else line for number, line in enumerate(lines, 1))
+        kernel = replace(launch.kernel, assembly=text, launchers={})
+        yield Mutant("barrier" if index in arrivals else "wait", numbers[0], replace(launch, kernel=kernel))
 
 
 def outputs(launch: CapturedLaunch) -> list[Memory | None]:
@@ -59,7 +64,7 @@ def reports(launch: CapturedLaunch) -> list[str]:
     """The checks that report it, under seed 0 alone."""
     tally, faults = Tally(), []
     try:
-        run_on(make_options(launch.kernel.origin.target, check="all", budget=_BUDGET), launch, tally=tally)
+        run_on(make_options(launch.kernel.origin.target, check="all", budget=_BUDGET), launch, reporter=tally)
     except EmuError:
         faults = ["fault"]
     return [finding.check for finding in tally.findings] + faults

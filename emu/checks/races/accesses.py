@@ -30,7 +30,7 @@ from emu.checks.races.shadow import (
     remember,
     suspect,
 )
-from emu.isa.wave import Role
+from emu.isa.interface import Role
 
 
 class Event(NamedTuple):

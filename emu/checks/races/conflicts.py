@@ -95,7 +95,7 @@ class Conflicts:
         suspects = suspects[np.isin(suspects[:, shadow.TROUBLE], wanted)]
         is_doubtful, is_unset = _is_doubtful(suspects), suspects[:, shadow.TROUBLE] == Trouble.UNSET_READ
         yield from (self._finding(cause) for cause in self._causes(suspects[~is_doubtful & ~is_unset]))
-        fills = "registers lds" if "init" in self._checks else ""
+        fills = "registers shared" if "init" in self._checks else ""
         # Usually nothing matters, and one try shows that for all.
         if (fills or is_doubtful.any()) and self._reruns.effect_of(_alterations(suspects[is_doubtful]), fills):
             yield from self._confirmed(self._causes(suspects[is_doubtful]))
@@ -113,7 +113,7 @@ class Conflicts:
         distinct, which = np.unique(pairs, axis=0, return_inverse=True)
         executable, numbers = self._dispatch.executable, dict[Any, int]()
         keys = [
-            (trouble, *(executable.trace_back(index)[0].chain for index in both))
+            (trouble, *(executable.code.locate(index)[0].chain for index in both))
             for trouble, *both in distinct.tolist()
         ]
         causes = np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)[which.ravel()]
@@ -139,9 +139,9 @@ class Conflicts:
 
     def _unset(self, reads: Words) -> Iterator[Finding]:
         wording = _WORDINGS[Trouble.UNSET_READ]
-        for fill, name in (("lds", "LDS"), ("registers", "register data")):
+        for fill, name in (("shared", "LDS"), ("registers", "register data")):
             if effect := self._reruns.effect_of(fills=fill):
-                traced = self._confirmed(self._causes(reads)) if fill == "lds" else []
+                traced = self._confirmed(self._causes(reads)) if fill == "shared" else []
                 message, site = wording.message.format(name), self._effect_site(effect)
                 yield from traced or [Finding("init", self._dispatch.name, message, (site,), "", wording.advice)]
 

@@ -28,7 +28,7 @@ from emu.checks.races.shadow import (
     Trouble,
     suspect,
 )
-from emu.isa.wave import Role, Sync
+from emu.isa.interface import Role, Sync
 from emu.machine.observers import ledger as at
 from emu.machine.observers.ledger import EventKind
 

@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from emu.isa.wave import Sync
+from emu.isa.interface import Sync
 from emu.machine.observers.ledger import sparse_zeros
 
 Words = NDArray[np.int64]

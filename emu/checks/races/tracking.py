@@ -8,7 +8,7 @@ from emu.checks.races.order import Clocks, Graph, Words
 from emu.checks.races.shadow import Cells, Resident, Shared, Suspects, Touch, Trouble
 from emu.machine.dispatch import Dispatch
 from emu.machine.memory.address_space import Allocation
-from emu.machine.observers.ledger import Ledger, sparse_zeros
+from emu.machine.observers.ledger import Log, sparse_zeros
 from emu.machine.state import GroupState
 from emu.targets import Feature
 
@@ -31,8 +31,7 @@ class Tracker:
 
     def __init__(self, dispatch: Dispatch, allocations: list[Allocation], shifts: list[int]) -> None:
         executable, self._dispatch = dispatch.executable, dispatch
-        self.ledger = Ledger(len(executable.rows), logs=True)
-        extents = [(0, dispatch.geometry().lds_bytes), *((item.start, item.extent.size) for item in allocations)]
+        extents = [(0, dispatch.geometry().shared_bytes), *((item.start, item.extent.size) for item in allocations)]
         counts = [
             0 if shift == shadow.UNWRITTEN else (size >> shift) + 1
             for (_, size), shift in zip(extents, shifts, strict=True)
@@ -49,7 +48,7 @@ class Tracker:
             Graph.empty(dispatch.cluster_waves),
             Suspects(
                 sparse_zeros((_MOST_SUSPECTS, shadow.SUSPECT_WORDS)),
-                np.zeros((len(executable.rows), len(Trouble)), np.int64),
+                np.zeros((executable.row_count, len(Trouble)), np.int64),
             ),
             dispatch.wave_count,
             counts[0],
@@ -58,8 +57,8 @@ class Tracker:
         )
         self._residents: dict[GroupState, Resident] = {}
 
-    def follow(self, block: GroupState) -> None:
-        if len(log := self.ledger.take_log()):
+    def follow(self, log: Log, block: GroupState) -> None:
+        if len(log):
             if block not in self._residents:
                 waves = self._dispatch.cluster_waves
                 lds = _cells(self._shared.lds_cells * self._dispatch.cluster_size, waves)

@@ -1,6 +1,5 @@
 """Hears of each kernel launch, on a real GPU or on the emulator."""
 
-import re
 import sys
 import threading
 import weakref
@@ -13,6 +12,7 @@ import numpy as np
 from triton.compiler.compiler import CompiledKernel
 from triton.runtime.autotuner import Autotuner
 
+from emu.compiler.signature import Parameter, flat_arguments, map_arguments
 from emu.errors import UsageError
 from emu.golden.capture.launches import CapturedLaunch, Descriptor, Kernel, Origin, View
 from emu.golden.capture.sources import source_of
@@ -26,7 +26,6 @@ from emu.runtime.triton.kernels import UncompiledKernel
 _OPTIONS = "num_warps num_stages num_ctas waves_per_eu matrix_instr_nonkdim kpack enable_fp_fusion debug maxnreg"
 _OPTIONS += " sanitize_overflow allow_flush_denorm launch_cooperative_grid schedule_hint"
 _METADATA = "shared tensordesc_meta global_scratch_size profile_scratch_size"
-_ELEMENT = re.compile(r"(?:\*k?|tensordesc\w*<)(\w+)")
 
 
 def require_gpu() -> None:
@@ -72,32 +71,27 @@ def _describe_kernel(compiled: Any) -> Kernel:
     )
 
 
-def _describe_argument(name: str, kind: Any, value: Any, storages: Storages) -> Any:
-    if isinstance(kind, tuple):
-        items = enumerate(zip(kind, value, strict=True))
-        return tuple(_describe_argument(f"{name}[{position}]", *item, storages) for position, item in items)
-    if kind == "constexpr":
+def _describe_argument(storages: Storages, parameter: Parameter, value: Any) -> Any:
+    if parameter.is_constant:
         return None
-    if (element := _ELEMENT.match(kind)) is None:
-        return float(value) if kind[0] in "fb" else int(value)
-    if kind[0] == "*":
-        view = storages.view(name, element[1], value)
+    if parameter.is_pointer:
+        view = storages.view(parameter.name, parameter.element, value)
         return view or int(value.data_ptr() if hasattr(value, "data_ptr") else value or 0)
-    base = storages.view(name, element[1], value.base)
+    if not parameter.is_descriptor:
+        return int(value) if parameter.is_integer else float(value)
+    base = storages.view(parameter.name, parameter.element, value.base)
     if base is None:
-        raise UsageError(f"the descriptor {name} has no tensor as its base, so the launch cannot be captured")
+        raise UsageError(f"the descriptor {parameter.name} has no tensor as its base, so the launch cannot be captured")
     shape, strides, block = (tuple(map(int, row)) for row in (value.shape, value.strides, value.block_shape))
     return Descriptor(base, shape, strides, block, value.padding, getattr(value, "round_f32_to_tf32", None))
 
 
-def _possible_pointers(value: Any, memory: Any) -> Iterator[Any]:
-    if isinstance(value, tuple):
-        for item in value:
-            yield from _possible_pointers(item, memory)
-    elif isinstance(value, View) and value.type in ("i64", "u64"):
-        yield value.of(memory)
-    elif isinstance(value, int) and value > 0:
-        yield np.array(value, np.uint64)
+def _possible_pointers(kernel: Kernel, arguments: tuple[Any, ...], memory: Any) -> Iterator[Any]:
+    for _, value in flat_arguments(kernel.signature, arguments):
+        if isinstance(value, View) and value.type in ("i64", "u64"):
+            yield value.of(memory)
+        elif isinstance(value, int) and value > 0:
+            yield np.array(value, np.uint64)
 
 
 class _Capture:
@@ -130,10 +124,9 @@ class _Capture:
             if compiled not in self._kernels or self._kernels[compiled].origin != current_origin():
                 self._kernels[compiled] = _describe_kernel(compiled)
             kernel, storages = self._kernels[compiled], Storages()
-            described = zip(kernel.signature.items(), given[9:], strict=True)
-            arguments = tuple(_describe_argument(*parameter, value, storages) for parameter, value in described)
+            arguments = map_arguments(partial(_describe_argument, storages), kernel.signature, given[9:])
             before = storages.read()
-            reached = storages.follow_pointers(list(_possible_pointers(arguments, before)), before)
+            reached = storages.follow_pointers(list(_possible_pointers(kernel, arguments, before)), before)
             result = run(*given)
             if isinstance(compiled, UncompiledKernel) and compiled._run.obstacle and not kernel.assembly:
                 kernel = self._kernels[compiled] = _describe_kernel(compiled._compiled)

@@ -1,11 +1,11 @@
 """A launch with all that is needed to run it again."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from emu.compiler.signature import flat_arguments
 from emu.fp_formats import get_format
 from emu.fp_formats.arrays import Array
 
@@ -107,12 +107,6 @@ class CapturedLaunch:
 
     @property
     def views(self) -> list[View]:
-        return [*_views_in(self.arguments), *self.reached]
-
-
-def _views_in(value: Any) -> Iterator[View]:
-    if isinstance(value, View | Descriptor):
-        yield value if isinstance(value, View) else value.base
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _views_in(item)
+        values = (value for _, value in flat_arguments(self.kernel.signature, self.arguments))
+        bases = (value.base if isinstance(value, Descriptor) else value for value in values)
+        return [*(base for base in bases if isinstance(base, View)), *self.reached]

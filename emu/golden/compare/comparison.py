@@ -16,10 +16,11 @@ from emu.fp_formats.arrays import Array
 from emu.golden.capture.launches import CapturedLaunch, Memory, View
 from emu.golden.compare.sides import run_on, side_name, side_of
 from emu.golden.compare.tolerance import Tolerance, measure_noise
-from emu.isa.source import SourceLine
+from emu.isa.interface import SourceLine
 from emu.machine.memory.global_memory import Watch
+from emu.machine.observers.observer import Hooks
 from emu.native.lanes import bits
-from emu.profile.tally import Tally
+from emu.runtime.active import Reporter
 from emu.runtime.options import Options
 
 _NARROW_PRODUCT = re.compile(r"f8f6f4|_[bf][fp]8_[bf][fp]8|wgmma\S*\.e[45]m|tl\.dot_(scaled|fp8)")
@@ -67,16 +68,16 @@ class Comparison:
             if result.side:
                 watch = Watch(view.storage + view.offset + int(np.dot(index, view.strides)))
                 with suppress(EmuError):
-                    run_on(result.side, self.launch, watch=watch)
+                    run_on(result.side, self.launch, observers=[Hooks(watch=watch)])
                     found[result.name] = watch.writer
         return found
 
 
-def compare_on(side: Options, launch: CapturedLaunch, own_name: str, tally: Tally | None = None) -> Comparison:
+def compare_on(side: Options, launch: CapturedLaunch, own_name: str, reporter: Reporter | None = None) -> Comparison:
     """What the launch gave where it was captured, against what `side` gives from the same memory."""
     name = side_name(side)
     try:
-        outcome = run_on(side, launch, tally=tally)
+        outcome = run_on(side, launch, reporter=reporter)
     except KernelFault as fault:
         return Comparison(launch, Verdict.WRONG, remark=f"only {name} faults: {fault}")
     except (EmuError, TritonError, RuntimeError) as error:

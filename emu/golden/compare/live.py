@@ -11,7 +11,7 @@ from emu.golden.capture.launches import CapturedLaunch
 from emu.golden.compare.comparison import Comparison, compare_on
 from emu.golden.compare.report import Report
 from emu.golden.compare.sides import GPU, parse_side, side_name
-from emu.profile.tally import Tally
+from emu.runtime.active import Reporter
 from emu.runtime.device import activated
 
 
@@ -21,7 +21,9 @@ def _swapped(comparison: Comparison) -> Comparison:
 
 
 @contextmanager
-def comparing(a: str, b: str, exact: bool = False, tally: Tally | None = None, **options: Any) -> Iterator[Report]:
+def comparing(
+    a: str, b: str, exact: bool = False, reporter: Reporter | None = None, **options: Any
+) -> Iterator[Report]:
     """The program sees the GPU if a side is one, and else side `a`."""
     sides = [None if text.lower() == GPU else parse_side(text, **options) for text in (a, b)]
     first, second = (side_name(side) if side else GPU for side in sides)
@@ -31,12 +33,12 @@ def comparing(a: str, b: str, exact: bool = False, tally: Tally | None = None, *
     report = Report((first, second), exact)
 
     def on_launch(launch: CapturedLaunch) -> None:
-        comparison = compare_on(other, launch, side_name(own) if own else GPU, tally)
+        comparison = compare_on(other, launch, side_name(own) if own else GPU, reporter)
         report.add(comparison if sides[1] else _swapped(comparison))
 
     with ExitStack() as stack:
         if own:
-            stack.enter_context(activated(replace(own, for_real_gpu=True), tally))
+            stack.enter_context(activated(replace(own, for_real_gpu=True), reporter))
         else:
             require_gpu()
         stack.enter_context(capturing(on_launch))

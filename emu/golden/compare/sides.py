@@ -1,7 +1,7 @@
 """Runs a captured launch again, on a target and engine of the emulator."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from types import SimpleNamespace
@@ -12,18 +12,20 @@ from triton.compiler import ASTSource
 from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime.errors import OutOfResources
 
+from emu.compiler.signature import map_arguments
 from emu.compiler.targets import compiler_target
 from emu.errors import UsageError
 from emu.golden.capture.launches import CapturedLaunch, Descriptor, Kernel, Memory, Origin, Source, View
 from emu.golden.capture.sources import load_function, source_of
+from emu.isa.instruction_sets import load_code
 from emu.machine.dispatch import TensorArgument
 from emu.machine.executable import Executable
 from emu.machine.memory.address_space import Addresses, Allocation, fixed_allocation
-from emu.machine.memory.global_memory import Watch
+from emu.machine.observers.observer import Observer
 from emu.notices import notify_once
-from emu.profile.tally import Tally
-from emu.runtime.device import replaying_device
-from emu.runtime.launch.launcher import Launcher
+from emu.runtime.active import Reporter, observing
+from emu.runtime.device import activated
+from emu.runtime.launch.compiled import CompiledLauncher
 from emu.runtime.launch.record import LaunchRecord
 from emu.runtime.options import Options, make_options
 from emu.runtime.triton.kernels import UncompiledKernel
@@ -37,7 +39,7 @@ class Opaque(NamedTuple):
     text: str
 
 
-class Outcome(NamedTuple):
+class Replay(NamedTuple):
     memory: Memory
     figures: LaunchRecord
 
@@ -64,25 +66,26 @@ def run_on(
     side: Options,
     launch: CapturedLaunch,
     memory: Memory | None = None,
-    watch: Watch | None = None,
-    tally: Tally | None = None,
-) -> Outcome:
+    observers: Sequence[Observer] = (),
+    reporter: Reporter | None = None,
+) -> Replay:
     """From a copy of `memory`, by default the launch's own."""
     memory = {address: contents.copy() for address, contents in (memory or launch.before).items()}
     allocations = {address: fixed_allocation(address, contents) for address, contents in memory.items()}
-    arguments = [_live_argument(argument, allocations) for argument in launch.arguments]
     kernel, key = launch.kernel, (side.target, side.engine)
-    # Whatever the kernel prints has been printed once.
-    with replaying_device(side, Addresses(allocations.values()), watch, tally) as gpu, redirect_stdout(io.StringIO()):
+    arguments = map_arguments(lambda _, value: _live_argument(value, allocations), kernel.signature, launch.arguments)
+    with (
+        activated(side, reporter, Addresses(allocations.values())) as gpu,
+        observing(*observers),
+        redirect_stdout(io.StringIO()),  # whatever the kernel prints has been printed once
+    ):
         if key not in kernel.launchers:
             kernel.launchers[key] = _from_assembly(kernel, side) or _from_source(kernel, side)
         kernel.launchers[key](launch.grid, None, arguments)
-    return Outcome(memory, gpu.launches[-1])
+    return Replay(memory, gpu.launches[-1])
 
 
 def _live_argument(argument: Any, allocations: dict[int, Allocation]) -> Any:
-    if isinstance(argument, tuple):
-        return tuple(_live_argument(item, allocations) for item in argument)
     if isinstance(argument, Descriptor):
         fields = vars(replace(argument, base=_live_argument(argument.base, allocations)))
         return SimpleNamespace(**{name: value for name, value in fields.items() if value is not None})
@@ -94,7 +97,7 @@ def _live_argument(argument: Any, allocations: dict[int, Allocation]) -> Any:
     return TensorArgument(argument.name, allocations[argument.storage], address, size, argument.dtype.itemsize)
 
 
-def _from_assembly(kernel: Kernel, side: Options) -> Launcher | None:
+def _from_assembly(kernel: Kernel, side: Options) -> Callable[..., None] | None:
     # The tl engine leaves assembly in a recording only where it had to run that instead.
     suits = side.engine == "isa" or kernel.origin.engine == "tl" or (kernel.source is None or kernel.source.is_gluon)
     if not (kernel.assembly and kernel.origin.target == side.target.name and suits and side.target.runs_assembly):
@@ -102,12 +105,15 @@ def _from_assembly(kernel: Kernel, side: Options) -> Launcher | None:
     if side.engine == "tl":
         notify_once(f"kernel {kernel.name} cannot be interpreted, so it runs on the isa engine")
     metadata = SimpleNamespace(**{"launch_cooperative_grid": False} | kernel.options | kernel.metadata)
-    if metadata.shared > side.target.lds_bytes or metadata.num_warps * side.target.wave_size > side.target.max_threads:
-        raise OutOfResources(metadata.shared, side.target.lds_bytes, "shared memory or threads")
-    executable = Executable(kernel.assembly, side.target)
+    if (
+        metadata.shared > side.target.shared_bytes
+        or metadata.num_warps * side.target.wave_size > side.target.max_threads
+    ):
+        raise OutOfResources(metadata.shared, side.target.shared_bytes, "shared memory or threads")
+    executable = Executable(load_code(kernel.assembly, side.target))
     if kernel.source:
-        executable.move_source(kernel.source.path)
-    return Launcher(executable, kernel.signature, metadata)
+        executable.code.move_source(kernel.source.path)
+    return CompiledLauncher(executable, kernel.signature, metadata).launch
 
 
 def _live_constant(value: Any) -> Any:

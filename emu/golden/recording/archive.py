@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import triton
 
+from emu.compiler.signature import flat_arguments
 from emu.errors import UsageError
 from emu.golden import DEFAULT_UNPACKED_BYTES
 from emu.golden.capture.launches import CapturedLaunch, Kernel, Origin
@@ -218,7 +219,7 @@ class Recording(ExitStack):
             raise ValueError("its storages overlap or change size")
         if (
             min(x, y, z) < 1
-            or not fits(tuple(kernel.signature.values()), arguments)
+            or not all(fits(*item) for item in flat_arguments(kernel.signature, arguments))
             or {view.storage for view in launch.views} != before.keys()
         ):
             raise ValueError("its grid, arguments and storages do not fit together")

@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
+from emu.compiler.signature import Parameter
 from emu.golden.capture.launches import Descriptor, Kernel, Origin, Source, View
 from emu.golden.capture.sources import source_of
 from emu.golden.compare.sides import Opaque
@@ -108,15 +109,13 @@ def decode_value(data: Any, paths: Paths) -> Any:
     raise ValueError(f"unknown value {data!r}")
 
 
-def fits(kind: Any, value: Any) -> bool:
+def fits(parameter: Parameter, value: Any) -> bool:
     """Whether a decoded argument is of the type that the signature gives it."""
-    if isinstance(kind, tuple):
-        return isinstance(value, tuple) and len(kind) == len(value) and all(map(fits, kind, value))
-    if kind.startswith("tensordesc"):
+    if parameter.is_descriptor:
         return isinstance(value, Descriptor)
-    if kind.startswith("*"):
+    if parameter.is_pointer:
         return isinstance(value, View | int | None)
-    return kind == "constexpr" or isinstance(value, int if kind[0] in "iu" else int | float)
+    return parameter.is_constant or isinstance(value, int if parameter.is_integer else int | float)
 
 
 def encode_kernel(kernel: Kernel, paths: Paths, assembly_entry: str | None) -> dict[str, Any]:

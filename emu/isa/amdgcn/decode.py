@@ -1,43 +1,19 @@
 """Turns a statement into an instruction that either executor can run."""
 
 import re
-from dataclasses import dataclass
 
 import emu.isa.amdgcn.instructions  # noqa: F401  (fills the registry)
 from emu.errors import UnsupportedError
+from emu.isa.amdgcn.control.counters import counters_of, limits_of
 from emu.isa.amdgcn.mode import Mode
-from emu.isa.amdgcn.parse.syntax import Operand
 from emu.isa.amdgcn.reader import Context, Reader
-from emu.isa.amdgcn.registry import Definition, definitions_for, find_definition
-from emu.isa.fidelity import FIDELITY_KINDS
-from emu.isa.wave import Action
-from emu.targets import Target
+from emu.isa.amdgcn.registers import EXEC
+from emu.isa.amdgcn.registry import Definition, find_definition
+from emu.isa.interface import Action, Declaration, Instruction, Kind
 
 _ENCODING = re.compile(r"(_e32|_e64)?(_dpp|_sdwa)?$")
-
-
-@dataclass(frozen=True)
-class Instruction:
-    definition: Definition
-    form: str  # equal for instructions that differ in their fields alone
-    fields: tuple[int, ...]
-    action: Action
-    cost: int
-    orders_workgroups: bool
-    operands: tuple[Operand, ...] = ()
-
-
-def definition_of(mnemonic: str, target: Target) -> Definition:
-    definition = find_definition(_ENCODING.sub("", mnemonic, count=1), target)
-    if definition is None:
-        raise UnsupportedError(f"unknown instruction {mnemonic} for {target.name}")
-    return definition
-
-
-def coverage(target: Target) -> dict[str, int]:
-    """How many instructions of each fidelity a kernel for the target can use."""
-    kinds = [definition.fidelity.kind for definition in definitions_for(target)]
-    return {kind: kinds.count(kind) for kind in FIDELITY_KINDS}
+_ONCE_FOR_THE_WAVE = ("s_", "v_s_", "tensor_")
+_MASKED_KINDS = frozenset({Kind.ARITHMETIC, Kind.LOAD, Kind.STORE, Kind.ATOMIC, Kind.COPY})
 
 
 def decode(context: Context, index: int, mode: Mode) -> Instruction:
@@ -45,16 +21,41 @@ def decode(context: Context, index: int, mode: Mode) -> Instruction:
     statements = context.assembly.statements
     if index >= len(statements):
         raise UnsupportedError("the wave ran past the last instruction")
-    definition = definition_of(statements[index].mnemonic, context.target)
-    reader = Reader(context, index, mode)
-    action = definition.decode(reader)
-    reader.finish()
+    mnemonic = statements[index].mnemonic
+    definition = find_definition(_ENCODING.sub("", mnemonic, count=1), context.target)
+    if definition is None:
+        raise UnsupportedError(f"unknown instruction {mnemonic} for {context.target.name}")
+    read = Reader(context, index, mode)
+    action = definition.decode(read)
+    read.finish()
+    return declared(definition, read, action)
+
+
+def declared(definition: Definition, read: Reader, action: Action) -> Instruction:
+    """Gathers what the definition has told the reader."""
+    statement, is_uniform = read.statement, definition.name.startswith(_ONCE_FOR_THE_WAVE)
+    if read.kind in _MASKED_KINDS and not (is_uniform or read.ignores_exec):
+        read.implies(EXEC)
+    declaration = Declaration(
+        definition.name,
+        read.kind,
+        read.spaces,
+        definition.fidelity,
+        variant=statement.mnemonic.removesuffix("_e32").removesuffix("_e64"),
+        shuffle=read.shuffle,
+        is_uniform=is_uniform,
+        arrives=read.arrives,
+        orders_workgroups=read.orders_workgroups,
+    )
     return Instruction(
-        definition,
-        repr(reader.form),
-        tuple(reader.fields),
+        declaration,
+        repr(read.form),
+        tuple(read.fields),
         action,
-        reader.cost,
-        reader.orders_workgroups,
-        tuple(reader.operands),
+        read.registers,
+        read.cost,
+        read.targets,
+        read.falls_through,
+        counters_of(read),
+        limits_of(statement, read.target) if read.kind in (Kind.WAIT, Kind.BRANCH) else {},
     )

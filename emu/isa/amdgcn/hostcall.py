@@ -12,8 +12,7 @@ import sys
 import numpy as np
 
 from emu.errors import UnsupportedError
-from emu.isa.wave import InstructionFault
-from emu.machine.memory.address_space import WINDOW_BITS
+from emu.isa.interface import WINDOW_BITS, InstructionFault
 
 HOSTCALL_ADDRESS = 4 << WINDOW_BITS
 

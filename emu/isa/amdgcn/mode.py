@@ -22,6 +22,11 @@ class Mode:
     is_gfx12: bool = False  # which has no IEEE and clamp bits
 
     @classmethod
+    def numbered(cls, number: int) -> "Mode":
+        """The reverse of `mode_number`."""
+        return cls((number & 0x3FF) | ((number >> 10) << _FP16_OVERFLOW))
+
+    @classmethod
     def at_start(cls, assembly: Assembly, target: Target) -> "Mode":
         has_ieee_bits = int(target.has(Feature.BEFORE_GFX12))
         # Each with its lowest bit, its width and its default.

@@ -1,7 +1,7 @@
 """Hands one statement's operands and modifiers to the definition of its instruction.
 
 Numbers go into fields, which are read at run time. Everything else that a definition learns is noted in the
-statement's form, so statements of equal form behave alike and can share compiled code.
+statement's form, so statements of equal form behave alike and can use the same compiled code.
 """
 
 import re
@@ -13,14 +13,17 @@ import numpy as np
 
 from emu.errors import UnsupportedError
 from emu.isa.amdgcn.mode import Mode
-from emu.isa.amdgcn.operands import Field, Scalars, Source, Uniform, Vectors, word_count
-from emu.isa.amdgcn.parse.assembly import CODE_ADDRESS, INSTRUCTION_BYTES, Assembly, Statement, code_address
-from emu.isa.amdgcn.parse.high_registers import LOW_REGISTERS, Banks
+from emu.isa.amdgcn.operands import Field, Scalars, Source, Uniform, Vectors
+from emu.isa.amdgcn.parse.assembly import Assembly, code_address, index_at
+from emu.isa.amdgcn.parse.high_registers import LOW_REGISTERS, HighBits
 from emu.isa.amdgcn.parse.syntax import Operand, evaluate_relocation, find_symbol, parse_operand, split_tokens
-from emu.isa.wave import ZERO
+from emu.isa.amdgcn.registers import EXEC, VCC, ZERO
+from emu.isa.common.words import word_count
+from emu.isa.interface import Kind, Registers, Shuffle, Space, Statement
 from emu.targets import Feature, Target
 
 T = TypeVar("T")
+Place = TypeVar("Place", bound=Vectors | Scalars)
 
 _ONE_OVER_TWO_PI = 0x3FC45F306DC9C882
 _RELOCATION_REACH = 8  # statements
@@ -28,15 +31,15 @@ _RELOCATION_REACH = 8  # statements
 
 @dataclass(frozen=True)
 class Context:
-    """The program around a statement."""
+    """The kernel around a statement."""
 
     assembly: Assembly
     target: Target
     first_accumulator: int  # accumulation registers follow the vector ones in one file
-    # The first hidden register of each queue, if the program needs it.
+    # The first hidden register of each queue, if the kernel needs it.
     copy_queue: int = 0
     tensor_queue: int = 0
-    banks: Sequence[Banks | None] = ()  # for each statement, if the program reaches beyond v255
+    high_bits: Sequence[HighBits | None] = ()  # for each statement, if the kernel reaches beyond v255
 
 
 class Reader:
@@ -48,9 +51,16 @@ class Reader:
         self.target = context.target
         self.form: list[object] = [context.target.name, self.statement.mnemonic]
         self.fields: list[int] = []
-        self.operands: list[Operand] = []  # the registers named, with their banks applied
-        self.cost = 1  # rough host time, in simple instructions; bounds the time between looks at Ctrl-C
-        self.orders_workgroups = False  # whether the result can depend on which workgroup gets here first
+        self._named: dict[Field, Registers] = {}  # by the field that holds their number
+        self._implied: list[Registers] = []
+        # What the definition declares, as in `Declaration` and `Instruction`.
+        self.kind = Kind.ARITHMETIC
+        self.spaces: frozenset[Space] = frozenset()
+        self.shuffle = Shuffle.NONE
+        self.arrives = self.orders_workgroups = self.ignores_exec = False
+        self.cost = 1
+        self.targets: tuple[int, ...] = ()
+        self.falls_through = True
 
     def note(self, fact: T) -> T:
         self.form.append(fact)
@@ -66,6 +76,29 @@ class Reader:
     def finish(self) -> None:
         if self._tokens:
             raise UnsupportedError(f"unknown modifier {self._tokens[0]}")
+
+    # Declarations. An operand counts as read, unless it is passed through `written` or `updated`.
+
+    def uses(self, *spaces: Space) -> None:
+        self.spaces = self.spaces.union(spaces)
+
+    def written(self, place: Place, half: str = "", is_read: bool = False) -> Place:
+        """`half` is for an instruction whose name, and not its operand, picks one."""
+        if registers := self._named.get(place.first):
+            self._named[place.first] = registers._replace(is_read=is_read, is_written=True, half=registers.half or half)
+        return place
+
+    def updated(self, place: Place) -> Place:
+        return self.written(place, is_read=True)
+
+    def implies(self, first: int, is_read: bool = True, is_written: bool = False, words: int = 0) -> None:
+        """A scalar register that the text does not name. EXEC and VCC are as wide as a wave, unless `words` says."""
+        words = words or (self.target.wave_size // 32 if first in (EXEC, VCC) else 1)
+        self._implied.append(Registers("s", first, words, is_read, is_written, is_per_lane=False, is_named=False))
+
+    @property
+    def registers(self) -> tuple[Registers, ...]:
+        return (*self._named.values(), *self._implied)
 
     # Operands, in the order in which they are written.
 
@@ -86,7 +119,7 @@ class Reader:
         self._tokens, self._role = tokens, 0
 
     def sources_follow(self) -> None:
-        """Says that only sources are left, which decides their banks of registers."""
+        """Says that only sources are left, which decides the high bits of their numbers."""
         self._role = max(self._role, 1)
 
     def peek(self) -> Operand:
@@ -108,31 +141,33 @@ class Reader:
             distance += 8 if "@rel" in earlier.operands else 4
         return code_address(self._index)
 
-    def _next_bank(self) -> int:
-        """The first register of the bank that the next operand is in."""
+    def _next_base(self) -> int:
+        """What the high bits add to the number of the next operand."""
         role, self._role = self._role, self._role + 1
-        if not self.context.banks or role >= len(Banks._fields):
+        if not self.context.high_bits or role >= len(HighBits._fields):
             return 0
-        if (banks := self.context.banks[self._index]) is None:
+        if (high_bits := self.context.high_bits[self._index]) is None:
             raise UnsupportedError("s_set_vgpr_msb differs between the paths that lead here")
-        return banks[role] * LOW_REGISTERS
+        return high_bits[role] * LOW_REGISTERS
 
     def _vectors(self, operand: Operand, count: int) -> Vectors:
-        if operand.bank not in ("v", "a") or operand.count != count:
+        if operand.file not in ("v", "a") or operand.count != count:
             raise UnsupportedError(f"expected {count} vector register(s)")
         self.note(("v", count, operand.half))
-        bank = self._next_bank()
-        self.operands.append(replace(operand, index=bank + operand.index))
-        first = bank + (self.context.first_accumulator if operand.bank == "a" else 0)
-        return Vectors(self.field(first + operand.index), count, operand.half)
+        base = self._next_base()
+        number = base + operand.index
+        first = self.field(number + (self.context.first_accumulator if operand.file == "a" else 0))
+        self._named[first] = Registers(operand.file, number, count, half=operand.half)
+        return Vectors(first, count, operand.half)
 
     def _scalars(self, operand: Operand, count: int) -> Scalars:
-        if operand.bank != "s" or (operand.count != count and not operand.is_null):
+        if operand.file != "s" or (operand.count != count and not operand.is_null):
             raise UnsupportedError(f"expected {count} scalar register(s)")
         self.note(("s", count))
-        if operand.index != ZERO and not operand.is_null:
-            self.operands.append(operand)
-        return Scalars(self.field(operand.index), count)
+        first = self.field(operand.index)
+        if not operand.is_null:
+            self._named[first] = Registers("s", operand.index, count, is_per_lane=False)
+        return Scalars(first, count)
 
     def _plain_operand(self) -> Operand:
         operand = self._operand()
@@ -158,15 +193,15 @@ class Reader:
         if count > 2:
             raise UnsupportedError(f"expected {count} vector register(s)")
         self._role += 1
-        literal = 0 if operand.bank else _constant_bits(operand, np.dtype(dtype), self.target)
-        registers = self._scalars(operand if operand.bank else Operand("s", ZERO, count), count)
+        literal = 0 if operand.file else _constant_bits(operand, np.dtype(dtype), self.target)
+        registers = self._scalars(operand if operand.file else Operand("s", ZERO, count), count)
         return Uniform(registers, tuple(self.field(literal >> 32 * word) for word in range(count)))
 
     def source(self, dtype: Any, count: int | None = None) -> Source:
         """Any input of a vector instruction; `dtype` says how to encode a constant."""
         operand, count = self._operand(), count or word_count(dtype)
         modifiers = self.note((operand.negated, operand.absolute, operand.sign_extended))
-        if operand.bank in ("v", "a"):
+        if operand.file in ("v", "a"):
             return Source(self._vectors(operand, count), *modifiers)
         return Source(self._uniform(operand, dtype, count), *modifiers)
 
@@ -179,14 +214,15 @@ class Reader:
     def constant(self) -> int:
         """An integer, or a distance between labels. The caller notes whatever it makes of it."""
         operand = self._plain_operand()
-        if operand.bank or not isinstance(operand.constant, int):
+        if operand.file or not isinstance(operand.constant, int):
             raise UnsupportedError("only a constant is emulated here")
         return operand.constant
 
     def label(self) -> Field:
-        index = (find_symbol(self.token(), self.context.assembly.symbols) - CODE_ADDRESS) // INSTRUCTION_BYTES
+        index = index_at(find_symbol(self.token(), self.context.assembly.symbols))
         if not 0 <= index <= self.statement_count():
             raise UnsupportedError("the branch leads into data")
+        self.targets = (index,)
         return self.field(index)
 
     # Modifiers, in any order.

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from emu.isa.amdgcn.reader import Reader
-from emu.isa.fidelity import EXACT, Fidelity
-from emu.isa.wave import Action
+from emu.isa.interface import EXACT, Action, Fidelity
 from emu.targets import Feature, Target
 
 Decoder = Callable[[Reader], Action]

@@ -1,13 +1,10 @@
 """Float behaviour that instructions share. NaN bits are chosen here, never left to the host."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from emu.fp_formats.formats import BF16
-from emu.fp_formats.rounding import Rounding, round_to_codes
-from emu.isa.amdgcn.mode import Mode
 from emu.native.lanes import Lanes, bits, leading_zeros, power_of_two, rarely, signed, width
 
 
@@ -75,54 +72,10 @@ def settle_nans(result: Lanes, inputs: Sequence[Lanes]) -> Lanes:
     return rarely(np.isnan(result), result, first_nan)
 
 
-def maximum(a: Lanes, b: Lanes, mode: Mode) -> Lanes:
-    # Equal values differ at most in the sign of zero.
-    larger = np.where(a > b, bits(a), np.where(a == b, bits(a) & bits(b), bits(b)))
-    return _prefer_numbers(larger.view(a.dtype), a, b, mode)
-
-
-def minimum(a: Lanes, b: Lanes, mode: Mode) -> Lanes:
-    smaller = np.where(a < b, bits(a), np.where(a == b, bits(a) | bits(b), bits(b)))
-    return _prefer_numbers(smaller.view(a.dtype), a, b, mode)
-
-
-def _prefer_numbers(ordered: Lanes, a: Lanes, b: Lanes, mode: Mode) -> Lanes:
-    def unordered() -> Lanes:
-        other = np.where(np.isnan(a), b, a)
-        if mode.is_gfx12:
-            return np.where(np.isnan(other), quiet(a), other)
-        if not mode.ieee:
-            return other
-        return np.where(is_signalling(a), quiet(a), np.where(is_signalling(b), quiet(b), other))
-
-    return rarely(np.isnan(a) | np.isnan(b), ordered, unordered)
-
-
-def prefer_nans(choose: Callable[[Lanes, Lanes, Mode], Lanes], a: Lanes, b: Lanes, mode: Mode) -> Lanes:
-    """Makes IEEE 754-2019's minimum or maximum of `choose`."""
-
-    def unordered() -> Lanes:
-        return quiet(np.where(is_signalling(a) | (np.isnan(a) & ~is_signalling(b)), a, b))
-
-    return rarely(np.isnan(a) | np.isnan(b), choose(a, b, mode), unordered)
-
-
 def limit_finite(value: Lanes, largest: float) -> Lanes:
     """What MODE.FP16_OVFL does before rounding: only true infinities stay beyond the largest value."""
     is_beyond = np.isfinite(value) & (np.abs(value) > largest)
     return np.where(is_beyond, with_sign_of(value.dtype.type(largest), value), value)
-
-
-def to_bfloat(value: Lanes, mode: Mode) -> Lanes:
-    """From float32 or float64, as uint16. Only gfx1250 applies FP16_OVFL to bf16 (CDNA5 manual, 7.6 and 7.7)."""
-    limited = limit_finite(value, BF16.max) if mode.fp16_overflow and mode.is_gfx12 else value
-    code = round_to_codes(limited, BF16, Rounding.NEAREST_EVEN, saturate=False).astype(np.uint32)
-    return np.where(np.isnan(value), bits(convert_nan(value, np.float32)) >> 16, code).astype(np.uint16)
-
-
-def clamp_to_unit(value: Lanes, mode: Mode) -> Lanes:
-    clamped = np.where(value > 1, 1, np.where(value > 0, value, 0))
-    return clamped if mode.clamps_nan else np.where(np.isnan(value), value, clamped)
 
 
 def ldexp(value: Lanes, exponent: Lanes) -> Lanes:

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from emu.isa.amdgcn.operands import join_words
+from emu.isa.common.words import join_words
 from emu.native.lanes import Lanes
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from emu.fp_formats.formats import BF16, F16, Format
 from emu.fp_formats.rounding import Rounding, round_to_codes, widen_codes
-from emu.isa.amdgcn.operands import low_bits_as
 from emu.isa.common import floats
+from emu.isa.common.words import low_bits_as
 from emu.layouts.amd.matrix_forms import Element, element_bits
 from emu.native.lanes import Lanes, bits, fma, signed
 

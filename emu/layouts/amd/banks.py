@@ -3,6 +3,7 @@
 A bank serves one word in a pass, to any number of lanes. Two words of one bank take two passes (CDNA3 manual, 11.1).
 """
 
+import re
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -45,7 +46,7 @@ class Passes(NamedTuple):
 
 def bank_of(target: Target, address: Any) -> Any:
     """Of one byte address, or an array of them."""
-    return address // WORD % target.lds_banks
+    return address // WORD % target.shared_banks
 
 
 @cache
@@ -53,21 +54,27 @@ def grouping(target: Target, verb: str, size: int) -> Grouping:
     """`verb` is "read", "write" or "update", and `size` the bytes of one lane."""
     generation = next(generation for unit, generation in _GENERATIONS.items() if target.has(unit))
     words, lanes = 1 << ((size - 1) // WORD).bit_length(), np.arange(target.wave_size)
-    groups = lanes // (target.lds_banks // words)
+    groups = lanes // (target.shared_banks // words)
     if verb == "read" and words == 4:
         groups = lanes
         for step in generation.wide_read_steps:
             groups = np.minimum(groups, groups[lanes ^ step])
     is_same_chip = not target.has(Feature.SCALAR_FLOATS) or target.has(Feature.GFX12)  # nobody has measured RDNA3.5
-    is_documented = is_same_chip and f"{verb}{size}" in generation.documented.split()
-    return Grouping(np.unique(groups, return_inverse=True)[1], is_documented)
+    has_source = is_same_chip and f"{verb}{size}" in generation.documented.split()
+    return Grouping(np.unique(groups, return_inverse=True)[1], has_source)
+
+
+def is_documented(target: Target, mnemonic: str, verb: str, size: int) -> bool:
+    """The sources speak only of plain instructions: no pairs, and no transposing."""
+    is_plain = re.fullmatch(rf"ds_(read|write|load|store)_b{8 * size}", mnemonic)
+    return bool(is_plain) and grouping(target, verb, size).is_documented
 
 
 def count_passes(
     target: Target, verb: str, size: int, lanes: NDArray[np.int64], addresses: NDArray[np.int64]
 ) -> Passes:
     """Of one access by the given lanes."""
-    groups, banks = grouping(target, verb, size).groups, target.lds_banks
+    groups, banks = grouping(target, verb, size).groups, target.shared_banks
     first, last = addresses // WORD, (addresses + size - 1) // WORD
     words = np.minimum(first[:, None] + np.arange(size // WORD + 2), last[:, None])
     # Atomics on one word take turns, so there each lane counts.

@@ -1,35 +1,18 @@
-"""Where a matrix instruction's elements live in a wave's registers.
-
-Each lane holds a sequence of items, packed from bit 0 of the operand's first register. An element's slot is
-`item * wave_size + lane`.
-"""
+"""Where a matrix instruction's elements live in a wave's registers."""
 
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu.errors import UsageError
 from emu.fp_formats.formats import get_format
 from emu.layouts.amd.matrix_forms import F64, Element, MatrixForm, element_bits, find_form
+from emu.layouts.slots import MatrixSlots, Slots
 from emu.targets import Feature, find_target
 
-Slots = NDArray[np.int64]
-
 MFMA_UNITS = Feature.MATRIX_CDNA2 | Feature.MATRIX_CDNA3 | Feature.MATRIX_CDNA4
-
-
-@dataclass(frozen=True, eq=False)
-class MatrixSlots:
-    wave_size: int
-    a: Slots  # [block, row, k]
-    b: Slots  # [block, k, column]
-    d: Slots  # [block, row, column]; C is laid out alike
-
-    def items(self, slots: Slots) -> int:
-        return int(slots.max()) // self.wave_size + 1
 
 
 @cache

@@ -1,5 +1,6 @@
 """The shape and types of every dense matrix instruction, as data."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
@@ -179,3 +180,8 @@ def find_form(target: Target, name: str) -> MatrixForm:
         if form.name.replace("_", "") == str(name).lower().replace("_", ""):
             return form
     raise UsageError(f"{target.name} has no matrix instruction {name!r}; it has {', '.join(forms)}")
+
+
+def is_spelled_as_instruction(text: str) -> bool:
+    """Whether a user may mean a matrix instruction by it, known or not."""
+    return bool(re.fullmatch(r"v_\w+", text, re.IGNORECASE))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from emu.isa.wave import Contraction, PackedOperand
+from emu.isa.interface import Contraction, PackedOperand
 from emu.native.function import Function, Variable
 from emu.native.lanes import Lanes
 

@@ -9,33 +9,50 @@ from typing import Any
 
 import numpy as np
 
-from emu.isa.amdgcn.decode import Instruction
-from emu.isa.wave import POISON, Access, Action, Contraction, Role, Space, Status, Wave
+from emu.isa.interface import (
+    POISON,
+    WINDOW_BITS,
+    Access,
+    Action,
+    Contraction,
+    Declaration,
+    Instruction,
+    Role,
+    Space,
+    Status,
+)
 from emu.machine.executors.contraction import trace_contraction
-from emu.machine.memory.address_space import WINDOW_BITS
+from emu.machine.executors.declared_wave import DeclaredWave
 from emu.machine.memory.global_memory import WINDOW_COUNT, RegionRecord
-from emu.machine.observers.logging_wave import observe
-from emu.machine.state import SCALARS_OFFSET, VECTORS_OFFSET, GroupHeader, WaveHeader
+from emu.machine.observers.logging_wave import run_logged
+from emu.machine.state import SCALARS_OFFSET, GroupHeader, WaveHeader, vectors_offset
 from emu.native.compiler import Compiler
 from emu.native.function import Function, Record, Variable
 from emu.native.lanes import Lanes, pack_mask, trailing_zeros
 from emu.native.transfer import each_address, gather, scatter
 
 DECLINED = len(Status)
-# A row is one decoded instruction: its cost, then its fields.
-ROW_WORDS = 20
+# A row is one decoded instruction, as uint32: its cost, its index, and then its fields.
+ROW_COST, _ROW_INDEX, _ROW_FIELDS = 0, 4, 8  # byte offsets
 
 
-def compile_handler(compiler: Compiler, instruction: Instruction, wave_size: int, observes: bool = False) -> int:
+def row_of(index: int, cost: int = 0, fields: Sequence[int] = ()) -> tuple[int, ...]:
+    return cost, index, *fields
+
+
+def compile_handler(
+    compiler: Compiler, instruction: Instruction, wave_size: int, scalar_words: int, observes: bool = False
+) -> int:
     """The address of `status = handler(wave, row, workgroup)`."""
+    logs = observes and instruction.declaration.is_observed
 
     def trace(function: Function) -> None:
-        wave = TracedWave(function, wave_size)
+        wave = TracedWave(function, instruction.declaration, wave_size, scalar_words)
         with np.errstate(all="ignore"):
-            status = wave.observe(instruction.action) if observes else instruction.action(wave)
+            status = wave.run_logged(instruction.action) if logs else instruction.action(wave)
         function.finish(Status.NEXT if status is None else status)
 
-    return compiler.address("observed " * observes + instruction.form, 3, trace)
+    return compiler.address(f"{logs} {wave_size} {scalar_words} {instruction.form}", 3, trace)
 
 
 def declining_handler(compiler: Compiler) -> int:
@@ -53,20 +70,19 @@ class _TracedBook:
         self._address.function.store(self._address + offset, value)
 
 
-class TracedWave(Wave):
-    def __init__(self, function: Function, size: int) -> None:
-        self.size = size
-        self._function = function
+class TracedWave(DeclaredWave):
+    def __init__(self, function: Function, declaration: Declaration, size: int, scalar_words: int) -> None:
+        super().__init__(size, declaration)
+        self._function, self._vectors_offset = function, vectors_offset(scalar_words)
         self._wave, self._row, group = function.parameters
-        self._group = Record(GroupHeader, group)
+        self._header, self._group = Record(WaveHeader, self._wave), Record(GroupHeader, group)
 
-    def observe(self, action: Action) -> Any:
-        group, number = self._group, Record(WaveHeader, self._wave).number
-        index = (self._row - group.rows) // (4 * ROW_WORDS)
-        return observe(action, self, _TracedBook(group.ledger), index, number, group.index)
+    def run_logged(self, action: Action) -> Any:
+        index = self._function.load(self._row + _ROW_INDEX, np.uint32).astype(np.uint64)
+        return run_logged(action, self, _TracedBook(self._group.ledger), index, self._header.number, self._group.index)
 
     def field(self, position: int) -> Lanes:
-        return self._function.load(self._row + 4 * (position + 1), np.uint32)
+        return self._function.load(self._row + (_ROW_FIELDS + 4 * position), np.uint32)
 
     def _scalar_address(self, index: Lanes) -> Lanes:
         return self._wave + 4 * self._function.lift(index, np.uint64) + SCALARS_OFFSET
@@ -77,17 +93,18 @@ class TracedWave(Wave):
     def set_scalar(self, index: Lanes, value: Lanes) -> None:
         self._function.store(self._scalar_address(index), self._function.lift(value))
 
-    def _shared_address(self, index: Lanes) -> Lanes:
-        return self._group.address + self._group.shared_offset + 4 * self._function.lift(index, np.uint64)
+    def _cluster_word_address(self, index: Lanes) -> Lanes:
+        return self._group.address + self._group.cluster_words_offset + 4 * self._function.lift(index, np.uint64)
 
-    def shared(self, index: Lanes) -> Lanes:
-        return self._function.load(self._shared_address(index), np.uint32)
+    def cluster_word(self, index: Lanes) -> Lanes:
+        return self._function.load(self._cluster_word_address(index), np.uint32)
 
-    def set_shared(self, index: Lanes, value: Lanes) -> None:
-        self._function.store(self._shared_address(index), self._function.lift(value, np.uint32))
+    def set_cluster_word(self, index: Lanes, value: Lanes) -> None:
+        self._function.store(self._cluster_word_address(index), self._function.lift(value, np.uint32))
 
     def _vector_address(self, index: Lanes, offset: int) -> Lanes:
-        return self._wave + index.astype(np.uint64) * (4 * self.size) + (VECTORS_OFFSET + 4 * self.size * offset)
+        first = self._function.lift(index, np.uint64) * (4 * self.size)
+        return self._wave + first + (self._vectors_offset + 4 * self.size * offset)
 
     def vector(self, index: Lanes, offset: int = 0) -> Lanes:
         return self._function.load(self._vector_address(index, offset), np.uint32, self.size)
@@ -102,6 +119,12 @@ class TracedWave(Wave):
             function.store(address, function.lift(value, np.uint32).broadcast(self.size))
         with function.when(is_partial):
             function.store(address, np.where(mask, value, self.vector(index, offset)))
+
+    def jump(self, index: Lanes) -> None:
+        self._header.jump_target = index
+
+    def set_mode(self, mode: Lanes) -> None:
+        self._header.mode = mode
 
     def unusual(self, condition: Lanes) -> bool:
         self._function.finish_if(np.any(self._function.lift(condition)), DECLINED)
@@ -133,6 +156,7 @@ class TracedWave(Wave):
         return function.load(found, dtype, self.size)
 
     def load_uniform(self, address: Lanes, words: int, needed_bytes: int, role: Role) -> list[Lanes]:
+        self._require_declared(Space.GLOBAL)
         function, region = self._function, self._find_region(address)
         offset = address - region.start
         present = region.size - offset
@@ -145,9 +169,10 @@ class TracedWave(Wave):
         return [function.load(source.get() + 4 * word, np.uint32) for word in range(words)]
 
     def span(self, space: Space, address: Lanes, size: Lanes, verb: str) -> Lanes:
+        self._require_declared(space)
         if space is Space.SHARED:
-            self.unusual((size != 0) & (address + size > self._group.lds_bytes))
-            return self._lds() + address
+            self.unusual((size != 0) & (address + size > self._group.shared_bytes))
+            return self._shared_memory() + address
         host = Variable(self._function, address)
         with self._function.when(size != 0):
             region = self._find_region(address)
@@ -162,21 +187,22 @@ class TracedWave(Wave):
         with self._function.when(size != 0):
             self._function.fill(destination, byte, size)
 
-    def _lds(self) -> Lanes:
-        return self._group.address + Record(WaveHeader, self._wave).lds_offset
+    def _shared_memory(self) -> Lanes:
+        return self._group.address + self._header.shared_offset
 
     def contract(self, contraction: Contraction) -> list[Lanes]:
         return trace_contraction(self._function, contraction)
 
     def _locate(self, access: Access, writes: bool) -> tuple[Lanes, Lanes]:
         """A host address, and each lane's offset from it."""
+        self._require_declared(access.space)
         if access.space is Space.GLOBAL:
             return self._function.constant(0, np.uint64), self._host_addresses(access, writes)
         group, offsets = self._group, access.addresses
-        limit = group.lds_bytes if access.space is Space.SHARED else group.scratch_bytes
+        limit = group.shared_bytes if access.space is Space.SHARED else group.scratch_bytes
         self.unusual(access.mask & ((offsets > limit - access.size) | (limit < access.size)))
         if access.space is Space.SHARED:
-            return self._lds(), offsets
+            return self._shared_memory(), offsets
         return self._wave + group.scratch_offset, offsets + limit * self.lane_numbers
 
     def _host_addresses(self, access: Access, writes: bool) -> Lanes:

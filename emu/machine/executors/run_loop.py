@@ -1,17 +1,17 @@
-"""The native scheduler of one block: it starts workgroups, and runs their waves in turn between barriers.
+"""The native scheduler of one workgroup's state: it starts workgroups, and runs their waves in turn between barriers.
 
-All its state is in the block, so it can return to Python at any instruction and be called again.
+It keeps nothing outside that state, so it can return to Python at any instruction and be called again.
 """
 
+import ctypes
 from collections.abc import Callable
 from enum import IntEnum
 
 import numpy as np
 
-from emu.isa.amdgcn.mode import mode_number
-from emu.isa.wave import JUMP_TARGET, MODE, Status
-from emu.machine.executors.handlers import DECLINED, ROW_WORDS
-from emu.machine.state import SCALARS_OFFSET, WAVES_OFFSET, GroupHeader, WaveHeader
+from emu.isa.interface import Status
+from emu.machine.executors.handlers import DECLINED, ROW_COST
+from emu.machine.state import SCALARS_OFFSET, WAVES_OFFSET, GroupHeader, IdRecord, WaveHeader
 from emu.native.compiler import Compiler
 from emu.native.function import Function, Record, Variable
 from emu.native.lanes import Lanes, signed
@@ -29,9 +29,11 @@ NEVER = (1 << 64) - 1
 SHUFFLE_WINDOW = 64
 
 
-class Outcome(IntEnum):
+class Reason(IntEnum):
+    """Why the loop returned."""
+
     DRAINED = 0  # no workgroup is left to start
-    PAUSED = 1  # the fuel is spent
+    OUT_OF_FUEL = 1
     PREEMPTED = 2  # the workgroup's turn is over
     DECLINED = 3  # the current wave's next instruction needs Python
     OVER_BUDGET = 4
@@ -39,52 +41,53 @@ class Outcome(IntEnum):
 
 
 def compile_run_loop(compiler: Compiler) -> Callable[[int, int, int], int]:
-    """`outcome = run(block, counts, fuel)`, where `counts` has a uint64 for each instruction."""
+    """`reason = run(state, counts, fuel)`, where `counts` has a uint64 for each instruction."""
     return compiler.callable("run loop", 3, _trace_run_loop)
 
 
 def _trace_run_loop(function: Function) -> None:
-    block, counts, given_fuel = function.parameters
-    group, fuel = Record(GroupHeader, block), Variable(function, signed(given_fuel))
+    state, counts, given_fuel = function.parameters
+    group, fuel = Record(GroupHeader, state), Variable(function, signed(given_fuel))
     with function.loop():
-        function.finish_if(fuel.get() <= 0, Outcome.PAUSED)
+        function.finish_if(fuel.get() <= 0, Reason.OUT_OF_FUEL)
         with function.when(group.live_waves == 0):
             _start_workgroup(function, group)
-            fuel.set(fuel.get() - signed(group.block_bytes >> 8))
-        wave = Record(WaveHeader, block + WAVES_OFFSET + group.current_wave * group.wave_bytes)
+            fuel.set(fuel.get() - signed(group.state_bytes >> 8))
+        wave = Record(WaveHeader, state + WAVES_OFFSET + group.current_wave * group.wave_bytes)
         with function.when(wave.awaited_barriers <= group.barriers_passed):
             before = group.quantum
             status = _run_wave(function, group, wave, counts)
             fuel.set(fuel.get() - (before - group.quantum))
             group.turn = group.turn - (before - group.quantum) - np.where(status == Status.POLLED, group.poll_cost, 0)
-            function.finish_if(status == DECLINED, Outcome.DECLINED)
-            function.finish_if(group.executed > group.budget, Outcome.OVER_BUDGET)
+            function.finish_if(status == DECLINED, Reason.DECLINED)
+            function.finish_if(group.executed > group.budget, Reason.OVER_BUDGET)
             is_stuck = (status == Status.BLOCKED) & (group.quantum == QUANTUM)
             group.blocked_waves = np.where(is_stuck, group.blocked_waves + 1, 0)
-            function.finish_if(group.blocked_waves > group.live_waves, Outcome.DEADLOCKED)
+            function.finish_if(group.blocked_waves > group.live_waves, Reason.DEADLOCKED)
             _update_barrier(function, group, wave, status)
         following = group.current_wave + 1
         group.current_wave = np.where(following == group.wave_count, 0, following)
         group.quantum = QUANTUM
-        function.finish_if((group.turn <= 0) & (group.live_waves != 0), Outcome.PREEMPTED)
+        function.finish_if((group.turn <= 0) & (group.live_waves != 0), Reason.PREEMPTED)
 
 
 def _start_workgroup(function: Function, group: Record) -> None:
     ticket = function.fetch_and_increment(group.dispatcher)
-    function.finish_if(ticket >= group.workgroups, Outcome.DRAINED)
-    function.copy(group.address, group.template, group.block_bytes)
+    function.finish_if(ticket >= group.workgroups, Reason.DRAINED)
+    function.copy(group.address, group.template, group.state_bytes)
     # The last window may be short, and has an order of its own.
     place = ticket % SHUFFLE_WINDOW
     is_last = ticket - place + SHUFFLE_WINDOW > group.workgroups
     index = ticket - place + function.load(group.order + place + is_last.astype(np.uint64) * SHUFFLE_WINDOW, np.uint8)
     group.ticket, group.index = ticket, index
     row = index // group.grid_x
-    z = row // group.grid_y
-    program_ids = (index % group.grid_x, row % group.grid_y + z * group.z_in_y, z)
+    program_ids = (index % group.grid_x, row % group.grid_y, row // group.grid_y)
     with function.counting(group.wave_count) as wave:
         scalars = group.address + WAVES_OFFSET + wave * group.wave_bytes + SCALARS_OFFSET
         for axis, program_id in enumerate(program_ids):
-            function.store(scalars + 4 * ((group.id_slots >> 8 * axis) & 255), program_id.astype(np.uint32))
+            id_place = Record(IdRecord, group.id_places + axis * ctypes.sizeof(IdRecord))
+            word = scalars + 4 * id_place.scalar_word
+            function.store(word, function.load(word, np.uint32) | (program_id * id_place.factor).astype(np.uint32))
 
 
 def _run_wave(function: Function, group: Record, wave: Record, counts: Lanes) -> Lanes:
@@ -93,12 +96,11 @@ def _run_wave(function: Function, group: Record, wave: Record, counts: Lanes) ->
         Variable(function, value)
         for value in (wave.next_instruction, group.quantum, group.executed, group.answer, group.answer)
     )
-    rows, scalars = group.rows, wave.address + SCALARS_OFFSET
+    rows = group.rows
     with function.loop() as yield_if:
-        mode = mode_number(function.load(scalars + 4 * MODE, np.uint32))
-        handlers = function.load(group.tables + 8 * mode, np.uint64)
+        handlers = function.load(group.tables + 8 * wave.mode, np.uint64)
         with function.loop() as leave_if:
-            row = rows + position.get() * (4 * ROW_WORDS)
+            row = function.load(rows + 8 * position.get(), np.uint64)
             status.set(answer.get())
             with function.when(answer.get() == UNANSWERED):
                 handler = function.load(handlers + 8 * position.get(), np.uint64)
@@ -108,11 +110,11 @@ def _run_wave(function: Function, group: Record, wave: Record, counts: Lanes) ->
             count = counts + 8 * position.get()
             function.store(count, function.load(count, np.uint64) + 1)
             executed.set(executed.get() + 1)
-            quantum.set(quantum.get() - function.load(row, np.uint32))
+            quantum.set(quantum.get() - function.load(row + ROW_COST, np.uint32))
             position.set(position.get() + 1)
             leave_if(status.get() != Status.NEXT)
         yield_if(status.get() != Status.JUMP)
-        position.set(function.load(scalars + 4 * JUMP_TARGET, np.uint32))
+        position.set(wave.jump_target)
         yield_if(quantum.get() <= 0)
     wave.next_instruction, group.quantum, group.executed = position.get(), quantum.get(), executed.get()
     group.answer = UNANSWERED

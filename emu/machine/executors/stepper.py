@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.isa.amdgcn.decode import Instruction
-from emu.isa.wave import POISON, Access, AccessFault, Contraction, Role, Space, Status, Wave
+from emu.isa.interface import POISON, Access, AccessFault, Contraction, Instruction, Role, Space, Status
+from emu.machine.executors.declared_wave import DeclaredWave
 from emu.machine.memory.global_memory import GlobalMemory
 from emu.machine.observers.ledger import Ledger
-from emu.machine.observers.logging_wave import observe
+from emu.machine.observers.logging_wave import run_logged
 from emu.machine.state import GroupState
 from emu.native.lanes import Lanes
 
@@ -18,23 +18,23 @@ Bytes = NDArray[np.uint8]
 
 
 def step(
-    instruction: Instruction, block: GroupState, place: int, memory: GlobalMemory, ledger: Ledger | None = None
+    instruction: Instruction, state: GroupState, place: int, memory: GlobalMemory, ledger: Ledger | None = None
 ) -> Status:
-    wave, header = ArrayWave(instruction.fields, block, place, memory), block.wave_header(place)
+    wave, header = ArrayWave(instruction, state, place, memory), state.wave_header(place)
     with np.errstate(all="ignore"):
-        if ledger:
-            identity = (np.uint64(part) for part in (header.next_instruction, header.number, block.header.index))
-            status = observe(instruction.action, wave, ledger, *identity)
+        if ledger and instruction.declaration.is_observed:
+            identity = (np.uint64(part) for part in (header.next_instruction, header.number, state.header.index))
+            status = run_logged(instruction.action, wave, ledger, *identity)
         else:
             status = instruction.action(wave)
     return Status.NEXT if status is None else Status(int(status))
 
 
-class ArrayWave(Wave):
-    def __init__(self, fields: Sequence[int], block: GroupState, place: int, memory: GlobalMemory) -> None:
-        self.size = block.geometry.wave_size
-        self._fields, self._block, self._place, self._memory = fields, block, place, memory
-        self._scalars, self._vectors = block.scalars[place], block.vectors[place]
+class ArrayWave(DeclaredWave):
+    def __init__(self, instruction: Instruction, state: GroupState, place: int, memory: GlobalMemory) -> None:
+        super().__init__(state.geometry.wave_size, instruction.declaration)
+        self._fields, self._state, self._place, self._memory = instruction.fields, state, place, memory
+        self._scalars, self._vectors = state.scalars[place], state.vectors[place]
 
     def field(self, position: int) -> Lanes:
         return np.uint32(self._fields[position])
@@ -46,17 +46,23 @@ class ArrayWave(Wave):
         words = np.reshape(value, 1).view(np.uint32)
         self._scalars[index : index + len(words)] = words
 
-    def shared(self, index: Lanes) -> Lanes:
-        return self._block.shared[index]
+    def cluster_word(self, index: Lanes) -> Lanes:
+        return self._state.cluster_words[index]
 
-    def set_shared(self, index: Lanes, value: Lanes) -> None:
-        self._block.shared[index] = value
+    def set_cluster_word(self, index: Lanes, value: Lanes) -> None:
+        self._state.cluster_words[index] = value
 
     def vector(self, index: Lanes, offset: int = 0) -> Lanes:
         return self._vectors[index + offset].copy()
 
     def set_vector(self, index: Lanes, offset: int, value: Lanes, mask: Lanes | None) -> None:
         np.copyto(self._vectors[index + offset], value, casting="no", where=True if mask is None else mask)
+
+    def jump(self, index: Lanes) -> None:
+        self._state.wave_header(self._place).jump_target = int(index)
+
+    def set_mode(self, mode: Lanes) -> None:
+        self._state.wave_header(self._place).mode = int(mode)
 
     def unusual(self, condition: Lanes) -> bool:
         return bool(np.any(condition))
@@ -69,9 +75,9 @@ class ArrayWave(Wave):
         for index in range(int(times)):
             body(np.uint64(index))
 
-    def interrupt_host(self) -> None:
-        if self._memory.hostcall:
-            self._memory.hostcall.serve()
+    def call_host(self) -> None:
+        if self._memory.host:
+            self._memory.host.serve()
 
     def load(self, access: Access) -> list[Lanes]:
         loaded = np.zeros((self.size, max(access.size, 4)), np.uint8)
@@ -99,6 +105,7 @@ class ArrayWave(Wave):
         return found
 
     def load_uniform(self, address: Lanes, words: int, needed_bytes: int, role: Role) -> list[Lanes]:
+        self._require_declared(Space.GLOBAL)
         address = int(address)
         region = self._memory.find(address)
         if region is None or address + needed_bytes > region.end:
@@ -109,8 +116,9 @@ class ArrayWave(Wave):
         return list(loaded)
 
     def span(self, space: Space, address: Lanes, size: Lanes, verb: str) -> Bytes:
+        self._require_declared(space)
         address, size = int(address), int(size)
-        contents, start = self._block.lds(self._place), 0
+        contents, start = self._state.shared_memory(self._place), 0
         if space is Space.GLOBAL and size:
             region = self._memory.find(address)
             if region is None or not (region.extent.writable or verb == "load"):
@@ -150,18 +158,19 @@ class ArrayWave(Wave):
 
     def _locate(self, access: Access, verb: str) -> list[tuple[Lanes, Bytes, Lanes]]:
         """Groups of lanes, each with its memory and offsets. Raises before anything is touched."""
+        self._require_declared(access.space)
         lanes = np.flatnonzero(access.mask)
         if access.space is Space.GLOBAL:
             return list(self._locate_global(access, verb, lanes))
-        geometry, offsets = self._block.geometry, access.addresses[lanes].astype(np.int64)
-        limit = geometry.lds_bytes if access.space is Space.SHARED else geometry.scratch_bytes
+        geometry, offsets = self._state.geometry, access.addresses[lanes].astype(np.int64)
+        limit = geometry.shared_bytes if access.space is Space.SHARED else geometry.scratch_bytes
         for lane in lanes[offsets + access.size > limit]:
             raise AccessFault(verb, access.space, lane, int(access.addresses[lane]), access.size)
         if not len(lanes):
             return []
         if access.space is Space.SHARED:
-            return [(lanes, self._block.lds(self._place), offsets)]
-        return [(lanes, self._block.scratch(self._place), offsets + lanes * limit)]
+            return [(lanes, self._state.shared_memory(self._place), offsets)]
+        return [(lanes, self._state.scratch(self._place), offsets + lanes * limit)]
 
     def _locate_global(self, access: Access, verb: str, lanes: Lanes) -> Iterator[tuple[Lanes, Bytes, Lanes]]:
         while len(lanes):

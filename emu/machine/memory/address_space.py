@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from emu.errors import EmuError
+from emu.isa.interface import WINDOW_BITS
 
-WINDOW_BITS = 35
 ADDRESS_BITS = 48
-_FIRST = 16 << WINDOW_BITS  # lower windows hold nothing, the code, and the launch's own tables
+_FIRST = 16 << WINDOW_BITS  # lower windows are for the instruction set, and for Triton's scratch buffers
 _LAST = 1 << ADDRESS_BITS
 _CLOSEST_SPACING = 1 << 16
 

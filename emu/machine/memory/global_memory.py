@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import c_uint64
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.isa.amdgcn.hostcall import HOSTCALL_ADDRESS, Hostcall
-from emu.isa.source import SourceLine
-from emu.machine.memory.address_space import ADDRESS_BITS, DEVICE_ADDRESSES, WINDOW_BITS, Addresses, Allocation, Extent
+from emu.isa.interface import WINDOW_BITS, Host, OwnMemory, SourceLine
+from emu.machine.memory.address_space import ADDRESS_BITS, DEVICE_ADDRESSES, Addresses, Allocation, Extent
 
 WINDOW_COUNT = 1 << (ADDRESS_BITS - WINDOW_BITS)
 
@@ -35,6 +34,7 @@ class Region:
     start: int
     extent: Extent
     owner: Any  # keeps the memory alive
+    allocation: Allocation | None = None  # if it is a tensor's
 
     @property
     def end(self) -> int:
@@ -69,29 +69,24 @@ class GlobalMemory:
         self,
         on_hold: Callable[[Allocation], None] | None = None,
         addresses: Addresses = DEVICE_ADDRESSES,
-        watch: Watch | None = None,
+        watches: Sequence[Watch] = (),
     ) -> None:
-        self._on_hold, self.addresses, self.watch = on_hold, addresses, watch
+        self._on_hold, self.addresses, self.watches = on_hold, addresses, watches
         self._table = np.zeros(WINDOW_COUNT, np.uint64)
         self.table_address = self._table.ctypes.data
         self._regions: dict[int, list[tuple[Region, RegionRecord]]] = {}
         self._lock = threading.Lock()
-        self.hostcall: Hostcall | None = None
+        self.host: Host | None = None
 
-    def add_hostcall(self, waves: int) -> None:
-        self.hostcall = Hostcall(waves)
-        words = self.hostcall.words
-        self._add(Region(HOSTCALL_ADDRESS, Extent(words.ctypes.data, words.nbytes), words))
-
-    def add_constant(self, start: int, contents: bytes | bytearray) -> None:
-        array = np.frombuffer(contents, np.uint8)
-        self._add(Region(start, Extent(array.ctypes.data, len(array), writable=False), array))
+    def add_own(self, memory: OwnMemory) -> None:
+        contents = memory.contents
+        self._add(Region(memory.address, Extent(contents.ctypes.data, contents.nbytes, memory.is_writable), contents))
 
     def hold(self, allocation: Allocation) -> None:
         if (owner := allocation.pin()) is not None and self._held(allocation.start) is None:
             if self._on_hold:
                 self._on_hold(allocation)
-            self._add(Region(allocation.start, allocation.extent, owner))
+            self._add(Region(allocation.start, allocation.extent, owner, allocation))
 
     def find(self, address: int) -> Region | None:
         if self._held(address) is None:
@@ -101,8 +96,8 @@ class GlobalMemory:
         return self._held(address)
 
     def note_write(self, starts: Any, size: int) -> None:
-        if self.watch and self.watch.is_within(starts, size):
-            self.watch.is_hit = True
+        for watch in self.watches:
+            watch.is_hit |= watch.is_within(starts, size)
 
     def _held(self, address: int) -> Region | None:
         regions = self._regions.get(address >> WINDOW_BITS, ())
@@ -111,7 +106,7 @@ class GlobalMemory:
     def _add(self, region: Region) -> None:
         host, size, writable = region.extent
         # Native code then leaves its writes to the stepper.
-        writable &= not (self.watch and region.start <= self.watch.address < region.end)
+        writable &= not any(region.start <= watch.address < region.end for watch in self.watches)
         with self._lock:
             for window in range(region.start >> WINDOW_BITS, (region.end >> WINDOW_BITS) + 1):
                 record = RegionRecord(region.start, size, size * writable, host, int(self._table[window]))

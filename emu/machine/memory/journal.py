@@ -1,20 +1,23 @@
-"""Remembers memory as it was before some launches, so that they can be compared and taken back."""
+"""The one way to take writes back: it remembers memory as it was before some launches."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emu.machine.memory.address_space import Allocation
 from emu.machine.memory.global_memory import Region
+from emu.machine.observers.observer import Hooks, Work
 
 
 class Journal:
     def __init__(self) -> None:
         self._entries: dict[Allocation, tuple[Region, NDArray[np.uint8]]] = {}
 
+    def observe(self, work: Work) -> Hooks:
+        return Hooks(on_hold=self.note)
+
     def note(self, allocation: Allocation) -> None:
         """Before its first change."""
-        owner = allocation.pin()
-        if allocation not in self._entries and owner is not None and allocation.extent.size:
+        if allocation not in self._entries and allocation.extent.size and (owner := allocation.pin()) is not None:
             region = Region(allocation.start, allocation.extent, owner)
             self._entries[allocation] = region, region.bytes.copy()
 

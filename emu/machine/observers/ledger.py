@@ -1,10 +1,11 @@
-"""The memory in which an observed launch leaves its traces, and finds what it should alter.
+"""The memory in which an observed launch leaves its log and its digests, and finds what it should alter.
 
 header | a digest for each instruction | alterations | the log
 """
 
 import mmap
 from contextlib import suppress
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 
 _MAP_NORESERVE = 0x4000
 MOST_LANES = 64
+
+Log = NDArray[np.int64]  # whole records, one after another
 
 # Byte offsets of the header's words. An instruction works on a draft of the first three, since it may be declined.
 SERIAL, CURSOR, ALTERATION, DRAFT = 0, 8, 16, 32
@@ -51,10 +54,20 @@ def sparse_zeros(shape: tuple[int, ...], dtype: Any = np.int64, dense_bytes: int
     return np.frombuffer(memory, dtype, count).reshape(shape)
 
 
+@dataclass(frozen=True)
+class Alteration:
+    """Other data for a run than it would get, to see whether that data matters."""
+
+    pattern: int  # the word that takes its place
+    reads: NDArray[Any] | None = None  # of ALTERATION_TYPE, in the order of their serial numbers
+    # Whether these start with the pattern, and not with poison.
+    fills_registers: bool = False
+    fills_shared_memory: bool = False
+
+
 class Ledger:
-    def __init__(
-        self, instructions: int, logs: bool, alterations: NDArray[Any] | None = None, pattern: int = 0
-    ) -> None:
+    def __init__(self, instructions: int, logs: bool, alteration: Alteration | None = None) -> None:
+        pattern, alterations = (alteration.pattern, alteration.reads) if alteration else (0, None)
         alterations = np.zeros(0, ALTERATION_TYPE) if alterations is None else alterations
         first_alteration = DIGESTS + REGISTER_BYTES * instructions
         # The empty one at the end has a serial number that no read has.
@@ -67,7 +80,7 @@ class Ledger:
             self._header[offset // 8] = value
         self.digests = self.bytes[DIGESTS:first_alteration].view(np.uint32).reshape(instructions, MOST_LANES)
 
-    def take_log(self) -> NDArray[np.int64]:
+    def take_log(self) -> Log:
         """Valid until the launch goes on."""
         end = int(self._header[CURSOR // 8])
         if end - self._log_start >= _LOG_BYTES:

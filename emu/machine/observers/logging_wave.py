@@ -4,19 +4,17 @@ Each instruction's digest covers its addresses and what it writes to global memo
 have done something different there.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Protocol, cast
 
 import numpy as np
 
-from emu.isa.wave import ZERO, Access, AccessFault, Action, Role, Space, Sync, Wave
+from emu.isa.interface import Access, AccessFault, Action, Role, Space, Sync, Wave
 from emu.machine.observers import ledger as at
 from emu.machine.observers.ledger import EventKind
 from emu.native.lanes import Lanes, broadcast, pack_mask, rarely
 
-_OBSERVED = re.compile(r"(ds|buffer|global|flat|cluster|tensor)_|s_(load|barrier|wait|sleep|endpgm)")
 _MIXER = 0x9E3779B1
 
 
@@ -28,29 +26,24 @@ class Book(Protocol):
     def store(self, offset: Any, value: Any) -> None: ...
 
 
-def is_observed(mnemonic: str) -> bool:
-    """Others reach no memory that waves share, and so keep their usual handlers."""
-    return bool(_OBSERVED.match(mnemonic))
-
-
-def observe(action: Action, wave: Wave, book: Book, instruction: Lanes, number: Lanes, group: Lanes) -> Any:
+def run_logged(action: Action, wave: Wave, book: Book, instruction: Lanes, number: Lanes, group: Lanes) -> Any:
     """`number` is the wave's, and `group` its workgroup's place in the grid. All three are uint64."""
     book.store(at.DRAFT, book.load(0, np.uint64, 4))
-    status = action(cast(Wave, _ObservedWave(wave, book, (instruction, number, group))))
+    status = action(cast(Wave, _LoggingWave(wave, book, (instruction, number, group))))
     book.store(0, book.load(at.DRAFT, np.uint64, 4))
     return status
-
-
-def _changed_bytes(old: Sequence[Lanes], new: Sequence[Lanes], size: int) -> Lanes:
-    flips = [before ^ after for before, after in zip(old, new, strict=True)]
-    return sum((flips[n // 4] >> 8 * (n % 4) & 255 != 0).astype(np.uint32) << n for n in range(size))
 
 
 def _words(value: Lanes) -> list[Lanes]:
     return [(value >> shift).astype(np.uint32) for shift in range(0, 8 * value.dtype.itemsize, 32)]
 
 
-class _ObservedWave:
+def _changed_bytes(old: Sequence[Lanes], new: Sequence[Lanes], size: int) -> Lanes:
+    flips = [before ^ after for before, after in zip(old, new, strict=True)]
+    return sum((((flips[n // 4] >> (8 * (n % 4))) & 255) != 0).astype(np.uint32) << n for n in range(size))
+
+
+class _LoggingWave:
     def __init__(self, wave: Wave, book: Book, identity: tuple[Lanes, Lanes, Lanes]) -> None:
         self._wave, self._book, self._identity = wave, book, identity
 
@@ -91,9 +84,9 @@ class _ObservedWave:
     def _digest(self, access: Access, data: Sequence[Lanes] = ()) -> None:
         offset, mixed = at.DIGESTS + at.REGISTER_BYTES * self._identity[0], np.uint32(1)
         for word in (*_words(access.addresses), *(data if access.space is Space.GLOBAL else ())):
-            mixed = (mixed ^ mixed >> 15) * _MIXER + word
+            mixed = (mixed ^ (mixed >> 15)) * _MIXER + word
         old = self._book.load(offset, np.uint32, self._wave.size)
-        self._book.store(offset, (old ^ old >> 15) * _MIXER + np.where(access.mask, mixed, 0))
+        self._book.store(offset, (old ^ (old >> 15)) * _MIXER + np.where(access.mask, mixed, 0))
 
     def _altered(self, serial: Lanes, words: Sequence[Lanes]) -> list[Lanes]:
         book, entry = self._book, self._word(at.DRAFT + at.ALTERATION)
@@ -101,8 +94,8 @@ class _ObservedWave:
         book.store(at.DRAFT + at.ALTERATION, entry + is_due.astype(np.uint64) * at.ALTERATION_TYPE.itemsize)
 
         def alter(position: int) -> Lanes:
-            chosen = book.load(entry + 8, np.uint16, self._wave.size).astype(np.uint32) >> 4 * position & 15
-            mask = (chosen * 0x204081 & 0x01010101) * 255  # from a bit to a byte
+            chosen = (book.load(entry + 8, np.uint16, self._wave.size).astype(np.uint32) >> (4 * position)) & 15
+            mask = ((chosen * 0x204081) & 0x01010101) * 255  # from a bit to a byte
             return (words[position] & ~mask) | (book.load(at.PATTERN, np.uint32) & mask)
 
         return [rarely(is_due, word, lambda n=n: alter(n)) for n, word in enumerate(words)]  # type: ignore[misc]
@@ -117,7 +110,7 @@ class _ObservedWave:
     def load_uniform(self, address: Lanes, words: int, needed_bytes: int, role: Role) -> list[Lanes]:
         """As if each word were a lane's."""
         loaded, lanes = self._wave.load_uniform(address, words, needed_bytes, role), self._wave.lane_numbers
-        row = nothing = broadcast(self._wave.scalar(ZERO), self._wave.size)
+        row = nothing = broadcast(loaded[0] & 0, self._wave.size)
         for lane, word in enumerate(loaded):
             row = np.where(lanes == lane, word, row)
         access = Access(
@@ -150,7 +143,7 @@ class _ObservedWave:
         self._wave.when(self._word(at.LOGS) != 0, keep_old_words)
         self._wave.store(access, words)
         self._log_access(EventKind.WRITE, access, changes)
-        self._digest(access, [word & (1 << 8 * min(access.size, 4)) - 1 for word in words])
+        self._digest(access, [word & ((1 << (8 * min(access.size, 4))) - 1) for word in words])
 
     def update(self, access: Access, combine: Callable[..., Lanes], operands: Sequence[Lanes]) -> Lanes:
         old = self._wave.update(access, combine, operands)

@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from emu.isa.wave import JUMP_TARGET, Status
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.isa.interface import Kind, Status, Words
 from emu.machine.dispatch import Dispatch
 from emu.machine.state import GroupState
 
@@ -13,29 +16,41 @@ class Pause:
     """A wave that is about to run an instruction, while all others stand still."""
 
     dispatch: Dispatch
-    block: GroupState
+    state: GroupState
     place: int
     execute: Callable[[], Status]  # runs that instruction, and does nothing else
     count: Callable[[int], None]
 
     @property
     def index(self) -> int:
-        return int(self.block.wave_header(self.place).next_instruction)
+        return int(self.state.wave_header(self.place).next_instruction)
 
     @property
     def number(self) -> int:
-        return int(self.block.wave_header(self.place).number)
+        return int(self.state.wave_header(self.place).number)
+
+    @property
+    def scalars(self) -> Words:
+        return self.state.scalars[self.place]
+
+    @property
+    def vectors(self) -> Words:
+        return self.state.vectors[self.place]
+
+    @property
+    def shared_memory(self) -> NDArray[np.uint8]:
+        return self.state.shared_memory(self.place)
 
     def step(self) -> bool:
         """False, with nothing done, if the instruction involves the other waves."""
-        index, statements = self.index, self.dispatch.executable.statements
-        if index >= len(statements) or statements[index].mnemonic.startswith(("s_barrier", "s_endpgm")):
+        index, executable = self.index, self.dispatch.executable
+        if index >= len(executable.statements) or executable.declaration(index).kind in (Kind.BARRIER, Kind.END):
             return False
         if (status := self.execute()) == Status.BLOCKED:
             return False
         self.count(index)
-        following = int(self.block.scalars[self.place, JUMP_TARGET]) if status == Status.JUMP else index + 1
-        self.block.wave_header(self.place).next_instruction = following
+        header = self.state.wave_header(self.place)
+        header.next_instruction = header.jump_target if status == Status.JUMP else index + 1
         return True
 
 

@@ -5,6 +5,7 @@ import operator
 import re
 import struct
 import sys
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,11 @@ def checked_grid(kernel: str, given: tuple[Any, Any, Any], target: Target, metad
     ):
         raise UsageError(f"invalid grid {grid} for {kernel}")
     return grid
+
+
+def require_count(kernel: str, signature: Sized, arguments: Sized) -> None:
+    if len(arguments) != len(signature):
+        raise UsageError(f"{kernel} takes {len(signature)} arguments, not {len(arguments)}")
 
 
 def pack_argument(name: str, kind: str, value: Any, tensors: list[TensorArgument]) -> bytes:

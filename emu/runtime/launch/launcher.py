@@ -1,84 +1,107 @@
-"""Hands a launch to the machine, with the arguments that HIP would pass."""
+"""Sends each launch to the active engine, and to the assembly if the tl engine cannot run it."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
 
-import numpy as np
-from triton.runtime import _allocation
+from triton.compiler.compiler import make_backend
 
-from emu.checks.findings import Finding
-from emu.errors import UsageError
-from emu.isa.amdgcn.host_descriptors import HardwareDescriptor, decompose
-from emu.machine.dispatch import Dispatch, TensorArgument
-from emu.machine.executable import Executable
-from emu.machine.memory.address_space import WINDOW_BITS, fixed_allocation
-from emu.runtime.active import is_replaying, run_launch
-from emu.runtime.launch.arguments import checked_grid, pack_argument
-
-_SCRATCH_ADDRESSES = {"global": 8 << WINDOW_BITS, "profile": 12 << WINDOW_BITS}  # below every tensor's
-
-
-class _OwnScratch(NamedTuple):
-    address: int
-    contents: Any
+from emu.compiler.signature import Parameter, map_arguments
+from emu.compiler.targets import compiler_target
+from emu.errors import UnsupportedError, UsageError
+from emu.machine.dispatch import TensorArgument
+from emu.notices import notify_once
+from emu.runtime.active import active_options
+from emu.runtime.launch.arguments import checked_grid, pack_argument, require_count
+from emu.runtime.launch.compiled import CompiledLauncher
+from emu.runtime.launch.stream import run_launch
+from emu.targets import Target
+from emu.tl_interpreter.dependencies import user_functions
+from emu.tl_interpreter.hints import MENTION
+from emu.tl_interpreter.launch import Call, Packed
+from emu.tl_interpreter.program import NeedsAssembly
 
 
 class Launcher:
-    def __init__(self, executable: Executable, signature: Mapping[str, Any], metadata: Any) -> None:
-        self._executable, self._metadata = executable, metadata
-        self._signature = [(str(name), kind) for name, kind in signature.items()]
+    """Triton calls it with the grid, four arguments of its own, two hooks, and then the kernel's arguments."""
 
-    def __call__(self, grid: Any, stream: Any, args: Sequence[Any], findings: Sequence[Finding] = ()) -> None:
-        metadata = self._metadata
-        grid = checked_grid(self._executable.name, grid, self._executable.target, metadata)
-        if len(args) != len(self._signature):
-            raise UsageError(f"{self._executable.name} takes {len(self._signature)} arguments, not {len(args)}")
-        layouts = iter(getattr(metadata, "tensordesc_meta", None) or ())
-        flat = [
-            item
-            for (name, kind), value in zip(self._signature, args, strict=True)
-            for item in _flatten(name, kind, value, layouts)
-        ]
-        flat += [
-            (f"{use} scratch", "*i8", self._scratch(use, math.prod(grid), stream)) for use in ("global", "profile")
-        ]
-        tensors: list[TensorArgument] = []
-        arguments = [self._pack(position, *item, tensors) for position, item in enumerate(flat)]
-        dispatch = Dispatch(
-            self._executable, grid, metadata.num_warps, metadata.shared, arguments, tensors, metadata.num_ctas
-        )
-        if metadata.launch_cooperative_grid and dispatch.workgroups > dispatch.residency():
-            raise UsageError(
-                f"too many blocks in cooperative launch: {dispatch.workgroups}, where {dispatch.residency()} fit"
+    def __init__(
+        self,
+        name: str,
+        source: Any,
+        options: dict[str, Any],
+        target: Target,
+        assembled: Callable[[], CompiledLauncher | None],
+    ) -> None:
+        self._name, self._source, self._options = name, source, options
+        self._target, self._assembled = target, assembled
+        function = getattr(source, "fn", None)
+        # Why it cannot be interpreted, once that is known.
+        self.obstacle = "has no Python source" if function is None else "is Gluon" if function.is_gluon() else ""
+
+    def __call__(self, *given: Any) -> None:
+        (*grid, stream, _, _, details, on_enter, on_exit), arguments = given[:9], given[9:]
+        options = active_options()
+        if options.target != self._target:
+            raise UsageError(f"{self._name} was compiled for {self._target.name}, not {options.target.name}")
+        if on_enter is not None:
+            on_enter(details)
+        hinted = self._hinted(tuple(grid), arguments) if "hint" in options.checks and self._has_hints else None
+        if options.engine != "tl" or not self._interpret(tuple(grid), arguments, hinted):
+            launcher = self._assembled()
+            assert launcher
+            launcher.launch(tuple(grid), stream, arguments, hinted)
+        if on_exit is not None:
+            on_exit(details)
+
+    @cached_property
+    def _backend(self) -> tuple[Any, Any]:
+        backend = make_backend(compiler_target(self._target))
+        # Without debug, an overflow check would be computed and then dropped.
+        checks = self._options.get("debug") and self._options.get("sanitize_overflow", True)
+        return backend, backend.parse_options(self._options | {"sanitize_overflow": bool(checks)})
+
+    @cached_property
+    def _has_hints(self) -> bool:
+        roots = [getattr(self._source, "fn", None), *getattr(self._source, "constants", {}).values()]
+        return any(MENTION.search(function.src) for function in user_functions(roots))
+
+    def _hinted(self, grid: Any, arguments: tuple[Any, ...]) -> Call | None:
+        if not self.obstacle:
+            return self._call(grid, arguments)
+        notify_once(f"the hints of kernel {self._name} are not checked: it {self.obstacle}")
+        return None
+
+    def _interpret(self, grid: Any, arguments: tuple[Any, ...], hinted: Call | None) -> bool:
+        """Whether it could be."""
+        if not self.obstacle:
+            try:
+                run_launch(hinted or self._call(grid, arguments), hinted)
+                return True
+            except NeedsAssembly as obstacle:
+                self.obstacle = str(obstacle)
+        if not self._target.runs_assembly:
+            raise UnsupportedError(
+                f"kernel {self._name} {self.obstacle}, which the tl engine cannot run; {self._target.name} has no other"
             )
-        if dispatch.workgroups:
-            run_launch(dispatch, findings)
+        notify_once(f"kernel {self._name} {self.obstacle}, so it runs on the isa engine")
+        return False
 
-    def _pack(self, position: int, name: str, kind: str, value: Any, tensors: list[TensorArgument]) -> bytes:
-        if isinstance(value, _OwnScratch):
-            value = TensorArgument(name, fixed_allocation(*value), value.address, len(value.contents), 1)
-        if not isinstance(value, HardwareDescriptor):
-            return pack_argument(name, kind, value, tensors)
-        address = int.from_bytes(pack_argument(name, "*", value.source.base, tensors), "little")
-        # Older releases of Triton pass only the first groups.
-        size = self._executable.assembly.metadata[".args"][position][".size"]
-        return value.encode(address, self._metadata.num_warps)[:size]
+    def _call(self, grid: Any, given: tuple[Any, ...]) -> Call:
+        source, (backend, options) = self._source, self._backend
+        require_count(self._name, source.signature, given)
+        tensors: list[TensorArgument] = []
 
-    def _scratch(self, use: str, workgroups: int, stream: Any) -> Any:
-        size = workgroups * (getattr(self._metadata, f"{use}_scratch_size", 0) or 0)
-        if not size:
-            return None
-        if use == "profile" or is_replaying():
-            return _OwnScratch(_SCRATCH_ADDRESSES[use], np.zeros(size, np.int8))
-        return _allocation._allocator.get()(size, self._metadata.global_scratch_align, stream)
+        def pack(parameter: Parameter, value: Any) -> Any:
+            if parameter.is_constant:
+                return source.constants.get(parameter.path, value)
+            if parameter.is_descriptor:
+                return Packed(parameter.kind, pack_argument(parameter.name, "*", value.base, tensors), value)
+            return Packed(parameter.kind, pack_argument(parameter.name, parameter.kind, value, tensors))
 
-
-def _flatten(name: str, kind: Any, value: Any, layouts: Iterator[Any]) -> Iterator[tuple[str, str, Any]]:
-    if isinstance(kind, tuple):
-        for position, (item_kind, item) in enumerate(zip(kind, value, strict=True)):
-            yield from _flatten(f"{name}[{position}]", item_kind, item, layouts)
-    elif kind.startswith("tensordesc"):
-        yield from ((name, *part) for part in decompose(value, next(layouts, None)))
-    elif kind != "constexpr":
-        yield name, kind, value
+        # A signature may leave out the constants.
+        values = dict(zip(source.signature, given, strict=True))
+        signature = {name: source.signature.get(name, "constexpr") for name in source.fn.arg_names}
+        arguments = map_arguments(pack, signature, [values.get(name) for name in signature], source.constants)
+        grid = checked_grid(self._name, grid, self._target, options)
+        return Call(source.fn, self._target, backend, options, grid, arguments, tensors)

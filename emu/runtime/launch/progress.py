@@ -5,16 +5,24 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
+from emu.machine.observers.observer import Hooks, Work
+
 QUIET_SECONDS = 2.0
 
 
 class LaunchProgress(ExitStack):
-    def __init__(self, kernel: str, programs: int) -> None:
+    """Observes one launch, and any further runs of it that the checks make."""
+
+    def __init__(self) -> None:
         super().__init__()
-        self._kernel, self._programs, self._start = kernel, programs, time.monotonic()
+        self._start = time.monotonic()
         self._bar: Any = None
 
-    def update(self, started: int) -> None:
+    def observe(self, work: Work) -> Hooks:
+        self._kernel, self._programs = work.name, work.workgroups
+        return Hooks(on_progress=self._update)
+
+    def _update(self, started: int) -> None:
         if self._bar is None:
             if time.monotonic() - self._start < QUIET_SECONDS or not (sys.stderr and sys.stderr.isatty()):
                 return

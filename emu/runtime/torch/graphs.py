@@ -11,8 +11,9 @@ from torch.utils._pytree import tree_map_only
 
 from emu.errors import UsageError
 from emu.machine.memory.journal import Journal
+from emu.machine.observers.observer import Hooks, Outcome, Work
 from emu.patches import Patches
-from emu.runtime.active import Work, journaling, run_launch
+from emu.runtime.launch.stream import journaling, run_launch
 from emu.runtime.torch.placement import any_on_device, is_on_device, storage_of, tensor_argument, tensors_in
 from emu.runtime.torch.randomness import draw_on_device
 
@@ -42,9 +43,12 @@ class _Capture(TorchDispatchMode):
         self.storages: list[Any] = []  # kept alive, as in a graph's memory pool
         self._is_in_operator = False
 
-    def note_launch(self, work: Work) -> None:
+    def observe(self, work: Work) -> Hooks:
+        return Hooks(on_end=partial(self._note_launch, work))
+
+    def _note_launch(self, work: Any, outcome: Outcome) -> None:
         # An operator that launches kernels does so again when it is repeated.
-        if not self._is_in_operator:
+        if not (self._is_in_operator or outcome.failure):
             self.steps.append(partial(run_launch, work))
             self.storages += [tensor.allocation.pin() for tensor in work.tensors]
 
@@ -87,7 +91,7 @@ class CUDAGraph:
         _captures.append(capture)
         self._scope.callback(_captures.clear)
         self._scope.callback(capture.journal.take_back)
-        self._scope.enter_context(journaling(capture.journal, capture.note_launch))
+        self._scope.enter_context(journaling(capture.journal, capture))
         self._scope.enter_context(capture)
 
     def capture_end(self) -> None:

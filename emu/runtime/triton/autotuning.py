@@ -13,9 +13,10 @@ from triton.runtime.errors import OutOfResources
 from emu.errors import KernelFault
 from emu.machine.memory.journal import Journal
 from emu.patches import Patches
-from emu.runtime.active import active_options, journaling
+from emu.runtime.active import active_options
 from emu.runtime.disagreement import Outputs, describe_disagreement
 from emu.runtime.launch.arguments import find_tensor
+from emu.runtime.launch.stream import journaling
 
 
 @dataclass

@@ -17,7 +17,7 @@ class Utilities:
         target = active_options().target
         return {
             "arch": target.full_name,
-            "max_shared_mem": target.lds_bytes,
+            "max_shared_mem": target.shared_bytes,
             "max_num_regs": target.registers_per_unit // 2,  # HIP leaves out the accumulation registers
             "multiprocessor_count": target.compute_units,
             "warpSize": target.wave_size,

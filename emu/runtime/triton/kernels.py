@@ -14,13 +14,14 @@ from triton.runtime.jit import JITFunction
 
 from emu.compiler.releases import require_cluster_ids_set
 from emu.errors import UsageError
+from emu.isa.instruction_sets import instruction_set_of, load_code
 from emu.machine.executable import Executable
 from emu.runtime.active import active_options
-from emu.runtime.launch.interpreting import InterpretingLauncher
+from emu.runtime.launch.compiled import CompiledLauncher
 from emu.runtime.launch.launcher import Launcher
 from emu.targets import Target
 
-# What each program was compiled as.
+# What each executable was compiled as.
 KERNELS: "weakref.WeakKeyDictionary[Executable, weakref.ref[Any]]" = weakref.WeakKeyDictionary()
 
 
@@ -32,7 +33,7 @@ def _require_threads(metadata: Any, target: Target) -> None:
 class EmulatedKernel(CompiledKernel):
     """What a compiled kernel becomes when it is loaded: it runs from its assembly, and has no module to unload."""
 
-    launcher: Launcher | None = None
+    launcher: CompiledLauncher | None = None
     n_regs = n_spills = n_max_threads = 0
 
     def __del__(self) -> None:
@@ -44,15 +45,15 @@ class EmulatedKernel(CompiledKernel):
         target, metadata, hooks = active_options().target, self.metadata, triton.knobs.runtime
         if metadata.arch != target.name:
             raise UsageError(f"{self.name} was compiled for {metadata.arch}, but the device is {target.name}")
-        if metadata.shared > target.lds_bytes:
-            raise OutOfResources(metadata.shared, target.lds_bytes, "shared memory")
+        if metadata.shared > target.shared_bytes:
+            raise OutOfResources(metadata.shared, target.shared_bytes, "shared memory")
         _require_threads(metadata, target)
         if hooks.kernel_load_start_hook is not None:
             hooks.kernel_load_start_hook(None, None, self.name, self.metadata_group, self.hash)
         self.n_max_threads = target.max_threads
         if target.runs_assembly:
             self._load_assembly(target)
-        self._run = InterpretingLauncher(self.name, self.src, metadata._asdict(), target, lambda: self.launcher)
+        self._run = Launcher(self.name, self.src, metadata._asdict(), target, lambda: self.launcher)
         self.module: int = id(self._run)
         self.function = self.module
         if hooks.kernel_load_end_hook is not None:
@@ -60,14 +61,12 @@ class EmulatedKernel(CompiledKernel):
 
     def _load_assembly(self, target: Target) -> None:
         require_cluster_ids_set(self)
-        executable = Executable(self.asm["amdgcn"], target)
+        executable = Executable(load_code(self.asm[instruction_set_of(target).text_key], target))
         KERNELS[executable] = weakref.ref(self)
         if function := getattr(getattr(self.src, "fn", None), "fn", None):
-            executable.move_source(os.path.abspath(function.__code__.co_filename))
-        self.launcher = Launcher(executable, self.src.signature, self.metadata)
-        self.n_regs = executable.assembly.metadata[".vgpr_count"]
-        self.n_spills = executable.assembly.metadata[".private_segment_fixed_size"] // 4
-        self.n_max_threads = executable.assembly.metadata[".max_flat_workgroup_size"]
+            executable.code.move_source(os.path.abspath(function.__code__.co_filename))
+        self.launcher = CompiledLauncher(executable, self.src.signature, self.metadata)
+        self.n_regs, self.n_spills, self.n_max_threads = executable.code.resources
 
 
 def load_on_emulator(kernel: CompiledKernel) -> None:
@@ -98,7 +97,7 @@ class UncompiledKernel(CompiledKernel):
         self._compile = partial(triton.compile, source, target=target, options=options)
         options = vars(make_backend(target).parse_options(options))
         self.metadata = _Metadata(options | {"name": self.name, "target": target}, lambda: self._compiled)
-        self._run = InterpretingLauncher(self.name, source, options, active_options().target, self._assembled)
+        self._run = Launcher(self.name, source, options, active_options().target, self._assembled)
 
     def __del__(self) -> None:
         pass
@@ -115,7 +114,7 @@ class UncompiledKernel(CompiledKernel):
             self._compiled._init_handles()
         return getattr(self._compiled, name)
 
-    def _assembled(self) -> Launcher | None:
+    def _assembled(self) -> CompiledLauncher | None:
         self._compiled._init_handles()
         return self._compiled.launcher
 

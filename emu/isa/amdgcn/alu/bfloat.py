@@ -6,10 +6,11 @@ from typing import Any
 
 from emu.fp_formats.formats import BF16
 from emu.fp_formats.rounding import widen_codes
+from emu.isa.amdgcn.alu import mode_floats
 from emu.isa.amdgcn.alu.transcendentals import FUNCTIONS
 from emu.isa.amdgcn.alu.vector import Compute, f64, u16, u32, vector
 from emu.isa.common import floats
-from emu.isa.fidelity import unverified
+from emu.isa.interface import unverified
 from emu.native.lanes import Lanes, sum_to_odd
 from emu.targets import Feature
 
@@ -20,9 +21,9 @@ def _on_codes(compute: Compute, selects: bool, *operands: Any) -> Lanes:
     *codes, mode = operands
     inputs = [widen_codes(code.astype(u32), BF16) for code in codes]
     if selects:
-        return floats.to_bfloat(compute(*inputs, mode), mode)
+        return mode_floats.to_bfloat(compute(*inputs, mode), mode)
     # Rounding to float64 first changes nothing: it has more than twice the digits.
-    return floats.to_bfloat(floats.settle_nans(compute(*(value.astype(f64) for value in inputs)), inputs), mode)
+    return mode_floats.to_bfloat(floats.settle_nans(compute(*(value.astype(f64) for value in inputs)), inputs), mode)
 
 
 _bfloat = partial(vector, results=u16, takes_mode=True, needs=Feature.GFX1250)
@@ -32,7 +33,7 @@ for _name, _compute, _count in (
     ("fma", lambda a, b, c: sum_to_odd(a * b, c), 3),
 ):
     _bfloat("", operands=(u16,) * _count, packed=f"v_pk_{_name}_bf16")(partial(_on_codes, _compute, False))
-for _name, _compute in (("min", floats.minimum), ("max", floats.maximum)):
+for _name, _compute in (("min", mode_floats.minimum), ("max", mode_floats.maximum)):
     _bfloat("", operands=(u16, u16), packed=f"v_pk_{_name}_num_bf16")(partial(_on_codes, _compute, True))
 for _name, _compute in FUNCTIONS.items():
     _bfloat(f"v_{_name}_bf16", operands=(u16,), on_bfloats=True, fidelity=_UNBOUNDED)(

@@ -6,6 +6,7 @@ import numpy as np
 
 from emu.fp_formats.formats import BF16, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, F16, F32, Format
 from emu.fp_formats.rounding import Rounding, round_to_codes, widen_codes
+from emu.isa.amdgcn.alu import mode_floats
 from emu.isa.amdgcn.alu.vector import (
     Floats,
     Type,
@@ -23,9 +24,9 @@ from emu.isa.amdgcn.alu.vector import (
     vector,
 )
 from emu.isa.amdgcn.mode import Mode
-from emu.isa.amdgcn.operands import join_words
 from emu.isa.common import floats
-from emu.isa.fidelity import unverified
+from emu.isa.common.words import join_words
+from emu.isa.interface import unverified
 from emu.native.lanes import Lanes, bits, signed
 from emu.targets import Feature
 
@@ -98,7 +99,7 @@ vector("v_cvt_f32_bf16", f32, (u32,), floats=Floats.RAW, needs=_SIXTEEN_BIT_PAIR
 
 @_packing("v_cvt_pk_bf16_f32", needs=_SIXTEEN_BIT_PAIRS)
 def pack_bfloats(low: Lanes, high: Lanes, mode: Mode) -> Lanes:
-    return pack_halves(floats.to_bfloat(low, mode), floats.to_bfloat(high, mode))
+    return pack_halves(mode_floats.to_bfloat(low, mode), mode_floats.to_bfloat(high, mode))
 
 
 @vector("v_cvt_pk_u16_u32", u32, (u32, u32))

@@ -9,15 +9,16 @@ from emu.errors import UnsupportedError
 from emu.isa.amdgcn.alu.lane_patterns import swizzle_sources
 from emu.isa.amdgcn.alu.vector import Compute, u32, vector
 from emu.isa.amdgcn.reader import Reader
+from emu.isa.amdgcn.registers import EXEC, M0, active_lanes
 from emu.isa.amdgcn.registry import define, instruction
-from emu.isa.wave import EXEC, M0, Action, InstructionFault, Wave
+from emu.isa.interface import Action, InstructionFault, Shuffle, Space, Wave
 from emu.native.lanes import Lanes, broadcast, take, trailing_zeros
 from emu.targets import Feature
 
 
 @instruction("v_readfirstlane_b32")
 def read_first_lane(read: Reader) -> Action:
-    destination, source = read.scalars(), read.source(u32)
+    destination, source = read.written(read.scalars()), read.source(u32)
 
     def run(wave: Wave) -> None:
         lane = trailing_zeros(wave.scalar(EXEC, wave.mask_type)) % wave.size
@@ -28,13 +29,15 @@ def read_first_lane(read: Reader) -> Action:
 
 @instruction("v_readlane_b32")
 def read_lane(read: Reader) -> Action:
-    destination, source, lane = read.scalars(), read.vectors(), read.uniform()
+    destination, source, lane = read.written(read.scalars()), read.vectors(), read.uniform()
+    read.ignores_exec = True
     return lambda wave: destination.write(wave, source.read(wave)[lane.value(wave) % wave.size])
 
 
 @instruction("v_writelane_b32")
 def write_lane(read: Reader) -> Action:
-    destination, source, lane = read.vectors(), read.uniform(), read.uniform()
+    destination, source, lane = read.written(read.vectors()), read.uniform(), read.uniform()
+    read.ignores_exec = True
     return lambda wave: destination.write(wave, source.read(wave), lane.value(wave) % wave.size == wave.lane_numbers)
 
 
@@ -47,11 +50,18 @@ vector("v_mbcnt_lo_u32_b32", u32, (u32, u32))(partial(count_lower_lanes, 0))
 vector("v_mbcnt_hi_u32_b32", u32, (u32, u32))(partial(count_lower_lanes, 32))
 
 
+def _through_lds_unit(read: Reader) -> None:
+    """These move data between lanes with the hardware of LDS, and leave its contents alone."""
+    read.shuffle = Shuffle.LANES
+    read.uses(Space.SHARED)
+
+
 def _pull_from_lanes(reads_inactive: bool, read: Reader) -> Action:
-    destination, address, data, offset = read.vectors(), read.vectors(), read.vectors(), read.offset()
+    destination, address, data, offset = read.written(read.vectors()), read.vectors(), read.vectors(), read.offset()
+    _through_lds_unit(read)
 
     def run(wave: Wave) -> None:
-        active = wave.active()
+        active = active_lanes(wave)
         offered = np.where(active | reads_inactive, data.read(wave), 0)
         destination.write(wave, take(offered, (address.read(wave) + offset.read(wave)) >> 2), active)
 
@@ -64,11 +74,12 @@ define("ds_bpermute_fi_b32", partial(_pull_from_lanes, True), Feature.GFX12)
 
 @instruction("ds_permute_b32")
 def push_to_lanes(read: Reader) -> Action:
-    destination, address, data, offset = read.vectors(), read.vectors(), read.vectors(), read.offset()
+    destination, address, data, offset = read.written(read.vectors()), read.vectors(), read.vectors(), read.offset()
+    _through_lds_unit(read)
     read.cost = 32
 
     def run(wave: Wave) -> None:
-        active, values = wave.active(), data.read(wave)
+        active, values = active_lanes(wave), data.read(wave)
         receivers = np.where(active, ((address.read(wave) + offset.read(wave)) >> 2) % wave.size, wave.size)
         received = values & 0
         for lane in range(wave.size):
@@ -80,36 +91,40 @@ def push_to_lanes(read: Reader) -> Action:
 
 @instruction("ds_swizzle_b32")
 def swizzle(read: Reader) -> Action:
-    destination, data = read.vectors(), read.vectors()
+    destination, data = read.written(read.vectors()), read.vectors()
+    _through_lds_unit(read)
     sources = swizzle_sources(read.option("offset") or "0", read.target.wave_size)
-    return lambda wave: destination.write(wave, np.where(wave.active(), data.read(wave), 0)[sources], wave.active())
+    return lambda wave: destination.write(
+        wave, np.where(active_lanes(wave), data.read(wave), 0)[sources], active_lanes(wave)
+    )
 
 
 @instruction("v_swap_b16", needs=Feature.GFX11)
 @instruction("v_swap_b32")
 def swap(read: Reader) -> Action:
-    first, second = read.vectors(), read.vectors()
+    first, second = read.updated(read.vectors()), read.updated(read.vectors())
 
     def run(wave: Wave) -> None:
         old_first, old_second = first.read(wave), second.read(wave)
-        first.write(wave, old_second, wave.active())
-        second.write(wave, old_first, wave.active())
+        first.write(wave, old_second, active_lanes(wave))
+        second.write(wave, old_first, active_lanes(wave))
 
     return run
 
 
 def _swap_rows(distance: int, read: Reader) -> Action:
     """The upper lanes of each pair of rows in the first register trade with the lower ones in the second."""
-    first, second, lanes = read.vectors(), read.vectors(), np.arange(read.target.wave_size)
+    first, second = read.updated(read.vectors()), read.updated(read.vectors())
+    lanes, read.shuffle = np.arange(read.target.wave_size), Shuffle.LANES
     read.ignore("bound_ctrl:1|fi:1")
     reads_inactive = read.target.has(Feature.GFX1250)
 
     def run(wave: Wave) -> None:
-        if not reads_inactive and wave.unusual(wave.active() != wave.active()[lanes ^ distance]):
+        if not reads_inactive and wave.unusual(active_lanes(wave) != active_lanes(wave)[lanes ^ distance]):
             raise UnsupportedError("the manual does not say what a lane swap does where only one side is active")
         old_first, old_second, is_upper = first.read(wave), second.read(wave), lanes & distance != 0
-        first.write(wave, old_second[lanes ^ distance], wave.active() & is_upper)
-        second.write(wave, old_first[lanes ^ distance], wave.active() & ~is_upper)
+        first.write(wave, old_second[lanes ^ distance], active_lanes(wave) & is_upper)
+        second.write(wave, old_first[lanes ^ distance], active_lanes(wave) & ~is_upper)
 
     return run
 
@@ -120,12 +135,13 @@ define("v_permlane32_swap_b32", partial(_swap_rows, 32), Feature.GFX950)
 
 def _permute_rows(crosses: bool, per_lane: bool, read: Reader) -> Action:
     """Each lane picks from its own row of 16, or from the other one."""
-    destination, data = read.vectors(), read.vectors()
+    destination, data = read.written(read.vectors()), read.vectors()
     selectors = [read.vectors()] if per_lane else [read.uniform(), read.uniform()]
     reads_inactive, zero_fills = map(bool, read.numbers("op_sel", 2))
+    read.shuffle = Shuffle.LANES
 
     def run(wave: Wave) -> None:
-        lanes, active, picks = wave.lane_numbers, wave.active(), selectors[0].read(wave)
+        lanes, active, picks = wave.lane_numbers, active_lanes(wave), selectors[0].read(wave)
         if not per_lane:
             picks = np.where(lanes & 8 == 0, picks, selectors[1].read(wave)) >> lanes % 8 * 4
         sources = (lanes & 16 ^ 16 * crosses) | (picks & 15)
@@ -143,14 +159,15 @@ for _name, _crosses in (("v_permlane16", False), ("v_permlanex16", True)):
 
 def _permute_groups(find_source: Compute, read: Reader) -> Action:
     """A lane whose source would lie beyond its group keeps its own value."""
-    destination, data, amount, group_size = read.vectors(), read.vectors(), read.uniform(), read.uniform()
+    destination, data, amount, group_size = read.written(read.vectors()), read.vectors(), read.uniform(), read.uniform()
+    read.shuffle = Shuffle.LANES
 
     def run(wave: Wave) -> None:
         lanes, size = wave.lane_numbers, group_size.value(wave)
         if wave.unusual((np.bitwise_count(size) != 1) | (size > wave.size)):
             raise InstructionFault(f"a lane permutation is undefined for groups of {size} lanes")
         sources = find_source(lanes, amount.value(wave), size)
-        destination.write(wave, take(data.read(wave), sources), wave.active())
+        destination.write(wave, take(data.read(wave), sources), active_lanes(wave))
 
     return run
 
@@ -172,9 +189,10 @@ def address_in_group(lane: Lanes, size: Lanes) -> Lanes:
 
 
 def _move_indexed(indexes_destination: bool, indexes_source: bool, read: Reader) -> Action:
-    """M0 is added to the number of a register."""
-    destination = read.vectors()
+    """M0 is added to the number of a register, so the registers declared are only the first that it may use."""
+    destination = read.written(read.vectors())
     source = read.vectors() if indexes_source else read.source(u32).place
+    read.implies(M0)
     limit = read.field(read.context.first_accumulator)
 
     def moved(wave: Wave, registers: Any) -> Lanes:
@@ -185,7 +203,7 @@ def _move_indexed(indexes_destination: bool, indexes_source: bool, read: Reader)
     def run(wave: Wave) -> None:
         value = wave.vector(moved(wave, source)) if indexes_source else source.read(wave)
         index = moved(wave, destination) if indexes_destination else destination.first.read(wave)
-        wave.set_vector(index, 0, value, wave.active())
+        wave.set_vector(index, 0, value, active_lanes(wave))
 
     return run
 
@@ -196,12 +214,12 @@ for _name in ("s", "d", "sd"):
 
 @instruction("v_pk_mov_b32", needs=Feature.GFX9)
 def move_pair(read: Reader) -> Action:
-    destination, sources = read.vectors(2), [read.source(u32, 2) for _ in range(2)]
+    destination, sources = read.written(read.vectors(2)), [read.source(u32, 2) for _ in range(2)]
     picks = read.numbers("op_sel", 2)
     read.ignore(r"op_sel_hi:.*")
 
     def run(wave: Wave) -> None:
         words = [source.place.words(wave)[pick & 1] for source, pick in zip(sources, picks, strict=True)]
-        destination.write_words(wave, words, wave.active())
+        destination.write_words(wave, words, active_lanes(wave))
 
     return run

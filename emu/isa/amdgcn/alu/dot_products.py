@@ -8,12 +8,12 @@ from emu.fp_formats.formats import BF16, E4M3FN, E5M2, F16, F32, Format
 from emu.isa.amdgcn.alu.vector import Evaluator, Operation, Type, i32, suffix, u32, vector
 from emu.isa.amdgcn.operands import Source
 from emu.isa.amdgcn.reader import Reader
+from emu.isa.amdgcn.registers import active_lanes
 from emu.isa.amdgcn.registry import define
 from emu.isa.common.items import unpack_items
-from emu.isa.fidelity import EXACT, unverified
+from emu.isa.interface import EXACT, Action, Wave, unverified
 from emu.isa.matrix.choice import choose_dot_rule
 from emu.isa.matrix.rule import accumulator_code, factor
-from emu.isa.wave import Action, Wave
 from emu.native.lanes import Lanes
 from emu.targets import Feature
 
@@ -34,13 +34,13 @@ def integer_dot(types: tuple[Type, Type], count: int, a: Lanes, b: Lanes, total:
 
 def _decode_mixed_signs(count: int, read: Reader) -> Action:
     """`neg_lo` marks the factors that are signed."""
-    destination, sources = read.vectors(), [read.source(i32) for _ in range(3)]
+    destination, sources = read.written(read.vectors()), [read.source(i32) for _ in range(3)]
     left, right = (i32 if is_signed else u32 for is_signed in read.numbers("neg_lo", 2))
     evaluate = Evaluator(
         Operation(partial(integer_dot, (left, right), count), (i32,), (i32,) * 3, saturates=True), read
     )
     return lambda wave: destination.write(
-        wave, evaluate([source.place.read(wave).view(i32) for source in sources])[0], wave.active()
+        wave, evaluate([source.place.read(wave).view(i32) for source in sources])[0], active_lanes(wave)
     )
 
 
@@ -65,7 +65,7 @@ def _read_factors(fmt: Format, read: Reader) -> Source:
 
 def _decode_float_dot(formats: tuple[Format, Format], result: Format, accumulates: bool, read: Reader) -> Action:
     rule = choose_dot_rule(read.target, formats[0], result, read.mode().fp16_overflow)
-    destination = read.vectors()
+    destination = read.written(read.vectors(), is_read=accumulates)
     sources = [_read_factors(fmt, read) for fmt in formats]
     sources += [] if accumulates else [read.source(result.dtype)]
     if any(source.negated or source.absolute for source in sources):
@@ -88,7 +88,7 @@ def _decode_float_dot(formats: tuple[Format, Format], result: Format, accumulate
         place = destination if accumulates else sources[2].place
         code = place.read(wave) >> (16 if addend_half and not getattr(place, "half", "") else 0)
         c = factor(code ^ (result.sign_bit if negations[0][2] else 0), result).value
-        destination.write(wave, accumulator_code(rule.step(a, b, c), result), wave.active())
+        destination.write(wave, accumulator_code(rule.step(a, b, c), result), active_lanes(wave))
 
     return run
 

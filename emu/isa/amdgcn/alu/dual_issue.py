@@ -6,7 +6,7 @@ from typing import Any, cast
 from emu.errors import UnsupportedError
 from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registry import define, find_definition
-from emu.isa.wave import Action, Wave
+from emu.isa.interface import Action, Wave
 from emu.targets import Feature
 
 _PREFIX = "v_dual_"

@@ -11,10 +11,11 @@ import numpy as np
 from emu.isa.amdgcn.operands import Vectors
 from emu.isa.common import floats
 from emu.isa.common.items import unpack_items
+from emu.isa.interface import Contraction, PackedOperand, Wave
 from emu.isa.matrix.rule import Rule, ScaledFactor, factor, is_moderate
-from emu.isa.wave import Contraction, PackedOperand, Wave
-from emu.layouts.amd.matrix import MatrixSlots, Slots, scale_slots
+from emu.layouts.amd.matrix import scale_slots
 from emu.layouts.amd.matrix_forms import Element, MatrixForm, element_bits
+from emu.layouts.slots import MatrixSlots, Slots
 from emu.native.lanes import Lanes
 
 

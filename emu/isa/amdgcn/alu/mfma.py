@@ -8,12 +8,13 @@ from emu.errors import UnsupportedError
 from emu.fp_formats.formats import E8M0, F32, MX_FORMATS
 from emu.fp_formats.rounding import widen_codes
 from emu.isa.amdgcn.alu.matrix_operands import Factors, Scales, cost_of, multiply, register_count
-from emu.isa.amdgcn.operands import Uniform, Vectors, split_words
+from emu.isa.amdgcn.operands import Uniform, Vectors
 from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registry import define
 from emu.isa.common.items import unpack_items
+from emu.isa.common.words import split_words
+from emu.isa.interface import Action, Kind, Wave
 from emu.isa.matrix.choice import choose_rule, fidelity_of
-from emu.isa.wave import Action, Wave
 from emu.layouts.amd.matrix import MFMA_UNITS, matrix_slots
 from emu.layouts.amd.matrix_forms import F64, MATRIX_FORMS, Element, MatrixForm, storage_type
 from emu.native.lanes import Lanes
@@ -54,7 +55,7 @@ def _decode(form: MatrixForm, read: Reader) -> Action:
     slots, rule = matrix_slots(form, *types), choose_rule(form, *types, mode.fp16_overflow)
     negations = [bool(negated) for negated in read.numbers("neg", 3)] if form.d_type is F64 else [False] * 3
     result_words = register_count(slots, slots.d, accumulator)
-    destination = read.vectors(result_words)
+    destination = read.written(read.vectors(result_words))
     inputs = [
         Factors(
             read.vectors(register_count(slots, slots.a, types[side])),
@@ -65,9 +66,9 @@ def _decode(form: MatrixForm, read: Reader) -> Action:
         )
         for side in (0, 1)
     ]
-    addend = read.vectors(result_words) if read.note(bool(read.peek().bank)) else read.uniform(accumulator)
+    addend = read.vectors(result_words) if read.note(bool(read.peek().file)) else read.uniform(accumulator)
     scales = _read_scales(form, read, (slots.a, slots.b.transpose(0, 2, 1)))
-    read.cost = cost_of(form)
+    read.kind, read.cost = Kind.MATRIX, cost_of(form)
 
     def run(wave: Wave) -> None:
         a, b = (operand.read(wave, scale, rule) for operand, scale in zip(inputs, scales, strict=True))

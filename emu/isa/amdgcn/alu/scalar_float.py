@@ -4,10 +4,11 @@ from functools import partial
 
 from emu.isa.amdgcn.alu import conversions, transcendentals, vector_compare, vector_float  # noqa: F401  (to borrow)
 from emu.isa.amdgcn.alu.vector import OPERATIONS, Evaluator, Operation, flag, u32
-from emu.isa.amdgcn.operands import low_bits_as
 from emu.isa.amdgcn.reader import Reader
+from emu.isa.amdgcn.registers import SCC
 from emu.isa.amdgcn.registry import define
-from emu.isa.wave import SCC, Action, Wave
+from emu.isa.common.words import low_bits_as
+from emu.isa.interface import Action, Wave
 from emu.native.lanes import bits, broadcast
 from emu.targets import Feature
 
@@ -16,7 +17,9 @@ _RELATIONS = "lt eq le gt lg ge o u nge nlg ngt nle neq nlt"
 
 def _decode(operation: Operation, shift: int, read: Reader) -> Action:
     """`shift` brings the half to convert down."""
-    destination = None if operation.results[0] == flag else read.scalars()
+    destination = None if operation.results[0] == flag else read.written(read.scalars(), is_read=operation.accumulates)
+    if destination is None:
+        read.implies(SCC, is_read=False, is_written=True)
     sources = [read.source(dtype) for dtype in operation.operands[: len(operation.operands) - operation.accumulates]]
     evaluate = Evaluator(operation, read)
 

@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from emu.isa.amdgcn.alu.vector import Compute, Type, i16, i32, i64, suffix, u16, u32, u64
-from emu.isa.amdgcn.operands import low_bits_as, word_count
 from emu.isa.amdgcn.reader import Reader
+from emu.isa.amdgcn.registers import EXEC, SCC
 from emu.isa.amdgcn.registry import define
 from emu.isa.common import integers
-from emu.isa.wave import EXEC, SCC, Action, Wave
+from emu.isa.common.words import low_bits_as, word_count
+from emu.isa.interface import Action, Wave
 from emu.native.lanes import Lanes, bits, reverse_bits, width
 from emu.targets import Feature
 
@@ -22,19 +23,25 @@ def scalar(
     operands: tuple[Type, ...],
     *,
     tests_result: bool = False,
+    sets_scc: bool = False,
     reads_scc: bool = False,
     accumulates: bool = False,
     needs: Feature = Feature.NONE,
 ) -> Callable[[Compute], Compute]:
-    """`compute` returns the result, a result and SCC, or only SCC if there is no result.
+    """`compute` returns the result, with SCC after it if `sets_scc`; or only SCC if there is no result.
 
     `tests_result` sets SCC if the result is not zero. `accumulates` passes the destination as the first operand.
     """
 
     def register(compute: Compute) -> Compute:
         def decode(read: Reader) -> Action:
-            destination = None if result is None else read.scalars(word_count(result))
+            destination = (
+                None if result is None else read.written(read.scalars(word_count(result)), is_read=accumulates)
+            )
             sources = [read.uniform(dtype) for dtype in operands]
+            writes_scc = tests_result or sets_scc or result is None
+            if reads_scc or writes_scc:
+                read.implies(SCC, reads_scc, writes_scc)
 
             def run(wave: Wave) -> None:
                 inputs = [low_bits_as(item.value(wave), dtype) for item, dtype in zip(sources, operands, strict=True)]
@@ -44,11 +51,11 @@ def scalar(
                 if destination is None:
                     wave.set_scalar(SCC, value.astype(u32))
                     return
-                value, scc = value if isinstance(value, tuple) else (value, None)
+                value, scc = value if sets_scc else (value, value.astype(result) != 0)
                 value = value.astype(result)
                 destination.write(wave, value)
-                if tests_result or scc is not None:
-                    wave.set_scalar(SCC, (value != 0 if tests_result else scc).astype(u32))
+                if writes_scc:
+                    wave.set_scalar(SCC, scc.astype(u32))
 
             return run
 
@@ -58,20 +65,20 @@ def scalar(
     return register
 
 
-scalar("s_add_u32", u32, (u32, u32))(integers.add_with_carry)
-scalar("s_addc_u32", u32, (u32, u32), reads_scc=True)(integers.add_with_carry)
-scalar("s_sub_u32", u32, (u32, u32))(integers.subtract_with_borrow)
-scalar("s_subb_u32", u32, (u32, u32), reads_scc=True)(integers.subtract_with_borrow)
+scalar("s_add_u32", u32, (u32, u32), sets_scc=True)(integers.add_with_carry)
+scalar("s_addc_u32", u32, (u32, u32), sets_scc=True, reads_scc=True)(integers.add_with_carry)
+scalar("s_sub_u32", u32, (u32, u32), sets_scc=True)(integers.subtract_with_borrow)
+scalar("s_subb_u32", u32, (u32, u32), sets_scc=True, reads_scc=True)(integers.subtract_with_borrow)
 
 
-@scalar("s_addk_i32", i32, (i16,), accumulates=True)
-@scalar("s_add_i32", i32, (i32, i32))
+@scalar("s_addk_i32", i32, (i16,), sets_scc=True, accumulates=True)
+@scalar("s_add_i32", i32, (i32, i32), sets_scc=True)
 def add_signed(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
     total = a + b
     return total, (a ^ total) & (b ^ total) < 0
 
 
-@scalar("s_sub_i32", i32, (i32, i32))
+@scalar("s_sub_i32", i32, (i32, i32), sets_scc=True)
 def subtract_signed(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
     difference = a - b
     return difference, (a ^ b) & (a ^ difference) < 0
@@ -113,7 +120,7 @@ scalar("s_mul_u64", u64, (u64, u64), needs=Feature.GFX12)(operator.mul)
 scalar("s_flbit_i32", i32, (i32,))(integers.first_unlike_sign)
 scalar("s_flbit_i32_i64", i32, (i64,))(integers.first_unlike_sign)
 for _amount in (1, 2, 3, 4):
-    scalar(f"s_lshl{_amount}_add_u32", u32, (u32, u32))(partial(shift_then_add, _amount))
+    scalar(f"s_lshl{_amount}_add_u32", u32, (u32, u32), sets_scc=True)(partial(shift_then_add, _amount))
 
 _RELATIONS = {"eq": operator.eq, "lg": operator.ne} | {
     name: getattr(operator, name) for name in ("gt", "ge", "lt", "le")
@@ -122,8 +129,8 @@ scalar("s_cmp_eq_u64", None, (u64, u64))(operator.eq)
 scalar("s_cmp_lg_u64", None, (u64, u64))(operator.ne)
 for _type, _immediate in ((i32, i16), (u32, u16)):
     scalar(f"s_mul_hi_{suffix(_type)}", _type, (_type, _type))(integers.multiply_high)
-    scalar(f"s_min_{suffix(_type)}", _type, (_type, _type))(lambda a, b: (np.minimum(a, b), a < b))
-    scalar(f"s_max_{suffix(_type)}", _type, (_type, _type))(lambda a, b: (np.maximum(a, b), a >= b))
+    scalar(f"s_min_{suffix(_type)}", _type, (_type, _type), sets_scc=True)(lambda a, b: (np.minimum(a, b), a < b))
+    scalar(f"s_max_{suffix(_type)}", _type, (_type, _type), sets_scc=True)(lambda a, b: (np.maximum(a, b), a >= b))
     for _name, _relation in _RELATIONS.items():
         scalar(f"s_cmp_{_name}_{suffix(_type)}", None, (_type, _type))(_relation)
         scalar(f"s_cmpk_{_name}_{suffix(_type)}", None, (_type, _immediate))(_relation)
@@ -142,7 +149,9 @@ _EXEC_LOGIC: dict[str, Compute] = _LOGIC | {"andn1": lambda a, b: ~a & b, "orn1"
 
 
 def decode_exec_update(combine: Compute, dtype: Type, saves_old: bool, read: Reader) -> Action:
-    destination, source = read.scalars(word_count(dtype)), read.uniform(dtype)
+    destination, source = read.written(read.scalars(word_count(dtype))), read.uniform(dtype)
+    read.implies(EXEC, is_written=True, words=word_count(dtype))
+    read.implies(SCC, is_read=False, is_written=True)
 
     def run(wave: Wave) -> None:
         old = wave.scalar(EXEC, dtype)

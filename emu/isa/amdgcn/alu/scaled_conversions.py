@@ -16,11 +16,11 @@ from emu.isa.amdgcn.alu.vector import f32, f64, u32, vector
 from emu.isa.amdgcn.mode import Mode
 from emu.isa.amdgcn.operands import Source, Vectors
 from emu.isa.amdgcn.reader import Reader
+from emu.isa.amdgcn.registers import active_lanes
 from emu.isa.amdgcn.registry import define
 from emu.isa.common import floats
 from emu.isa.common.items import pack_items, unpack_items
-from emu.isa.fidelity import unverified
-from emu.isa.wave import Action, Wave
+from emu.isa.interface import Action, Wave, unverified
 from emu.native.lanes import Lanes, map_items
 from emu.targets import Feature
 
@@ -54,7 +54,7 @@ def _write_part(wave: Wave, destination: Vectors, words: list[Lanes], size: int,
     if size < 32:
         lowest = 8 * byte // size * size
         words = [(destination.read(wave) & (0xFFFFFFFF ^ ((1 << size) - 1) << lowest)) | (words[0] << lowest)]
-    destination.write_words(wave, words, wave.active())
+    destination.write_words(wave, words, active_lanes(wave))
 
 
 def _scale(wave: Wave, source: Source) -> Lanes:
@@ -94,7 +94,7 @@ def _widening(
     narrow: Format, wide: Format, read_scale: Callable[[Format, Reader], Scale], count: int, read: Reader
 ) -> Action:
     size = count * narrow.bits
-    destination = read.vectors(-(-count * wide.bits // 32))
+    destination = read.written(read.vectors(-(-count * wide.bits // 32)))
     source, scale = read.source(u32, -(-size // 32)), read_scale(narrow, read)
     (source_byte, result_byte), mode = _read_selects(read), read.mode()
     read.cost = 4 * count
@@ -120,7 +120,7 @@ def _narrowing(
     narrow: Format, wide: Format, count: int, parts: int, is_scaled: bool, is_random: bool, read: Reader
 ) -> Action:
     """The `count` inputs come from `parts` operands in turn."""
-    destination = read.vectors(-(-count * narrow.bits // 32))
+    destination = read.written(read.vectors(-(-count * narrow.bits // 32)))
     sources = [read.source(wide.dtype, -(-count // parts * wide.bits // 32)) for _ in range(parts)]
     seed, scale = read.source(u32) if is_random else None, read.source(f32) if is_scaled else None
     (source_byte, result_byte), mode = _read_selects(read), read.mode()

@@ -11,11 +11,11 @@ import numpy as np
 
 from emu.isa.amdgcn.alu.vector import Compute, Floats, f16, f32, f64, u32, vector
 from emu.isa.amdgcn.reader import Reader
+from emu.isa.amdgcn.registers import active_lanes
 from emu.isa.amdgcn.registry import instruction
 from emu.isa.common import floats
 from emu.isa.common.exp2 import exp2
-from emu.isa.fidelity import EXACT, approximate, unverified
-from emu.isa.wave import Action, Wave
+from emu.isa.interface import EXACT, Action, Wave, approximate, unverified
 from emu.native.lanes import Lanes, narrow_to_odd, power_of_two
 from emu.targets import Feature
 
@@ -144,12 +144,12 @@ def _segment_of_two_over_pi(exponent: int, segment: int) -> float:
 @instruction("v_trig_preop_f64")
 def reduce_argument(read: Reader) -> Action:
     """Only the stepper has the long integers. Code runs it for huge angles alone."""
-    destination, angle, segment = read.vectors(2), read.source(f64), read.source(u32)
+    destination, angle, segment = read.written(read.vectors(2)), read.source(f64), read.source(u32)
 
     def run(wave: Wave) -> None:
         if wave.unusual(np.True_):
             exponents = floats.exponent_field(angle.place.read(wave).view(f64))
             parts = list(map(_segment_of_two_over_pi, exponents.tolist(), segment.place.read(wave).tolist()))
-            destination.write(wave, np.array(parts), wave.active())
+            destination.write(wave, np.array(parts), active_lanes(wave))
 
     return run

@@ -12,14 +12,16 @@ import numpy as np
 from emu.errors import UnsupportedError
 from emu.fp_formats.formats import BF16
 from emu.fp_formats.rounding import Rounding
+from emu.isa.amdgcn.alu import mode_floats
 from emu.isa.amdgcn.alu.lane_patterns import read_dpp
 from emu.isa.amdgcn.mode import Mode
-from emu.isa.amdgcn.operands import Scalars, Source, Uniform, Vectors, low_bits_as, word_count
+from emu.isa.amdgcn.operands import Scalars, Source, Uniform, Vectors
 from emu.isa.amdgcn.reader import Reader
+from emu.isa.amdgcn.registers import EXEC, VCC, active_lanes
 from emu.isa.amdgcn.registry import Needs, define
 from emu.isa.common import floats
-from emu.isa.fidelity import EXACT, Fidelity
-from emu.isa.wave import EXEC, VCC, Action, Wave
+from emu.isa.common.words import low_bits_as, word_count
+from emu.isa.interface import EXACT, Action, Fidelity, Shuffle, Wave
 from emu.native.lanes import Lanes, bits, signed
 from emu.targets import Feature
 
@@ -62,6 +64,7 @@ class Operation:
     reads_vcc: bool = False  # the last operand is VCC, though the text does not name it
     immediate: str = ""  # the last operand is the value of this modifier
     writes_exec: bool = False
+    shuffle: Shuffle = Shuffle.NONE
     keeps_half: bool = False  # a 16-bit result leaves the register's other half alone even before gfx11
     selects_byte: bool = False  # `byte_sel` picks a byte of the first operand
     on_bfloats: bool = False  # its uint16 operands hold bf16
@@ -146,7 +149,7 @@ class Evaluator:
         if value.dtype == f16 and mode.fp16_overflow:
             value = limit_overflow(value, inputs)
         value = self._flush(value, mode.flushes_results)
-        return floats.clamp_to_unit(value, mode) if self.clamps else value
+        return mode_floats.clamp_to_unit(value, mode) if self.clamps else value
 
 
 def limit_overflow(value: Lanes, inputs: Sequence[Lanes]) -> Lanes:
@@ -207,7 +210,8 @@ def _read_destinations(operation: Operation, read: Reader) -> list[Vectors | Sca
     if operation.writes_exec and read.target.has(Feature.GFX11):
         read.sources_follow()
         return [Scalars(read.field(EXEC), 1)]
-    return [read.lane_mask() if dtype == flag else read.vectors(word_count(dtype)) for dtype in operation.results]
+    places = [read.lane_mask() if dtype == flag else read.vectors(word_count(dtype)) for dtype in operation.results]
+    return [read.written(place, is_read=operation.accumulates) for place in places]
 
 
 def _decode(operation: Operation, read: Reader) -> Action:
@@ -229,10 +233,15 @@ def _decode(operation: Operation, read: Reader) -> Action:
     placement = _read_placement(read, operation, destinations[0], result_half)
     immediate = read.offset(operation.immediate) if operation.immediate else None
     dpp = read_dpp(read)
+    read.shuffle = Shuffle.LANES if dpp else operation.shuffle
+    if operation.reads_vcc:
+        read.implies(VCC)
+    if operation.writes_exec:
+        read.implies(EXEC, is_read=False, is_written=True)
     evaluate = Evaluator(operation, read)
 
     def run(wave: Wave) -> None:
-        written = wave.active()
+        written = active_lanes(wave)
         inputs: list[Lanes] = []
         for source, dtype, part in zip(sources, written_out, parts, strict=True):
             if isinstance(source, Scalars):
@@ -265,7 +274,7 @@ def _decode(operation: Operation, read: Reader) -> Action:
 def _decode_packed(operation: Operation, read: Reader) -> Action:
     """Two results side by side: 16-bit halves of one register, or two 32-bit registers."""
     count, size = len(operation.operands), operation.results[0].itemsize
-    destination = read.vectors(size // 2)
+    destination = read.written(read.vectors(size // 2), is_read=operation.accumulates)
     sources = [read.source(dtype, size // 2) for dtype in operation.operands[: count - operation.accumulates]]
     sources += [Source(destination, False, False, False)] * operation.accumulates
     picks = read.numbers("op_sel", count), read.numbers("op_sel_hi", count, 1)
@@ -292,7 +301,7 @@ def _decode_packed(operation: Operation, read: Reader) -> Action:
             for side in (0, 1)
         )
         result = [bits(low), bits(high)] if size == 4 else [pack_halves(low, high)]
-        destination.write_words(wave, result, wave.active())
+        destination.write_words(wave, result, active_lanes(wave))
 
     return run
 

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from emu.fp_formats.formats import BF16, F16, Format
+from emu.isa.amdgcn.alu import mode_floats
 from emu.isa.amdgcn.alu.vector import (
     Compute,
     Evaluator,
@@ -23,12 +24,12 @@ from emu.isa.amdgcn.alu.vector import (
     vector,
 )
 from emu.isa.amdgcn.mode import Mode
-from emu.isa.amdgcn.operands import low_bits_as
 from emu.isa.amdgcn.reader import Reader
+from emu.isa.amdgcn.registers import active_lanes
 from emu.isa.amdgcn.registry import define
 from emu.isa.common import floats
-from emu.isa.fidelity import unverified
-from emu.isa.wave import Action, Wave
+from emu.isa.common.words import low_bits_as
+from emu.isa.interface import Action, Wave, unverified
 from emu.native.lanes import Lanes, fma
 from emu.targets import Feature
 
@@ -37,12 +38,15 @@ def in_turn(first: Compute, second: Compute) -> Compute:
     return lambda a, b, c, mode: second(first(a, b, mode), c, mode)
 
 
-minimum_of_three, maximum_of_three = in_turn(floats.minimum, floats.minimum), in_turn(floats.maximum, floats.maximum)
+minimum_of_three, maximum_of_three = (
+    in_turn(mode_floats.minimum, mode_floats.minimum),
+    in_turn(mode_floats.maximum, mode_floats.maximum),
+)
 
 
 def median(a: Lanes, b: Lanes, c: Lanes, mode: Mode) -> Lanes:
     top = maximum_of_three(a, b, c, mode)
-    middle = floats.maximum(np.where(top == a, b, a), np.where((top == a) | (top == b), c, b), mode)
+    middle = mode_floats.maximum(np.where(top == a, b, a), np.where((top == a) | (top == b), c, b), mode)
     return np.where(np.isnan(a) | np.isnan(b) | np.isnan(c), minimum_of_three(a, b, c, mode), middle)
 
 
@@ -69,20 +73,24 @@ def define_arithmetic(f: Type, exponent: Type) -> None:
     vector(f"v_frexp_exp_{suffix(exponent)}_{name}", exponent, (f,))(lambda a: floats.frexp(a)[1])
 
     selection = partial(vector, floats=Floats.SELECTS, takes_mode=True)
-    selection(f"v_min_{name}", f, (f, f), packed=packed("min", f16))(floats.minimum)
-    selection(f"v_max_{name}", f, (f, f), packed=packed("max", f16))(floats.maximum)
+    selection(f"v_min_{name}", f, (f, f), packed=packed("min", f16))(mode_floats.minimum)
+    selection(f"v_max_{name}", f, (f, f), packed=packed("max", f16))(mode_floats.maximum)
     if f != f64:
         vector(f"v_sub_{name}", f, (f, f))(operator.sub)
         vector(f"v_subrev_{name}", f, (f, f))(lambda a, b: b - a)
         selection(f"v_min3_{name}", f, (f, f, f), keeps_half=is_half)(minimum_of_three)
         selection(f"v_max3_{name}", f, (f, f, f), keeps_half=is_half)(maximum_of_three)
         selection(f"v_med3_{name}", f, (f, f, f), keeps_half=is_half)(median)
-        selection(f"v_minmax_{name}", f, (f, f, f), needs=Feature.GFX11)(in_turn(floats.minimum, floats.maximum))
-        selection(f"v_maxmin_{name}", f, (f, f, f), needs=Feature.GFX11)(in_turn(floats.maximum, floats.minimum))
+        selection(f"v_minmax_{name}", f, (f, f, f), needs=Feature.GFX11)(
+            in_turn(mode_floats.minimum, mode_floats.maximum)
+        )
+        selection(f"v_maxmin_{name}", f, (f, f, f), needs=Feature.GFX11)(
+            in_turn(mode_floats.maximum, mode_floats.minimum)
+        )
 
     strict = {
-        "minimum": partial(floats.prefer_nans, floats.minimum),
-        "maximum": partial(floats.prefer_nans, floats.maximum),
+        "minimum": partial(mode_floats.prefer_nans, mode_floats.minimum),
+        "maximum": partial(mode_floats.prefer_nans, mode_floats.maximum),
     }
     for (word, choose), other in zip(strict.items(), reversed(strict), strict=True):
         selection(f"v_{word}_{name}", f, (f, f), packed=packed(word, f16), needs=Feature.GFX12)(choose)
@@ -136,7 +144,7 @@ def decode_mixed_fma(narrow: Format, half: str, read: Reader) -> Action:
     """`op_sel_hi` marks the operands that are `narrow`, and `op_sel` their half. The result is too, if in a `half`."""
     are_narrow, are_upper = read.numbers("op_sel_hi", 3), read.numbers("op_sel", 3)
     types = tuple(f16 if is_narrow and narrow is F16 else f32 for is_narrow in are_narrow)
-    destination, sources = read.vectors()._replace(half=half), [read.source(dtype) for dtype in types]
+    destination, sources = read.written(read.vectors())._replace(half=half), [read.source(dtype) for dtype in types]
     result = f16 if half and narrow is F16 else f32
     evaluate = Evaluator(Operation(lambda *inputs: fma(*(x.astype(f32) for x in inputs)), (result,), types), read)
 
@@ -147,7 +155,7 @@ def decode_mixed_fma(narrow: Format, half: str, read: Reader) -> Action:
             inputs.append(source.with_sign_modifiers(low_bits_as(code << 16 * (is_narrow and narrow is BF16), dtype)))
         (value,) = evaluate(inputs)
         is_bfloat = half and narrow is BF16
-        destination.write(wave, floats.to_bfloat(value, evaluate.mode) if is_bfloat else value, wave.active())
+        destination.write(wave, mode_floats.to_bfloat(value, evaluate.mode) if is_bfloat else value, active_lanes(wave))
 
     return run
 

@@ -8,6 +8,7 @@ import numpy as np
 from emu.isa.amdgcn.alu.vector import Compute, Type, flag, i16, i32, i64, suffix, u16, u32, u64, vector
 from emu.isa.common import integers
 from emu.isa.common.items import pack_items, unpack_items
+from emu.isa.interface import Shuffle
 from emu.native.lanes import Lanes, bits, reverse_bits, signed
 from emu.targets import Feature
 
@@ -119,7 +120,7 @@ def funnel_shift(high: Lanes, low: Lanes, amount: Lanes) -> Lanes:
 vector("v_alignbyte_b32", u32, (u32, u32, u32))(lambda high, low, count: funnel_shift(high, low, count << 3))
 
 
-@vector("v_perm_b32", u32, (u32, u32, u32))
+@vector("v_perm_b32", u32, (u32, u32, u32), shuffle=Shuffle.BYTES)
 def permute_bytes(high: Lanes, low: Lanes, selectors: Lanes) -> Lanes:
     def picked(selector: Lanes) -> Lanes:
         byte = np.where(selector & 4 == 0, low, high) >> ((selector & 3) << 3)

@@ -14,11 +14,12 @@ from emu.isa.amdgcn.operands import Vectors, replace_half
 from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registry import define
 from emu.isa.common.items import pack_items, unpack_items
+from emu.isa.interface import Action, Kind, Wave
 from emu.isa.matrix.choice import choose_rule, fidelity_of
 from emu.isa.matrix.rule import SATURATING_INTEGER, accumulator_code
-from emu.isa.wave import Action, Wave
-from emu.layouts.amd.matrix import MFMA_UNITS, Slots, matrix_slots
+from emu.layouts.amd.matrix import MFMA_UNITS, matrix_slots
 from emu.layouts.amd.matrix_forms import I32, MATRIX_FORMS, Element, MatrixForm, element_bits, storage_type
+from emu.layouts.slots import Slots
 from emu.native.lanes import Lanes, signed
 from emu.targets import Feature
 
@@ -53,7 +54,7 @@ def _read_scales(form: MatrixForm, read: Reader, side: str, elements: Slots) -> 
     if not form.scale_block:
         return None
     count, operand = form.k // form.scale_block, read.peek()
-    is_one = read.note(not operand.bank and operand.constant == 0)
+    is_one = read.note(not operand.file and operand.constant == 0)
     place = read.source(np.uint32, count // 4).place
     widen, first_lane = (
         read.choice(f"matrix_{side}_scale_fmt", _SCALE_FORMATS),
@@ -94,16 +95,16 @@ def _decode(form: MatrixForm, read: Reader) -> Action:
         slots = replace(slots, d=slots.d // 64 * 32 + slots.d % 32)
     c_bits, d_bits = (32 if half else element_bits(element) for element in (form.c_type, form.d_type))
     items = slots.items(slots.d)
-    destination = read.vectors(items * d_bits // 32)
+    destination = read.written(read.vectors(items * d_bits // 32))
     inputs = [
         Factors(read.vectors(register_count(slots, where, element)), element, _LANES, _read_sign_flips(form, *signs))
         for where, element, *signs in zip((slots.a, slots.b), types, low, high, strict=False)
     ]
-    is_register = read.note(bool(read.peek().bank))
+    is_register = read.note(bool(read.peek().file))
     addend = read.vectors(items * c_bits // 32) if is_register else read.uniform(storage_type(form.c_type))
     scales = _read_scales(form, read, "a", slots.a), _read_scales(form, read, "b", slots.b.transpose(0, 2, 1))
     read.ignore("matrix_[ab]_reuse")
-    read.cost = cost_of(form)
+    read.kind, read.cost = Kind.MATRIX, cost_of(form)
 
     def addend_of(code: Lanes) -> Lanes:
         if not isinstance(form.c_type, Format):

@@ -1,4 +1,4 @@
-"""The barriers of gfx12 and later, kept in the words that a cluster shares (CDNA5 manual, 5.6).
+"""The barriers of gfx12 and later, kept in the cluster's words (CDNA5 manual, 5.6).
 
 cluster barrier | count of sleeps | workgroup 0: its barrier, named barriers 1 to 16 | workgroup 1 ...
 """
@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.isa.wave import OWN_BARRIERS, Sync, Wave
+from emu.isa.amdgcn.registers import OWN_BARRIERS
+from emu.isa.interface import Sync, Wave
 from emu.native.lanes import Lanes
 
 NAMED_BARRIERS = 16
@@ -21,11 +22,11 @@ def first_word(workgroup: Lanes) -> Lanes:
     return SLEEPS + 1 + workgroup * (1 + NAMED_BARRIERS) * _BARRIER_WORDS
 
 
-def initialise(shared: NDArray[np.uint32], cluster_size: int, wave_count: int) -> None:
-    shared[:] = 0
+def initialise(words: NDArray[np.uint32], cluster_size: int, wave_count: int) -> None:
+    words[:] = 0
     # A lone workgroup is no cluster, and its cluster barrier does nothing.
-    shared[MEMBERS] = cluster_size if cluster_size > 1 else 0
-    shared[first_word(np.arange(cluster_size)) + MEMBERS] = wave_count
+    words[MEMBERS] = cluster_size if cluster_size > 1 else 0
+    words[first_word(np.arange(cluster_size)) + MEMBERS] = wave_count
 
 
 class Barrier(NamedTuple):
@@ -42,10 +43,10 @@ class Barrier(NamedTuple):
         return cls(wave, wave.scalar(OWN_BARRIERS) + number * _BARRIER_WORDS)
 
     def get(self, word: int) -> Lanes:
-        return self.wave.shared(self.first + word)
+        return self.wave.cluster_word(self.first + word)
 
     def set(self, word: int, value: Lanes) -> None:
-        self.wave.set_shared(self.first + word, value)
+        self.wave.set_cluster_word(self.first + word, value)
 
     def signal(self, sync: Sync = Sync.SIGNAL) -> None:
         self.wave.announce(sync, self.first)

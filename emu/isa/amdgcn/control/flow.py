@@ -1,33 +1,19 @@
 """Branches, calls, messages and hardware registers (CDNA3 manual, 4 and 12.5)."""
 
 import re
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from emu.errors import UnsupportedError
-from emu.isa.amdgcn.mode import MODELLED_BITS
+from emu.isa.amdgcn.mode import MODELLED_BITS, mode_number
 from emu.isa.amdgcn.operands import Field, Scalars
 from emu.isa.amdgcn.parse.assembly import CODE_ADDRESS, INSTRUCTION_BYTES
-from emu.isa.amdgcn.parse.high_registers import MODE_BANK_BITS
+from emu.isa.amdgcn.parse.high_registers import MODE_HIGH_BITS
 from emu.isa.amdgcn.reader import Reader
+from emu.isa.amdgcn.registers import CLOCK, CLUSTER_STATUS, EXEC, MODE, SCC, VCC, ZERO
 from emu.isa.amdgcn.registry import define, instruction
-from emu.isa.fidelity import unverified
-from emu.isa.wave import (
-    CLOCK,
-    CLUSTER_STATUS,
-    EXEC,
-    JUMP_TARGET,
-    MODE,
-    SCC,
-    VCC,
-    ZERO,
-    Action,
-    InstructionFault,
-    Status,
-    Wave,
-)
+from emu.isa.interface import Action, InstructionFault, Kind, Status, Wave, unverified
 from emu.native.lanes import Lanes
 from emu.targets import Feature
 
@@ -48,15 +34,17 @@ _HARDWARE_REGISTERS = {
 def send_message(read: Reader) -> Action:
     message = read.note(read.token())
     if message == "sendmsg(MSG_DEALLOC_VGPRS)":
+        read.kind = Kind.NO_OP
         return lambda wave: None
     if message != "sendmsg(MSG_INTERRUPT)":
         raise UnsupportedError(f"{message} is not emulated")
-    return lambda wave: wave.interrupt_host()
+    return lambda wave: wave.call_host()
 
 
 @instruction("s_trap")
 def trap(read: Reader) -> Action:
     read.ignore(_NUMBER)
+    read.kind = Kind.END
 
     def run(wave: Wave) -> None:
         if wave.unusual(np.True_):
@@ -65,23 +53,30 @@ def trap(read: Reader) -> Action:
     return run
 
 
-def _branch(is_taken: Callable[[Wave], Lanes], read: Reader) -> Action:
+def _branch(tested: int | None, if_zero: bool, read: Reader) -> Action:
+    """`tested` is SCC, VCC or EXEC; or None for a branch that is always taken."""
     label = read.label()
+    read.kind, read.falls_through = Kind.BRANCH, tested is not None
+    if tested is not None:
+        read.implies(tested)
 
     def run(wave: Wave) -> Lanes:
-        wave.set_scalar(JUMP_TARGET, label.read(wave))
-        return np.where(is_taken(wave), np.uint32(Status.JUMP), np.uint32(Status.NEXT))
+        wave.jump(label.read(wave))
+        if tested is None:
+            return Status.JUMP
+        is_zero = wave.scalar(tested, np.uint32 if tested == SCC else wave.mask_type) == 0
+        return np.where(is_zero if if_zero else ~is_zero, np.uint32(Status.JUMP), np.uint32(Status.NEXT))
 
     return run
 
 
-define("s_branch", partial(_branch, lambda wave: True))
-define("s_cbranch_scc0", partial(_branch, lambda wave: wave.scalar(SCC) == 0))
-define("s_cbranch_scc1", partial(_branch, lambda wave: wave.scalar(SCC) != 0))
-define("s_cbranch_vccz", partial(_branch, lambda wave: wave.scalar(VCC, wave.mask_type) == 0))
-define("s_cbranch_vccnz", partial(_branch, lambda wave: wave.scalar(VCC, wave.mask_type) != 0))
-define("s_cbranch_execz", partial(_branch, lambda wave: wave.scalar(EXEC, wave.mask_type) == 0))
-define("s_cbranch_execnz", partial(_branch, lambda wave: wave.scalar(EXEC, wave.mask_type) != 0))
+define("s_branch", partial(_branch, None, False))
+define("s_cbranch_scc0", partial(_branch, SCC, True))
+define("s_cbranch_scc1", partial(_branch, SCC, False))
+define("s_cbranch_vccz", partial(_branch, VCC, True))
+define("s_cbranch_vccnz", partial(_branch, VCC, False))
+define("s_cbranch_execz", partial(_branch, EXEC, True))
+define("s_cbranch_execnz", partial(_branch, EXEC, False))
 
 
 def _address_of(index: Field, wave: Wave) -> Lanes:
@@ -90,12 +85,13 @@ def _address_of(index: Field, wave: Wave) -> Lanes:
 
 @instruction("s_getpc_b64")
 def get_program_counter(read: Reader) -> Action:
-    destination, onward = read.scalars(2), read.field(read.next_index())
+    destination, onward = read.written(read.scalars(2)), read.field(read.next_index())
     return lambda wave: destination.write(wave, _address_of(onward, wave))
 
 
 def _jump_to_address(links: bool, read: Reader) -> Action:
-    link = read.scalars(2) if links else None
+    link = read.written(read.scalars(2)) if links else None
+    read.kind, read.falls_through = Kind.BRANCH, links
     source, onward, count = read.scalars(2), read.field(read.next_index()), read.field(read.statement_count())
 
     def run(wave: Wave) -> Status:
@@ -105,7 +101,7 @@ def _jump_to_address(links: bool, read: Reader) -> Action:
             raise InstructionFault(f"jump to {int(source.read(wave)):#x}, which is no instruction")
         if link:
             link.write(wave, _address_of(onward, wave))
-        wave.set_scalar(JUMP_TARGET, index.astype(np.uint32))
+        wave.jump(index.astype(np.uint32))
         return Status.JUMP
 
     return run
@@ -121,11 +117,12 @@ def jump_far(read: Reader) -> Action:
     index = read.next_index() + distance // INSTRUCTION_BYTES
     if distance % INSTRUCTION_BYTES or not 0 <= index < read.statement_count():
         raise UnsupportedError("the jump leads to no instruction")
+    read.kind, read.falls_through = Kind.BRANCH, False
     return partial(_jump_to, read.field(index))
 
 
 def _jump_to(index: Field, wave: Wave) -> Status:
-    wave.set_scalar(JUMP_TARGET, index.read(wave))
+    wave.jump(index.read(wave))
     return Status.JUMP
 
 
@@ -144,7 +141,7 @@ def _read_register_field(read: Reader) -> tuple[str, int, int]:
     fidelity=unverified("exact for MODE's float controls and the place in a cluster; the place on the chip reads 0"),
 )
 def get_hardware_register(read: Reader) -> Action:
-    destination, (name, lowest, mask) = read.scalars(), _read_register_field(read)
+    destination, (name, lowest, mask) = read.written(read.scalars()), _read_register_field(read)
     if name not in _HARDWARE_REGISTERS:
         raise UnsupportedError(f"hardware register HW_REG_{name} is not emulated")
     return lambda wave: destination.write(wave, (wave.scalar(_HARDWARE_REGISTERS[name]) & mask) >> lowest)
@@ -160,7 +157,7 @@ def _set_register(is_immediate: bool, read: Reader) -> Action:
     if read.target.has(Feature.GFX12):
         mask &= ~_TIMING_BITS
     if is_immediate and read.target.has(Feature.GFX1250):
-        mask &= ~MODE_BANK_BITS
+        mask &= ~MODE_HIGH_BITS
     return _set_mode(lowest, mask, read)
 
 
@@ -172,6 +169,7 @@ def _set_mode(lowest: int, mask: int, read: Reader) -> Action:
         if wave.unusual(mode & (0xFFFFFFFF ^ MODELLED_BITS) != 0):
             raise UnsupportedError(f"MODE bits {int(mode) & ~MODELLED_BITS:#x} are not emulated")
         wave.set_scalar(MODE, mode)
+        wave.set_mode(mode_number(mode))
         # Handlers are compiled for one MODE, and the scheduler picks them anew at each jump.
         return _jump_to(onward, wave)
 
@@ -185,7 +183,7 @@ define("s_denorm_mode", partial(_set_mode, 4, 0xF0), Feature.GFX11)
 
 
 @instruction("s_set_vgpr_msb", needs=Feature.GFX1250)
-def choose_banks(read: Reader) -> Action:
+def choose_high_bits(read: Reader) -> Action:
     """The reader has applied it to the instructions that follow."""
     read.ignore(_NUMBER)
     return lambda wave: None
@@ -198,7 +196,7 @@ def _read_clock(destination: Scalars, wave: Wave) -> None:
 
 
 def _ask_for_time(words: int, read: Reader) -> Action:
-    destination = read.scalars(words)
+    destination = read.written(read.scalars(words))
     read.ignore(r"sendmsg\(MSG_RTN_GET_REALTIME\)")
     return partial(_read_clock, destination)
 

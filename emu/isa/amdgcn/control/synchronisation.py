@@ -12,8 +12,9 @@ from emu.isa.amdgcn.memory.copy_queue import read_copy_queue
 from emu.isa.amdgcn.memory.queue import Queue
 from emu.isa.amdgcn.memory.tensor_queue import read_tensor_queue
 from emu.isa.amdgcn.reader import Reader
+from emu.isa.amdgcn.registers import COMPLETIONS_SEEN, JOINED_BARRIER, SCC, SLEEPS_SEEN
 from emu.isa.amdgcn.registry import Needs, define, instruction
-from emu.isa.wave import COMPLETIONS_SEEN, JOINED_BARRIER, SCC, SLEEPS_SEEN, Action, Status, Sync, Wave
+from emu.isa.interface import Action, Kind, Status, Sync, Wave
 from emu.native.lanes import Lanes
 from emu.targets import Feature
 
@@ -22,8 +23,9 @@ _WORKGROUP, _CLUSTER = -1, -3
 _SEEN_NAMED, _SEEN = COMPLETIONS_SEEN, {_WORKGROUP: COMPLETIONS_SEEN + 1, _CLUSTER: COMPLETIONS_SEEN + 2}
 
 
-def _fixed_status(status: Status, sync: Sync | None, read: Reader) -> Action:
+def _fixed_status(kind: Kind, status: Status, sync: Sync | None, read: Reader) -> Action:
     read.rest()
+    read.kind, read.arrives, read.falls_through = kind, sync is Sync.BARRIER, kind is not Kind.END
 
     def run(wave: Wave) -> Status:
         if sync is not None:
@@ -33,44 +35,46 @@ def _fixed_status(status: Status, sync: Sync | None, read: Reader) -> Action:
     return run
 
 
-def _define_fixed(names: str, status: Status, needs: Needs = Feature.NONE, sync: Sync | None = None) -> None:
+def _define_fixed(names: str, needs: Needs, kind: Kind, status: Status = Status.NEXT, sync: Sync | None = None) -> None:
     for name in names.split():
-        define(name, partial(_fixed_status, status, sync), needs)
+        define(name, partial(_fixed_status, kind, status, sync), needs)
 
+
+_RDNA3 = Feature.GFX11 | Feature.BEFORE_GFX12
 
 # There are no caches or pipelines, so these have nothing to do.
-_define_fixed("s_nop v_nop s_setprio s_wakeup s_icache_inv s_dcache_inv s_dcache_wb", Status.NEXT)
-_define_fixed("s_clause s_delay_alu s_waitcnt_depctr s_wait_idle v_pipeflush ds_nop", Status.NEXT, Feature.GFX11)
+_define_fixed("s_nop v_nop s_setprio s_wakeup s_icache_inv s_dcache_inv s_dcache_wb", Feature.NONE, Kind.NO_OP)
+_define_fixed("s_clause s_delay_alu s_waitcnt_depctr v_pipeflush ds_nop", Feature.GFX11, Kind.NO_OP)
+_define_fixed("s_set_inst_prefetch_distance s_waitcnt_expcnt s_gl1_inv", _RDNA3, Kind.NO_OP)
 _define_fixed(
-    "s_set_inst_prefetch_distance s_waitcnt_vscnt s_waitcnt_expcnt s_waitcnt_lgkmcnt s_gl1_inv",
-    Status.NEXT,
-    Feature.GFX11 | Feature.BEFORE_GFX12,
-)
-_define_fixed(
-    "s_wait_alu s_wait_storecnt s_wait_dscnt s_wait_storecnt_dscnt s_wait_kmcnt s_wait_expcnt s_wait_samplecnt "
-    "s_wait_bvhcnt s_prefetch_inst s_prefetch_inst_pc_rel s_prefetch_data "
+    "s_wait_alu s_wait_expcnt s_wait_samplecnt s_wait_bvhcnt s_prefetch_inst s_prefetch_inst_pc_rel s_prefetch_data "
     "s_prefetch_data_pc_rel s_buffer_prefetch_data",
-    Status.NEXT,
     Feature.GFX12,
+    Kind.NO_OP,
 )
 _define_fixed(
-    "s_wait_xcnt s_setprio_inc_wg s_wakeup_barrier global_prefetch_b8 flat_prefetch_b8", Status.NEXT, Feature.GFX1250
+    "s_wait_xcnt s_setprio_inc_wg s_wakeup_barrier global_prefetch_b8 flat_prefetch_b8", Feature.GFX1250, Kind.NO_OP
 )
-# Loads into registers complete at once. Letting the other waves run keeps them as closely in step as a GPU's are.
-_define_fixed("s_wait_loadcnt s_wait_loadcnt_dscnt", Status.STALLED, Feature.GFX12)
-_define_fixed("s_waitcnt_vmcnt", Status.STALLED, Feature.GFX11 | Feature.BEFORE_GFX12)
-_define_fixed("buffer_gl0_inv buffer_gl1_inv", Status.NEXT, Feature.GFX11 | Feature.BEFORE_GFX12, Sync.ACQUIRE)
-_define_fixed("global_inv global_wbinv", Status.NEXT, Feature.GFX12, Sync.ACQUIRE)
-_define_fixed("global_wb", Status.NEXT, Feature.GFX12, Sync.RELEASE)
-_define_fixed("s_barrier", Status.BARRIER, Feature.BEFORE_GFX12, Sync.BARRIER)
-_define_fixed("s_endpgm", Status.END, Feature.BEFORE_GFX12, Sync.END)
-_define_fixed("s_sleep", Status.POLLED, Feature.BEFORE_GFX12)
+# Stores, and loads into registers, complete at once.
+_define_fixed("s_wait_idle", Feature.GFX11, Kind.WAIT)
+_define_fixed("s_waitcnt_vscnt s_waitcnt_lgkmcnt", _RDNA3, Kind.WAIT)
+_define_fixed("s_wait_storecnt s_wait_dscnt s_wait_storecnt_dscnt s_wait_kmcnt", Feature.GFX12, Kind.WAIT)
+# Letting the other waves run after a load from global memory keeps them as closely in step as a GPU's are.
+_define_fixed("s_wait_loadcnt s_wait_loadcnt_dscnt", Feature.GFX12, Kind.WAIT, Status.STALLED)
+_define_fixed("s_waitcnt_vmcnt", _RDNA3, Kind.WAIT, Status.STALLED)
+_define_fixed("buffer_gl0_inv buffer_gl1_inv", _RDNA3, Kind.FENCE, sync=Sync.ACQUIRE)
+_define_fixed("global_inv global_wbinv", Feature.GFX12, Kind.FENCE, sync=Sync.ACQUIRE)
+_define_fixed("global_wb", Feature.GFX12, Kind.FENCE, sync=Sync.RELEASE)
+_define_fixed("s_barrier", Feature.BEFORE_GFX12, Kind.BARRIER, Status.BARRIER, Sync.BARRIER)
+_define_fixed("s_endpgm", Feature.BEFORE_GFX12, Kind.END, Status.END, Sync.END)
+_define_fixed("s_sleep", Feature.BEFORE_GFX12, Kind.SLEEP, Status.POLLED)
 
 
 @instruction("s_waitcnt", needs=Feature.GFX12 | Feature.RDNA)
 def wait_for_everything(read: Reader) -> Action:
     """Its operand is ignored (RDNA4 manual, 16.5)."""
     read.ignore(".*")
+    read.kind = Kind.WAIT
     return lambda wave: Status.STALLED
 
 
@@ -79,6 +83,7 @@ def wait_for_memory(read: Reader) -> Action:
     outstanding = read.counter("vmcnt")
     queue = read_copy_queue(read) if outstanding else None
     read.ignore(r"(lgkm|exp)cnt\(\d+\)|&")
+    read.kind = Kind.WAIT
 
     def run(wave: Wave) -> Status:
         if queue and outstanding:
@@ -91,6 +96,7 @@ def wait_for_memory(read: Reader) -> Action:
 def _maintain_caches(sync: Sync, read: Reader) -> Action:
     queue = read_copy_queue(read)
     read.ignore(CACHE_POLICY)
+    read.kind = Kind.FENCE
 
     def run(wave: Wave) -> None:
         wave.announce(sync)
@@ -107,6 +113,7 @@ for _name in ("inv", "invl2", "wbinvl1", "wbinvl1_vol"):
 
 def _wait_for_queue(read_queue: Callable[[Reader], Queue | None], read: Reader) -> Action:
     outstanding, queue = read.uniform(), read_queue(read)
+    read.kind = Kind.WAIT
 
     def run(wave: Wave) -> Status:
         if queue:
@@ -129,11 +136,12 @@ def sleep(read: Reader) -> Action:
     """A wave that sleeps may be polling an LDS barrier, so each sleep lets one more transfer arrive at one."""
     queues = _read_queues(read)
     read.rest()
+    read.kind = Kind.SLEEP
 
     def run(wave: Wave) -> Status:
         for queue in queues:
             queue.land_next_signal(wave)
-        wave.set_shared(SLEEPS, wave.shared(SLEEPS) + 1)
+        wave.set_cluster_word(SLEEPS, wave.cluster_word(SLEEPS) + 1)
         return Status.POLLED
 
     return run
@@ -143,6 +151,7 @@ def sleep(read: Reader) -> Action:
 def end(read: Reader) -> Action:
     queues = _read_queues(read)
     read.rest()
+    read.kind, read.falls_through = Kind.END, False
 
     def run(wave: Wave) -> Status:
         for queue in queues:
@@ -175,6 +184,7 @@ def _on_named_barrier(change: Callable[[Wave, Lanes, Lanes], None], read: Reader
     """`change` gets the barrier's number and a count of members, or 0. A barrier that was not allocated is ignored."""
     operand, asked = read.uniform(), read.context.assembly.descriptor.get("named_barrier_count", "")
     allocated = read.field(min(-(-int(asked) // 4) * 4, NAMED_BARRIERS) if asked.isdecimal() else NAMED_BARRIERS)
+    read.kind = Kind.BARRIER
 
     def run(wave: Wave) -> None:
         number, members = operand.value(wave) & 31, operand.value(wave) >> 16 & 127
@@ -195,6 +205,9 @@ def _signal(tells_if_first: bool, read: Reader) -> Action:
             barrier.wave.set_scalar(SCC, (barrier.get(SIGNALS) == 0).astype(np.uint32))
         barrier.signal(Sync.WORKGROUP_SIGNAL if number == _WORKGROUP else Sync.SIGNAL)
 
+    read.kind, read.arrives = Kind.BARRIER, True
+    if tells_if_first:
+        read.implies(SCC, is_read=False, is_written=True)
     if (number := _read_fixed_barrier(read)) is None:
         return _on_named_barrier(lambda *named: signal(_with_members(*named)), read)
     return lambda wave: signal(_fixed_barrier(wave, number))
@@ -223,6 +236,8 @@ def join_barrier(read: Reader) -> Action:
 @instruction("s_barrier_leave", needs=Feature.GFX1250)
 def leave_barrier(read: Reader) -> Action:
     read.rest()
+    read.implies(SCC, is_read=False, is_written=True)
+    read.kind = Kind.BARRIER
 
     def run(wave: Wave) -> None:
         joined = wave.scalar(JOINED_BARRIER)
@@ -239,11 +254,12 @@ def wait_at_barrier(read: Reader) -> Action:
     """Any number from 0 up means the named barrier that the wave has joined."""
     number, queues = _read_fixed_barrier(read), _read_queues(read)
     read.rest()
+    read.kind = Kind.BARRIER
 
     def let_transfers_arrive(wave: Wave) -> None:
         for queue in queues:
             queue.land_next_signal(wave)
-        wave.set_scalar(SLEEPS_SEEN, wave.shared(SLEEPS))
+        wave.set_scalar(SLEEPS_SEEN, wave.cluster_word(SLEEPS))
 
     def run(wave: Wave) -> Lanes:
         if number is None:
@@ -256,7 +272,7 @@ def wait_at_barrier(read: Reader) -> Action:
         if queues:
             # The wave that keeps this one waiting may be asleep until one of this one's transfers arrives.
             wave.when(
-                is_blocked & (wave.shared(SLEEPS) != wave.scalar(SLEEPS_SEEN)), lambda: let_transfers_arrive(wave)
+                is_blocked & (wave.cluster_word(SLEEPS) != wave.scalar(SLEEPS_SEEN)), lambda: let_transfers_arrive(wave)
             )
         wave.when(~is_blocked & ~is_absent, lambda: wave.announce(Sync.WAIT, barrier.first))
         wave.set_scalar(seen, barrier.get(COMPLETIONS))

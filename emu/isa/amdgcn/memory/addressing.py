@@ -10,9 +10,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from emu.errors import UnsupportedError
-from emu.isa.amdgcn.operands import Field, Scalars, Vectors, join_words
+from emu.isa.amdgcn.operands import Field, Scalars, Vectors
 from emu.isa.amdgcn.reader import Reader
-from emu.isa.wave import LANE_SCRATCH_APERTURE, LDS_APERTURE, SCRATCH_APERTURE, Access, AccessFault, Space, Wave
+from emu.isa.amdgcn.registers import LANE_SCRATCH_APERTURE, LDS_APERTURE, SCRATCH_APERTURE, active_lanes
+from emu.isa.common.words import join_words
+from emu.isa.interface import Access, AccessFault, Space, Wave
 from emu.native.lanes import Lanes, broadcast, signed
 from emu.targets import Feature, Target
 
@@ -70,21 +72,23 @@ def _read_pointer(read: Reader, read_data: Callable[[], T]) -> tuple[Callable[[W
 
 def global_address(read: Reader, read_data: Callable[[], T]) -> tuple[Locator, T]:
     (pointers, data), offset = _read_pointer(read, read_data), read.offset()
+    read.uses(Space.GLOBAL)
 
     def locate(wave: Wave, size: int, verb: str) -> list[Access]:
-        return [Access(Space.GLOBAL, pointers(wave, size) + offset.read_signed(wave), wave.active(), size)]
+        return [Access(Space.GLOBAL, pointers(wave, size) + offset.read_signed(wave), active_lanes(wave), size)]
 
     return Locator(locate, offset), data
 
 
 def flat_address(read: Reader, read_data: Callable[[], T]) -> tuple[Locator, T]:
     (pointers, data), offset = _read_pointer(read, read_data), read.offset()
+    read.uses(Space.GLOBAL, Space.SHARED, Space.SCRATCH)
     scratch: Lanes = SCRATCH_APERTURE
     if read.target.has(Feature.GFX1250):
         scratch = LANE_SCRATCH_APERTURE | np.arange(read.target.wave_size, dtype=np.uint64) << 52
 
     def locate(wave: Wave, size: int, verb: str) -> list[Access]:
-        active, base = wave.active(), pointers(wave, size)
+        active, base = active_lanes(wave), pointers(wave, size)
         addresses = base + offset.read_signed(wave)
         in_lds, in_scratch = (active & (base >> 32 == start >> 32) for start in (LDS_APERTURE, scratch))
         accesses = [Access(Space.GLOBAL, addresses, active & ~(in_lds | in_scratch), size)]
@@ -101,11 +105,12 @@ def scratch_address(read: Reader, read_data: Callable[[], T]) -> tuple[Locator, 
     data = read_data()
     base = None if read.off() else read.scalars()
     offset, scales = read.offset(), read.flag("scale_offset")
+    read.uses(Space.SCRATCH)
 
     def locate(wave: Wave, size: int, verb: str) -> list[Access]:
         start = broadcast(offset.read(wave) + (base.read(wave) if base else 0), wave.size)
         own = per_lane.read(wave) * (size if scales else 1) if per_lane else 0
-        return [Access(Space.SCRATCH, start + own, wave.active(), size)]
+        return [Access(Space.SCRATCH, start + own, active_lanes(wave), size)]
 
     return Locator(locate, offset), data
 
@@ -118,6 +123,7 @@ def buffer_address(read: Reader, read_data: Callable[[], T]) -> tuple[Locator, T
     descriptor, scalar_offset, offset = read.scalars(4), read.uniform(), read.offset()
     target, has_scratch = read.target, bool(read.context.assembly.metadata.get(".private_segment_fixed_size"))
     may_be_scratch = read.note(has_scratch and target.has(Feature.GFX9) and not target.has(Feature.GFX940))
+    read.uses(Space.GLOBAL, *([Space.SCRATCH] if may_be_scratch else []))
 
     def locate(wave: Wave, size: int, verb: str) -> list[Access]:
         is_scratch = may_be_scratch and size <= 4 and _is_private(wave, descriptor)
@@ -128,7 +134,7 @@ def buffer_address(read: Reader, read_data: Callable[[], T]) -> tuple[Locator, T
             for used in (scalar_offset.value(wave), size - 1 if verb == "atomic update" else min(size, 4) - 1):
                 records = np.maximum(records, used) - used
         start = base + scalar_offset.value(wave)
-        active = wave.active() & np.invert(is_scratch)
+        active = active_lanes(wave) & np.invert(is_scratch)
         own = per_lane.read(wave) if per_lane else np.zeros(wave.size, np.uint32)
         offsets = offset.read(wave) + own
         inside = active & (offsets < records)
@@ -151,7 +157,7 @@ def buffer_address(read: Reader, read_data: Callable[[], T]) -> tuple[Locator, T
         if is_scratch is not False:
             # The scalar offset counts the bytes of all lanes together.
             in_lane = offsets + scalar_offset.value(wave) // wave.size
-            accesses.append(Access(Space.SCRATCH, in_lane, wave.active() & is_scratch, size))
+            accesses.append(Access(Space.SCRATCH, in_lane, active_lanes(wave) & is_scratch, size))
         return accesses
 
     return Locator(locate, offset), data

@@ -14,8 +14,9 @@ from emu.isa.amdgcn.memory.tensor_queue import read_tensor_queue
 from emu.isa.amdgcn.memory.transfers import MEMORY_COST, Payload, load_words
 from emu.isa.amdgcn.operands import Field, Vectors
 from emu.isa.amdgcn.reader import Reader
+from emu.isa.amdgcn.registers import ZERO, active_lanes
 from emu.isa.amdgcn.registry import define, instruction
-from emu.isa.wave import ZERO, Access, Action, Role, Space, Wave
+from emu.isa.interface import Access, Action, Kind, Role, Space, Wave
 from emu.native.lanes import broadcast
 from emu.targets import Feature
 
@@ -26,19 +27,20 @@ _TENSOR_COST = 200
 
 def _required(queue: Q | None) -> Q:
     if queue is None:
-        raise UnsupportedError("the program has no queue for this transfer")
+        raise UnsupportedError("the kernel has no queue for this transfer")
     return queue
 
 
 def _in_lds(wave: Wave, address: Vectors, offset: Field, size: int) -> Access:
-    return Access(Space.SHARED, address.read(wave) + offset.read(wave), wave.active(), size)
+    return Access(Space.SHARED, address.read(wave) + offset.read(wave), active_lanes(wave), size)
 
 
 def _load(size: int, read: Reader) -> Action:
     lds_address, (locate, _) = read.vectors(), global_address(read, lambda: None)
     queue, payload = _required(read_copy_queue(read)), Payload(size)
     read.ignore(CACHE_POLICY)
-    read.cost = 3 * MEMORY_COST
+    read.uses(Space.SHARED)
+    read.kind, read.cost = Kind.COPY, 3 * MEMORY_COST
 
     def run(wave: Wave) -> None:
         # Copies reach global memory in order.
@@ -58,7 +60,8 @@ def _store(size: int, read: Reader) -> Action:
     locate, lds_address = global_address(read, read.vectors)
     queue = _required(read_copy_queue(read))
     read.ignore(CACHE_POLICY)
-    read.cost = 3 * MEMORY_COST
+    read.uses(Space.SHARED)
+    read.kind, read.cost = Kind.COPY, 3 * MEMORY_COST
 
     def run(wave: Wave) -> None:
         source, (destination,) = _in_lds(wave, lds_address, locate.offset, size), locate.accesses(wave, size, "store")
@@ -81,6 +84,9 @@ for _size in (1, 4, 8, 16):
 def arrive_after_copies(read: Reader) -> Action:
     read.sources_follow()
     address, offset, queue = read.vectors(), read.offset(), _required(read_copy_queue(read))
+    # It joins the queue, which may make an earlier copy land.
+    read.uses(Space.SHARED, Space.GLOBAL)
+    read.kind = Kind.COPY
 
     def run(wave: Wave) -> None:
         barrier = _in_lds(wave, address, offset, 8)
@@ -93,10 +99,11 @@ def arrive_after_copies(read: Reader) -> Action:
 
 def _move_tensor(is_store: bool, read: Reader) -> Action:
     """It ignores EXEC. Groups of the descriptor that are left out read as zeros."""
-    groups = [read.scalars(words) for words in tensor_descriptor.GROUP_WORDS if read.note(bool(read.peek().bank))]
+    groups = [read.scalars(words) for words in tensor_descriptor.GROUP_WORDS if read.note(bool(read.peek().file))]
     queue = _required(read_tensor_queue(read))
     read.ignore(CACHE_POLICY)
-    read.cost = _TENSOR_COST
+    read.uses(Space.GLOBAL, Space.SHARED)
+    read.kind, read.cost = Kind.COPY, _TENSOR_COST
 
     def run(wave: Wave) -> None:
         words = broadcast(wave.scalar(ZERO), wave.size)

@@ -10,8 +10,8 @@ from emu.fp_formats.formats import BF16
 from emu.fp_formats.rounding import Rounding, round_to_codes, widen_codes
 from emu.isa.amdgcn.alu.vector import Compute, Type, f16, pack_halves
 from emu.isa.amdgcn.mode import Mode
-from emu.isa.amdgcn.operands import low_bits_as
 from emu.isa.common import floats
+from emu.isa.common.words import low_bits_as
 from emu.native.lanes import Lanes, bits
 
 

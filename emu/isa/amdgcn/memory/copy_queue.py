@@ -11,9 +11,10 @@ import numpy as np
 
 from emu.isa.amdgcn.memory.lds_barrier import arrive_once
 from emu.isa.amdgcn.memory.queue import Queue
-from emu.isa.amdgcn.operands import join_words, split_words
 from emu.isa.amdgcn.reader import Reader
-from emu.isa.wave import COPY_COUNTERS, POISON, Access, Role, Space, Wave
+from emu.isa.amdgcn.registers import COPY_COUNTERS
+from emu.isa.common.words import join_words, split_words
+from emu.isa.interface import POISON, Access, Role, Space, Wave
 from emu.native.lanes import Lanes
 from emu.targets import Feature
 
@@ -64,6 +65,6 @@ def poison(wave: Wave, access: Access) -> None:
 
 
 def read_copy_queue(read: Reader) -> CopyQueue | None:
-    """None in a program without such copies, which then pays nothing for them."""
+    """None in a kernel without such copies, which then pays nothing for them."""
     first = read.context.copy_queue
     return CopyQueue(read.field(first), read.target.has(Feature.GFX1250)) if read.note(bool(first)) else None

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from emu.errors import UnsupportedError
+from emu.isa.amdgcn.alu import mode_floats
 from emu.isa.amdgcn.alu.vector import f16, f32, f64, i32, i64, suffix, u32, u64
 from emu.isa.amdgcn.memory import atomics
 from emu.isa.amdgcn.memory.addressing import without_masked_lanes
@@ -14,12 +15,13 @@ from emu.isa.amdgcn.memory.lds_barrier import arrive
 from emu.isa.amdgcn.memory.transfers import MEMORY_COST, Payload, load_into, read_loaded, store_from
 from emu.isa.amdgcn.memory.transposition import UNCONFIRMED_LANES, Transposition
 from emu.isa.amdgcn.mode import Mode
-from emu.isa.amdgcn.operands import Field, Vectors, word_count
+from emu.isa.amdgcn.operands import Field, Vectors
 from emu.isa.amdgcn.reader import Reader
+from emu.isa.amdgcn.registers import active_lanes
 from emu.isa.amdgcn.registry import Decoder, Needs, define
 from emu.isa.common import floats
-from emu.isa.fidelity import EXACT
-from emu.isa.wave import Access, Action, InstructionFault, Role, Space, Wave
+from emu.isa.common.words import word_count
+from emu.isa.interface import EXACT, Access, Action, InstructionFault, Kind, Role, Space, Wave
 from emu.native.lanes import Lanes
 from emu.targets import Feature
 
@@ -38,31 +40,37 @@ _WRITES = _WORDS | {
 }
 
 
-def _read_offsets(read: Reader, pair_stride: int) -> list[Field]:
-    """One offset in bytes, or for a pair of elements two offsets in strides."""
-    read.cost = MEMORY_COST
+def _read_offsets(read: Reader, kind: Kind, pair_stride: int) -> list[Field]:
+    """One offset in bytes, or for a pair of elements two offsets in strides. Also declares the access."""
+    read.uses(Space.SHARED)
+    read.kind, read.cost = kind, MEMORY_COST
     return [read.offset(name, pair_stride) for name in ("offset0", "offset1")] if pair_stride else [read.offset()]
 
 
 def _accesses(wave: Wave, address: Vectors, offsets: list[Field], size: int) -> list[Access]:
     return [
-        Access(Space.SHARED, address.read(wave) + offset.read(wave), wave.active(), size, element * size // 4)
+        Access(Space.SHARED, address.read(wave) + offset.read(wave), active_lanes(wave), size, element * size // 4)
         for element, offset in enumerate(offsets)
     ]
 
 
 def _read(payload: Payload, pair_stride: int, read: Reader) -> Action:
     destination, address = read_loaded(read, payload, 2 if pair_stride else 1), read.vectors()
-    offsets = _read_offsets(read, pair_stride)
+    offsets = _read_offsets(read, Kind.LOAD, pair_stride)
     return lambda wave: load_into(wave, destination, payload, _accesses(wave, address, offsets, payload.size))
 
 
 def _read_transposed(transposition: Transposition, read: Reader) -> Action:
     payload, ignores_exec = Payload(transposition.total_bits // 8), read.target.has(Feature.GFX1250)
-    destination, address, offsets = read.vectors(payload.words), read.vectors(), _read_offsets(read, 0)
+    destination, address, offsets = (
+        read.written(read.vectors(payload.words)),
+        read.vectors(),
+        _read_offsets(read, Kind.LOAD, 0),
+    )
+    read.ignores_exec = ignores_exec
 
     def run(wave: Wave) -> None:
-        if not ignores_exec and wave.unusual(~wave.active()):
+        if not ignores_exec and wave.unusual(~active_lanes(wave)):
             raise InstructionFault("a transposing read needs every lane to be active")
         (access,) = _accesses(wave, address, offsets, payload.size)
         destination.write_words(wave, transposition.apply(wave.load(replace(access, mask=access.mask | True))), None)
@@ -73,7 +81,7 @@ def _read_transposed(transposition: Transposition, read: Reader) -> Action:
 def _write(payload: Payload, pair_stride: int, read: Reader) -> Action:
     read.sources_follow()
     address, data = read.vectors(), [read.vectors(payload.words) for _ in range(2 if pair_stride else 1)]
-    offsets, may_be_masked = _read_offsets(read, pair_stride), read.target.has(Feature.GFX1250)
+    offsets, may_be_masked = _read_offsets(read, Kind.STORE, pair_stride), read.target.has(Feature.GFX1250)
 
     def run(wave: Wave) -> None:
         words = [word for registers in data for word in registers.words(wave)]
@@ -86,10 +94,10 @@ def _write(payload: Payload, pair_stride: int, read: Reader) -> Action:
 
 def _atomic(atomic: Atomic, returns: bool, read: Reader) -> Action:
     words = word_count(atomic.dtype)
-    destination = read.vectors(words) if returns else None
+    destination = read.written(read.vectors(words)) if returns else None
     read.sources_follow()
     address, data = read.vectors(), [read.vectors(words) for _ in range(atomic.operand_count)]
-    offsets = _read_offsets(read, 0)
+    offsets = _read_offsets(read, Kind.ATOMIC, 0)
     atomic = _under_mode(atomic, read.mode())
 
     def run(wave: Wave) -> None:
@@ -167,7 +175,7 @@ for _unsigned, _signed, _float in ((u32, i32, f32), (u64, i64, f64)):
         _define_atomic("min", suffix(_type), Atomic(np.minimum, _type))
         _define_atomic("max", suffix(_type), Atomic(np.maximum, _type))
     _define_atomic("add", suffix(_float), Atomic(atomics.add_floats, _float))
-    for _name, _choose in (("min", floats.minimum), ("max", floats.maximum)):
+    for _name, _choose in (("min", mode_floats.minimum), ("max", mode_floats.maximum)):
         _define_atomic(_name, suffix(_float), atomics.selecting(_choose, _float, False), Feature.BEFORE_GFX12)
         _define_atomic(f"{_name}_num", suffix(_float), atomics.selecting(_choose, _float, True), Feature.GFX12)
     _define_atomic("mskor", _raw, Atomic(lambda old, cleared, added: (old & ~cleared) | added, _unsigned, 2))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from emu.isa.wave import Access, Role, Space, Wave
+from emu.isa.interface import Access, Role, Space, Wave
 from emu.native.lanes import Lanes, broadcast
 
 # The manual lists five widths for the pending count and leaves the choice to the driver. Triton assumes this one.

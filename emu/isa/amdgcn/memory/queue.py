@@ -13,7 +13,7 @@ from typing import ClassVar
 import numpy as np
 
 from emu.isa.amdgcn.operands import Field
-from emu.isa.wave import Wave
+from emu.isa.interface import Wave
 from emu.native.lanes import Lanes, broadcast
 
 _CAPACITY = 64  # the hardware's counters hold no more

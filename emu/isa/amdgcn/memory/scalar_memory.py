@@ -12,7 +12,7 @@ from emu.isa.amdgcn.memory.transfers import Payload, extend
 from emu.isa.amdgcn.parse.syntax import Operand, registers_in
 from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registry import define
-from emu.isa.wave import Action, Role, Status, Wave
+from emu.isa.interface import Action, Kind, Role, Space, Status, Wave
 from emu.targets import Feature
 
 _LOOKAHEAD = 256
@@ -40,14 +40,16 @@ def _needed_bytes(read: Reader, destination: Operand) -> int:
 
 def _load(payload: Payload, read: Reader) -> Action:
     needed_bytes = read.note(_needed_bytes(read, read.peek()))
-    destination, base = read.scalars(payload.words), read.scalars(2)
+    destination, base = read.written(read.scalars(payload.words)), read.scalars(2)
     if destination.is_null:
         raise UnsupportedError("a load into null is not emulated")
-    is_register = read.note(bool(read.peek().bank))
+    is_register = read.note(bool(read.peek().file))
     offset, extra = read.uniform(), read.offset()
     scale = payload.size if read.flag("scale_offset") and is_register else 1
     read.orders_workgroups = is_coherent = read.flag("glc") or bypasses_cache(read)
     read.ignore(CACHE_POLICY)
+    read.uses(Space.GLOBAL)
+    read.kind = Kind.LOAD
 
     def run(wave: Wave) -> Status:
         distance = offset.value(wave) if is_register else offset.value(wave).view(np.int32)

@@ -15,7 +15,8 @@ from emu.isa.amdgcn.memory import tensor_descriptor as fields
 from emu.isa.amdgcn.memory.lds_barrier import arrive_once
 from emu.isa.amdgcn.memory.queue import Queue
 from emu.isa.amdgcn.reader import Reader
-from emu.isa.wave import TENSOR_COUNTERS, InstructionFault, Role, Space, Wave
+from emu.isa.amdgcn.registers import TENSOR_COUNTERS
+from emu.isa.interface import InstructionFault, Role, Space, Wave
 from emu.native.lanes import Lanes, broadcast
 
 _POISON_BYTE = 0xFF  # a NaN in every float format that has one

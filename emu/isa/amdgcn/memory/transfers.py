@@ -7,7 +7,8 @@ import numpy as np
 
 from emu.isa.amdgcn.operands import Vectors, replace_half
 from emu.isa.amdgcn.reader import Reader
-from emu.isa.wave import Access, Wave
+from emu.isa.amdgcn.registers import active_lanes
+from emu.isa.interface import Access, Wave
 from emu.native.lanes import Lanes, bits, signed
 
 MEMORY_COST = 12
@@ -42,7 +43,7 @@ def extend(word: Lanes, payload: Payload) -> Lanes:
 
 
 def read_loaded(read: Reader, payload: Payload, elements: int = 1, keeps_half: bool = True) -> Vectors:
-    destination = read.vectors(payload.words * elements)
+    destination = read.written(read.vectors(payload.words * elements), payload.half)
     return destination._replace(half=payload.half) if keeps_half else destination
 
 
@@ -50,7 +51,7 @@ def load_into(wave: Wave, destination: Vectors, payload: Payload, accesses: Sequ
     words = load_words(wave, destination.length, payload, accesses)
     if payload.half and not destination.half:
         words = [replace_half(words[0] & 0, words[0], payload.half == "h")]
-    destination.write_words(wave, words, wave.active())
+    destination.write_words(wave, words, active_lanes(wave))
 
 
 def store_from(wave: Wave, words: Sequence[Lanes], payload: Payload, accesses: Sequence[Access]) -> None:

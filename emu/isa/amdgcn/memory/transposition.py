@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emu.isa.common.items import pack_items
-from emu.isa.fidelity import unverified
+from emu.isa.interface import unverified
 from emu.native.lanes import Lanes
 
 UNCONFIRMED_LANES = unverified("the manual does not give the lanes, and Triton does not use it")

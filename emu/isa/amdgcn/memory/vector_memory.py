@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from emu.errors import UnsupportedError
+from emu.isa.amdgcn.alu import mode_floats
 from emu.isa.amdgcn.alu.vector import f32, f64, i32, i64, suffix, u32, u64
 from emu.isa.amdgcn.memory import addressing, atomics
 from emu.isa.amdgcn.memory.addressing import CACHE_POLICY, Locator
@@ -16,13 +17,25 @@ from emu.isa.amdgcn.memory.atomics import Atomic
 from emu.isa.amdgcn.memory.copy_queue import poison, read_copy_queue
 from emu.isa.amdgcn.memory.transfers import MEMORY_COST, Payload, load_into, load_words, read_loaded, store_from
 from emu.isa.amdgcn.memory.transposition import UNCONFIRMED_LANES, Transposition
-from emu.isa.amdgcn.operands import Vectors, join_words, word_count
+from emu.isa.amdgcn.operands import Vectors
 from emu.isa.amdgcn.parse.syntax import registers_in
 from emu.isa.amdgcn.reader import Reader
+from emu.isa.amdgcn.registers import M0, active_lanes
 from emu.isa.amdgcn.registry import Decoder, Needs, define
-from emu.isa.common import floats
-from emu.isa.fidelity import EXACT, Fidelity, unverified
-from emu.isa.wave import M0, Access, Action, InstructionFault, Role, Space, Status, Wave
+from emu.isa.common.words import join_words, word_count
+from emu.isa.interface import (
+    EXACT,
+    Access,
+    Action,
+    Fidelity,
+    InstructionFault,
+    Kind,
+    Role,
+    Space,
+    Status,
+    Wave,
+    unverified,
+)
 from emu.native.lanes import Lanes
 from emu.targets import Feature
 
@@ -77,7 +90,7 @@ def _load(read_address: Addressing, payload: Payload, read: Reader) -> Action:
     seeds_swap = read.note(payload.size in (4, 8) and _seeds_swap_loop(read))
     read.orders_workgroups = polls = addressing.bypasses_cache(read)
     read.ignore(CACHE_POLICY)
-    read.cost = MEMORY_COST
+    read.kind, read.cost = Kind.LOAD, MEMORY_COST
     widened, role = (
         seeds_swap and payload.size == 4,
         Role.COHERENT if polls or read.note(seeds_swap and _is_in_swap(read)) else Role.PLAIN,
@@ -95,12 +108,12 @@ def _load(read_address: Addressing, payload: Payload, read: Reader) -> Action:
 
 def _load_transposed(transposition: Transposition, read: Reader) -> Action:
     size = transposition.total_bits // 8
-    destination, (locate, _) = read.vectors(size // 4), addressing.global_address(read, lambda: None)
+    destination, (locate, _) = read.written(read.vectors(size // 4)), addressing.global_address(read, lambda: None)
     read.ignore(CACHE_POLICY)
-    read.cost = MEMORY_COST
+    read.kind, read.cost = Kind.LOAD, MEMORY_COST
 
     def run(wave: Wave) -> None:
-        if wave.unusual(np.any(wave.active()) & ~wave.active()):
+        if wave.unusual(np.any(active_lanes(wave)) & ~active_lanes(wave)):
             raise InstructionFault("a transposing load needs every lane to be active, or none")
         (access,) = locate.accesses(wave, size, "load")
         destination.write_words(wave, transposition.apply(wave.load(access)), access.mask)
@@ -111,16 +124,18 @@ def _load_transposed(transposition: Transposition, read: Reader) -> Action:
 def _load_into_lds(read_address: Addressing, payload: Payload, read: Reader) -> Action:
     """CDNA4 manual, 9.1.9 and 10.3. Lanes write side by side, from the address in M0."""
     locate, _ = read_address(read, lambda: None)
-    queue, lds_limit = read_copy_queue(read), read.target.lds_bytes
+    queue, lds_limit = read_copy_queue(read), read.target.shared_bytes
     if queue is None or payload.size == 8 or (payload.size > 4 and not read.target.has(Feature.GFX950)):
         raise UnsupportedError(f"{read.target.name} cannot load {payload.size} bytes straight into LDS")
     read.ignore(CACHE_POLICY)
-    read.cost = 3 * MEMORY_COST
+    read.implies(M0)
+    read.uses(Space.SHARED)
+    read.kind, read.cost = Kind.COPY, 3 * MEMORY_COST
 
     def run(wave: Wave) -> None:
         base = wave.scalar(M0) & 0x3FFFC
         # Triton masks a whole wave's load by pointing it beyond the hardware's LDS.
-        mask = wave.active() & (base < lds_limit)
+        mask = active_lanes(wave) & (base < lds_limit)
         sources = [replace(access, mask=access.mask & mask) for access in locate.accesses(wave, payload.size, "load")]
         words = load_words(wave, payload.words, payload, sources)
         addresses = base + locate.offset.read(wave) + wave.lane_numbers * (4 if payload.words == 1 else 16)
@@ -169,7 +184,7 @@ def _store(read_address: Addressing, payload: Payload, read: Reader) -> Action:
     locate, data = _read_place_and_data(read_address, payload.words, read)
     role = Role.COHERENT if addressing.bypasses_cache(read) else Role.PLAIN
     read.ignore(CACHE_POLICY)
-    read.cost = MEMORY_COST
+    read.kind, read.cost = Kind.STORE, MEMORY_COST
 
     def run(wave: Wave) -> None:
         accesses = [replace(access, role=role) for access in locate.accesses(wave, payload.size, "store")]
@@ -183,10 +198,14 @@ def _atomic(read_address: Addressing, atomic: Atomic, read: Reader) -> Action:
     returns = read.flag("sc0" if read.target.has(Feature.GFX940) else "glc")
     returns |= read.note(bool(read.ignore(r"th:TH_ATOMIC_\w*RETURN")))
     # A buffer atomic returns the old value in place of its data.
-    destination = read.vectors(words) if returns and read_address is not addressing.buffer_address else None
+    destination = (
+        read.written(read.vectors(words)) if returns and read_address is not addressing.buffer_address else None
+    )
     locate, data = _read_place_and_data(read_address, words * atomic.operand_count, read)
     read.ignore(CACHE_POLICY)
-    read.cost, read.orders_workgroups = 2 * MEMORY_COST, True
+    if returns and destination is None:
+        read.updated(data)
+    read.kind, read.cost, read.orders_workgroups = Kind.ATOMIC, 2 * MEMORY_COST, True
 
     def run(wave: Wave) -> Status:
         given = data.words(wave)
@@ -198,7 +217,7 @@ def _atomic(read_address: Addressing, atomic: Atomic, read: Reader) -> Action:
             found = wave.update(replace(access, widened=size == 4), atomic.combine, operands)
             old = np.where(access.mask, found, old)
         if returns:
-            (destination or data).write(wave, old, wave.active())
+            (destination or data).write(wave, old, active_lanes(wave))
         return Status.POLLED if returns else Status.NEXT
 
     return run
@@ -233,7 +252,7 @@ for _needs in (Feature.GFX9, Feature.GFX12):
         ("pk_add_f16", Atomic(atomics.add_f16_pairs, u32), _needs),
         ("pk_add_bf16", Atomic(atomics.add_bf16_pairs, u32), _needs),
     ]
-for _name, _choose in (("min", floats.minimum), ("max", floats.maximum)):
+for _name, _choose in (("min", mode_floats.minimum), ("max", mode_floats.maximum)):
     _OTHER_ATOMICS += [
         (f"{_name}_f64", atomics.selecting(_choose, f64, False), Feature.GFX9),
         (f"{_name}_f32", atomics.selecting(_choose, f32, False), _RDNA3),

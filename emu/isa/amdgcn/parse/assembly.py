@@ -9,12 +9,13 @@ from typing import Any
 import yaml
 
 from emu.errors import UnsupportedError
-from emu.isa.source import SourceLine, call_chain
+from emu.isa.interface import WINDOW_BITS, SourceLine, Statement
+from emu.isa.source import call_chain
 
 # Text has no encodings, so each instruction gets the size that `@rel32` relocations assume.
 INSTRUCTION_BYTES = 8
-CODE_ADDRESS = 1 << 35
-DATA_ADDRESS = 2 << 35
+CODE_ADDRESS = 1 << WINDOW_BITS
+DATA_ADDRESS = 2 << WINDOW_BITS
 _MAX_DATA_BYTES = 1 << 26
 _SEGMENTS = (".kernarg_segment_size", ".private_segment_fixed_size", ".group_segment_fixed_size")
 _MAX_SEGMENT_BYTES = 1 << 19
@@ -29,16 +30,6 @@ _DESCRIPTIVE = re.compile(
     r"\.(cfi_\w+|amdgcn_target|amdhsa_code_object_version|globl|weak|local|hidden|protected|type|size|set|ident|comm"
     r"|addrsig(_sym)?|amdhsa_kernel|end_amdhsa_kernel)"
 )
-
-
-@dataclass(frozen=True, slots=True)
-class Statement:
-    mnemonic: str
-    operands: str
-    chain: tuple[SourceLine, ...]  # the user's frames, innermost first; empty where the compiler merged lines
-
-    def __str__(self) -> str:
-        return f"{self.mnemonic} {self.operands}".strip()
 
 
 @dataclass
@@ -61,11 +52,16 @@ def code_address(index: int) -> int:
     return CODE_ADDRESS + index * INSTRUCTION_BYTES
 
 
+def index_at(address: int) -> int:
+    return (address - CODE_ADDRESS) // INSTRUCTION_BYTES
+
+
 def parse_assembly(text: str) -> Assembly:
     code, _, rest = text.partition("\t.amdgpu_metadata")
     metadata, _, tail = rest.partition(".end_amdgpu_metadata")
     parser = _Parser()
     for number, line in enumerate((code + tail).splitlines(), 1):
+        parser.line_number = number
         try:
             parser.read_line(line)
         except (ValueError, LookupError, OverflowError) as error:
@@ -99,6 +95,7 @@ class _Parser:
     def __init__(self) -> None:
         self.assembly = Assembly()
         self.section = "code"
+        self.line_number = 0
         self.chain: tuple[SourceLine, ...] = ()
         self._files: dict[int, str] = {}
 
@@ -118,7 +115,7 @@ class _Parser:
         if name.startswith("."):
             self._directive(name, operands, comment)
         elif self.section == "code":
-            self.assembly.statements.append(Statement(name.lower(), operands, self.chain))
+            self.assembly.statements.append(Statement(name.lower(), operands, self.chain, self.line_number))
         else:
             raise ValueError("an instruction outside a text section")
 
@@ -151,7 +148,7 @@ class _Parser:
                 self.assembly.aligned.append(len(self.assembly.statements))
         elif name == ".fill" or name in _INTEGER_DATA:
             # Padding or raw encodings. As statements without a meaning, they are an error if reached.
-            self.assembly.statements.append(Statement(name, operands, self.chain))
+            self.assembly.statements.append(Statement(name, operands, self.chain, self.line_number))
         else:
             raise ValueError(f"unknown directive {name}")
 

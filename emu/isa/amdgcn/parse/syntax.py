@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from emu.errors import UnsupportedError
-from emu.isa import wave
+from emu.isa.amdgcn import registers
 
 _TOKEN = re.compile(r'(?:"(?:[^"\\]|\\.)*"|\[[^\]]*\]|\((?:[^()]|\([^()]*\))*\)|[^\s,])+')
 _REGISTER = re.compile(r"(v|a|s|ttmp)(?:(\d{1,4})|\[(\d{1,4})(?::(\d{1,4}))?\])")
@@ -15,36 +15,36 @@ _INTEGER = re.compile(r"-?(0x[0-9a-fA-F]{1,16}|0|[1-9]\d{0,19})")
 _FLOAT = re.compile(r"-?\d+\.\d*(e[-+]?\d+)?")
 _RELOCATION = re.compile(r"(.+)@rel(?:32@(lo|hi)|64)([-+]\d+)?")
 _LONG_JUMP = re.compile(r"\(?([\w.$]+)-([\w.$]+)\)?(&4294967295|>>32)?")
-_BANK_SIZES = {"v": 256, "a": 256, "s": wave.SGPR_COUNT, "ttmp": 16}
-_OVERHANG = 31  # on gfx1250 a run of vector registers may go on into the next bank
+_FILE_SIZES = {"v": 256, "a": 256, "s": registers.SGPR_COUNT, "ttmp": 16}
+_OVERHANG = 31  # on gfx1250 a run of vector registers may go on past v255
 _APERTURES = {
-    "src_shared_base": wave.LDS_APERTURE,
-    "src_private_base": wave.SCRATCH_APERTURE,
-    "src_flat_scratch_base_lo": wave.LANE_SCRATCH_APERTURE,
-    "src_flat_scratch_base_hi": wave.LANE_SCRATCH_APERTURE >> 32,
+    "src_shared_base": registers.LDS_APERTURE,
+    "src_private_base": registers.SCRATCH_APERTURE,
+    "src_flat_scratch_base_lo": registers.LANE_SCRATCH_APERTURE,
+    "src_flat_scratch_base_hi": registers.LANE_SCRATCH_APERTURE >> 32,
 }
 _NAMED_REGISTERS = {
-    "vcc": (wave.VCC, 2),
-    "vcc_lo": (wave.VCC, 1),
-    "vcc_hi": (wave.VCC + 1, 1),
-    "exec": (wave.EXEC, 2),
-    "exec_lo": (wave.EXEC, 1),
-    "exec_hi": (wave.EXEC + 1, 1),
+    "vcc": (registers.VCC, 2),
+    "vcc_lo": (registers.VCC, 1),
+    "vcc_hi": (registers.VCC + 1, 1),
+    "exec": (registers.EXEC, 2),
+    "exec_lo": (registers.EXEC, 1),
+    "exec_hi": (registers.EXEC + 1, 1),
     "flat_scratch": (102, 2),
     "flat_scratch_lo": (102, 1),
     "flat_scratch_hi": (103, 1),
-    "m0": (wave.M0, 1),
-    "scc": (wave.SCC, 1),
-    "src_scc": (wave.SCC, 1),
-    "null": (wave.ZERO, 1),
+    "m0": (registers.M0, 1),
+    "scc": (registers.SCC, 1),
+    "src_scc": (registers.SCC, 1),
+    "null": (registers.ZERO, 1),
 }
 
 
 @dataclass(frozen=True)
 class Operand:
-    """A run of registers, or a constant if `bank` is empty."""
+    """A run of registers, or a constant if `file` is empty."""
 
-    bank: str = ""  # "v", "a" or "s"
+    file: str = ""  # "v", "a" or "s"
     index: int = 0
     count: int = 0
     constant: int | float = 0
@@ -56,11 +56,11 @@ class Operand:
 
     @property
     def is_null(self) -> bool:
-        return (self.bank, self.index) == ("s", wave.ZERO)
+        return (self.file, self.index) == ("s", registers.ZERO)
 
     def overlaps(self, other: "Operand") -> bool:
         apart = self.index + self.count <= other.index or other.index + other.count <= self.index
-        return bool(self.bank) and self.bank == other.bank and not apart
+        return bool(self.file) and self.file == other.file and not apart
 
 
 def split_tokens(text: str) -> list[str]:
@@ -72,11 +72,11 @@ def split_tokens(text: str) -> list[str]:
 def parse_operand(text: str) -> Operand | None:
     """None if `text` is neither registers nor a number."""
     if match := _REGISTER.fullmatch(text):
-        bank, first = match[1], int(match[2] or match[3])
+        file, first = match[1], int(match[2] or match[3])
         count = int(match[4] or first) - first + 1
-        if count < 1 or first + count > _BANK_SIZES[bank] + _OVERHANG * (bank == "v" and first < 256):
+        if count < 1 or first + count > _FILE_SIZES[file] + _OVERHANG * (file == "v" and first < 256):
             return None
-        return Operand("s", wave.TTMP0 + first, count) if bank == "ttmp" else Operand(bank, first, count)
+        return Operand("s", registers.TTMP0 + first, count) if file == "ttmp" else Operand(file, first, count)
     if match := re.fullmatch(r"(v\d+)\.([lh])", text):
         return (inner := parse_operand(match[1])) and replace(inner, half=match[2])
     if text in _NAMED_REGISTERS:
@@ -99,7 +99,7 @@ def parse_operand(text: str) -> Operand | None:
 
 
 def registers_in(text: str) -> list[Operand]:
-    return [operand for token in split_tokens(text) if (operand := parse_operand(token)) and operand.bank]
+    return [operand for token in split_tokens(text) if (operand := parse_operand(token)) and operand.file]
 
 
 def find_symbol(name: str, symbols: Mapping[str, int]) -> int:

@@ -1,0 +1,26 @@
+"""What a check is, and which ones a launch gets."""
+
+from typing import Protocol
+
+from emu.checks.findings import Finding
+from emu.checks.register_waits import RegisterWaitCheck
+from emu.machine.dispatch import Schedule
+from emu.machine.observers.observer import Observer
+
+
+class Check(Observer, Protocol):
+    """Observes one launch, after which it has its findings."""
+
+    findings: list[Finding]
+
+
+def checks_named(names: frozenset[str], schedule: Schedule, progress: Observer) -> list[Check]:
+    """For a launch of compiled code. The `hint` check is the tl engine's. `progress` also follows any further runs."""
+    checks: list[Check] = []
+    if names - {"hint"}:
+        from emu.checks.races.check import AccessCheck  # loads numba
+
+        checks.append(AccessCheck(names, schedule, progress))
+    if "wait" in names:
+        checks.append(RegisterWaitCheck())
+    return checks

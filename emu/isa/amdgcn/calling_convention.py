@@ -1,0 +1,131 @@
+"""What the hardware sets up before a kernel's first instruction (CDNA3 manual, 3.13; CDNA5, 3.5; AMDHSA ABI)."""
+
+import struct
+
+import numpy as np
+
+from emu.errors import UnsupportedError
+from emu.isa.amdgcn.control import barrier_state
+from emu.isa.amdgcn.hostcall import HOSTCALL_ADDRESS, Hostcall
+from emu.isa.amdgcn.memory.addressing import PRIVATE_DESCRIPTOR
+from emu.isa.amdgcn.mode import Mode
+from emu.isa.amdgcn.parse.assembly import DATA_ADDRESS, Assembly, index_at
+from emu.isa.amdgcn.parse.syntax import find_symbol
+from emu.isa.amdgcn.reader import Context
+from emu.isa.amdgcn.registers import CLUSTER_STATUS, EXEC, MODE, OWN_BARRIERS, SCC, TTMP0
+from emu.isa.interface import WINDOW_BITS, FreshWaves, IdPlace, LaunchShape, OwnMemory, Start
+from emu.targets import Feature, Target
+
+ARGUMENTS_ADDRESS = 3 << WINDOW_BITS
+
+_PACKET_BYTES = 64
+_PADDING_BYTES = 64  # the widest scalar load may start at the last word
+# Hidden arguments that stay zero: no offsets, no partial workgroups, no heap, queue or multi-grid data.
+_ZERO_ARGUMENTS = ("global_offset", "remainder", "heap", "queue", "default_queue", "completion", "multigrid", "none")
+
+
+def start_waves(name: str, context: Context, shape: LaunchShape, waves: FreshWaves, host: Hostcall | None) -> Start:
+    assembly, target, scalars = context.assembly, context.target, waves.scalars
+    segment = _argument_segment(name, assembly, shape, shape.wave_count * target.wave_size)
+    user = _user_registers(assembly, segment)
+    scalars[:, : len(user)] = user
+    id_places = _id_places(assembly, target)
+    if assembly.setting("user_sgpr_private_segment_buffer"):
+        # The wave's offset into scratch follows the ids. Every wave has its own scratch here, so it is 0.
+        last_used = max([len(user) - 1, *(place.scalar_word for place in id_places if place)])
+        scalars[:, last_used + 1] = 0
+    scalars[:, EXEC : EXEC + target.wave_size // 32] = 0xFFFFFFFF
+    scalars[:, SCC:] = 0
+    scalars[:, MODE] = Mode.at_start(assembly, target).register
+    workgroups, numbers = np.divmod(waves.numbers, shape.wave_count)
+    waves.vectors[:, 0] = numbers[:, None] * target.wave_size + np.arange(target.wave_size)
+    if target.has(Feature.GFX12):
+        _start_gfx12(shape, waves, workgroups, numbers)
+    memories = [
+        OwnMemory(ARGUMENTS_ADDRESS, np.frombuffer(segment, np.uint8)),
+        OwnMemory(DATA_ADDRESS, np.frombuffer(assembly.data + bytes(_PADDING_BYTES), np.uint8)),
+    ]
+    if host:
+        memories.append(OwnMemory(HOSTCALL_ADDRESS, host.words.view(np.uint8), is_writable=True))
+    return Start(_entry(name, assembly, target), id_places, memories, host)
+
+
+def _hardware_grid(shape: LaunchShape) -> tuple[int, int, int]:
+    return shape.grid[0] * shape.cluster_size, shape.grid[1], shape.grid[2]
+
+
+def _argument_segment(name: str, assembly: Assembly, shape: LaunchShape, threads: int) -> bytearray:
+    """The kernel's arguments, padded for wide loads, and then the dispatch packet."""
+    size = assembly.metadata.get(".kernarg_segment_size", 0)
+    segment = bytearray(size + -size % _PACKET_BYTES + _PADDING_BYTES)
+    slots = assembly.metadata.get(".args", [])
+    explicit = [slot for slot in slots if not slot[".value_kind"].startswith("hidden_")]
+    if [slot[".size"] for slot in explicit] != [len(argument) for argument in shape.arguments]:
+        raise UnsupportedError(f"the arguments of {name} do not match its assembly")
+    values = [*shape.arguments, *(_hidden_argument(shape, threads, slot) for slot in slots[len(explicit) :])]
+    for slot, value in zip(slots, values, strict=True):
+        segment[slot[".offset"] : slot[".offset"] + len(value)] = value
+    x, y, z = _hardware_grid(shape)
+    packet = struct.pack("<6H3I", 0, 3, threads, 1, 1, 0, (x * threads) & 0xFFFFFFFF, y, z)
+    return segment + packet.ljust(_PACKET_BYTES, b"\0")
+
+
+def _hidden_argument(shape: LaunchShape, threads: int, slot: dict[str, str]) -> bytes:
+    kind = slot[".value_kind"].removeprefix("hidden_")
+    known = dict(zip(("block_count_x", "block_count_y", "block_count_z"), _hardware_grid(shape), strict=True))
+    known |= {"group_size_x": threads, "group_size_y": 1, "group_size_z": 1, "grid_dims": 3}
+    known |= {"hostcall_buffer": HOSTCALL_ADDRESS, "dynamic_lds_size": shape.shared_bytes}
+    if kind not in known and not kind.startswith(_ZERO_ARGUMENTS):
+        raise UnsupportedError(f"unknown hidden argument {kind}")
+    if known.get(kind, 0) >> (8 * int(slot[".size"])):
+        raise UnsupportedError(f"the hidden argument {kind} does not fit its {slot['.size']} bytes")
+    return known.get(kind, 0).to_bytes(int(slot[".size"]), "little")
+
+
+def _start_gfx12(shape: LaunchShape, waves: FreshWaves, workgroups: np.ndarray, numbers: np.ndarray) -> None:
+    """`workgroups` and `numbers` place each wave in its cluster and workgroup."""
+    scalars, last = waves.scalars, shape.cluster_size - 1
+    scalars[:, TTMP0 + 8] = (1 << 30) | (numbers << 25)
+    if last:
+        scalars[:, TTMP0 + 6] = (last << 24) | (last << 12) | workgroups
+        scalars[:, CLUSTER_STATUS] = (workgroups << 21) | (1 << 6)
+    scalars[:, OWN_BARRIERS] = barrier_state.first_word(workgroups)
+    barrier_state.initialise(waves.cluster_words, shape.cluster_size, shape.wave_count)
+
+
+def _user_registers(assembly: Assembly, segment: bytearray) -> np.ndarray:
+    setting = assembly.setting
+    if setting("user_sgpr_private_segment_size"):
+        raise UnsupportedError("unknown directive .amdhsa_user_sgpr_private_segment_size")
+    pointers = {
+        "private_segment_buffer": PRIVATE_DESCRIPTOR,
+        "dispatch_ptr": [ARGUMENTS_ADDRESS + len(segment) - _PACKET_BYTES],
+        "queue_ptr": [0],
+        "kernarg_segment_ptr": [ARGUMENTS_ADDRESS],
+        "dispatch_id": [0],
+        "flat_scratch_init": [0],
+    }
+    chosen = [value for name, values in pointers.items() if setting(f"user_sgpr_{name}") for value in values]
+    given = np.array(chosen, np.uint64).tobytes()
+    preloaded = segment[4 * setting("user_sgpr_kernarg_preload_offset") :]
+    return np.frombuffer(given + preloaded[: 4 * setting("user_sgpr_kernarg_preload_length")], np.uint32)
+
+
+def _id_places(assembly: Assembly, target: Target) -> list[IdPlace | None]:
+    setting = assembly.setting
+    if setting("system_sgpr_workgroup_info"):
+        raise UnsupportedError("unknown directive .amdhsa_system_sgpr_workgroup_info")
+    if target.has(Feature.GFX12):
+        return [IdPlace(TTMP0 + 9), IdPlace(TTMP0 + 7), IdPlace(TTMP0 + 7, lowest_bit=16)]
+    free = iter(range(min(setting("user_sgpr_count"), 32), EXEC))
+    return [IdPlace(next(free)) if setting(f"system_sgpr_workgroup_id_{axis}") else None for axis in "xyz"]
+
+
+def _entry(name: str, assembly: Assembly, target: Target) -> int:
+    entry = index_at(find_symbol(name, assembly.symbols))
+    if not 0 <= entry < len(assembly.statements):
+        raise UnsupportedError(f"{name} has no instructions")
+    if assembly.setting("user_sgpr_kernarg_preload_length") and target.has(Feature.GFX9):
+        # Firmware that preloads arguments skips the 256 bytes of code that would load them.
+        return next((index for index in assembly.aligned if index > entry), entry)
+    return entry

@@ -1,0 +1,122 @@
+"""What a decoded instruction says about itself. Nothing outside an instruction set goes by its name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from emu.isa.fidelity import EXACT, Fidelity
+from emu.isa.wave import Action, Space
+
+
+class Kind(Enum):
+    ARITHMETIC = auto()  # or any other work on registers
+    MATRIX = auto()
+    LOAD = auto()
+    STORE = auto()
+    ATOMIC = auto()
+    COPY = auto()  # starts an asynchronous transfer
+    WAIT = auto()  # for the wave's own loads, stores or transfers
+    SLEEP = auto()
+    FENCE = auto()
+    BARRIER = auto()
+    BRANCH = auto()
+    END = auto()
+    NO_OP = auto()  # a delay, a prefetch or a hint, which changes nothing here
+
+
+class Shuffle(Enum):
+    """How far an instruction rearranges data among registers."""
+
+    NONE = auto()
+    BYTES = auto()  # within each lane
+    LANES = auto()
+
+
+# At these, transfers that were started earlier may land.
+_PAUSES = frozenset({Kind.WAIT, Kind.SLEEP, Kind.BARRIER, Kind.END})
+
+
+class Declaration(NamedTuple):
+    """What holds for all instructions of one form."""
+
+    name: str  # in counts and reports
+    kind: Kind = Kind.ARITHMETIC
+    spaces: frozenset[Space] = frozenset()  # the memories that it may use
+    fidelity: Fidelity = EXACT
+    variant: str = ""  # a longer name, where a suffix makes it do more
+    shuffle: Shuffle = Shuffle.NONE
+    is_uniform: bool = False  # it acts once for the wave, and not in each lane
+    arrives: bool = False  # of the barrier instructions, those that count as reaching one
+    orders_workgroups: bool = False  # its result can depend on which workgroup gets here first
+
+    @property
+    def full_name(self) -> str:
+        return self.variant or self.name
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether it runs through the log when a launch has one."""
+        return bool(self.spaces) or self.kind in _PAUSES or self.kind is Kind.FENCE
+
+    @property
+    def is_shared_only(self) -> bool:
+        return self.spaces == {Space.SHARED}
+
+    def may_use(self, space: Space) -> bool:
+        return space in self.spaces or self.kind in _PAUSES
+
+
+class Registers(NamedTuple):
+    """Consecutive registers that an instruction reads or writes."""
+
+    file: str  # the prefix of their names
+    first: int
+    length: int = 1
+    is_read: bool = True
+    is_written: bool = False
+    is_per_lane: bool = True
+    is_named: bool = True  # false for one that the text leaves out, such as a carry flag
+    half: str = ""  # "l" or "h", if only that half is used
+
+    def __str__(self) -> str:
+        if self.length == 1:
+            return f"{self.file}{self.first}"
+        return f"{self.file}[{self.first}:{self.first + self.length - 1}]"
+
+    def halves(self) -> frozenset[tuple[str, int, str]]:
+        """The file, the number and "l" or "h" of each half of a register that is used."""
+        numbers = range(self.first, self.first + self.length)
+        return frozenset((self.file, number, half) for number in numbers for half in self.half or "lh")
+
+
+class WaitCounter(NamedTuple):
+    """Counts a wave's memory operations that have yet to finish."""
+
+    name: str
+    is_in_order: bool = True  # they finish in the order of their issue
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """A statement, decoded."""
+
+    declaration: Declaration
+    # Instructions of equal form differ in their fields alone, and so use one compiled handler.
+    form: str
+    fields: tuple[int, ...]  # any number of uint32, which the action reads with `Wave.field`
+    action: Action
+    registers: tuple[Registers, ...] = ()  # in the order of the text
+    cost: int = 1  # rough host time, in simple instructions; bounds the time between looks at Ctrl-C
+    targets: tuple[int, ...] = ()  # the statements that it may branch to, as far as the text names them
+    falls_through: bool = True
+    counters: tuple[WaitCounter, ...] = ()  # those that it adds to
+    limits: Mapping[WaitCounter, int] = field(default_factory=dict)  # it waits until each is down to its limit
+
+    @property
+    def reads(self) -> list[Registers]:
+        return [registers for registers in self.registers if registers.is_read]
+
+    @property
+    def writes(self) -> list[Registers]:
+        return [registers for registers in self.registers if registers.is_written]

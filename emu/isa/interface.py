@@ -1,0 +1,268 @@
+"""All that the rest of the emulator knows of an instruction set.
+
+An `InstructionSet` turns text into `Code`. The code decodes each statement into an `Instruction`, which declares
+what it is and has an action on a `Wave`. The code also says how large a wave's state is, and how a wave starts.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.errors import UnsupportedError
+from emu.isa.declarations import Declaration, Instruction, Kind, Registers, Shuffle, WaitCounter
+from emu.isa.fidelity import EXACT, FIDELITY_KINDS, Fidelity, approximate, unverified
+from emu.isa.source import SourceLine, is_in_triton, moved_chain
+from emu.isa.wave import (
+    POISON,
+    Access,
+    AccessFault,
+    Action,
+    Contraction,
+    InstructionFault,
+    PackedOperand,
+    Role,
+    Space,
+    Status,
+    Sync,
+    Wave,
+)
+from emu.targets import Target
+
+__all__ = [
+    "EXACT",
+    "FIDELITY_KINDS",
+    "POISON",
+    "WINDOW_BITS",
+    "Access",
+    "AccessFault",
+    "Action",
+    "Code",
+    "Contraction",
+    "Declaration",
+    "Fidelity",
+    "FreshWaves",
+    "Host",
+    "IdPlace",
+    "Instruction",
+    "InstructionFault",
+    "InstructionSet",
+    "Kind",
+    "LaunchShape",
+    "OwnMemory",
+    "PackedOperand",
+    "Registers",
+    "Resources",
+    "Role",
+    "Shuffle",
+    "SourceLine",
+    "Space",
+    "Start",
+    "StateSize",
+    "Statement",
+    "Status",
+    "Sync",
+    "Terms",
+    "WaitCounter",
+    "Wave",
+    "Words",
+    "approximate",
+    "is_in_triton",
+    "moved_chain",
+    "unverified",
+]
+
+# Device addresses come in windows of this many bits. Windows 1 to 7 are the instruction set's own.
+WINDOW_BITS = 35
+
+Words = NDArray[np.uint32]
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    """One instruction as it is written."""
+
+    mnemonic: str
+    operands: str
+    chain: tuple[SourceLine, ...]  # the user's frames, innermost first; empty where the compiler merged lines
+    line: int = 0  # of the text, from 1
+
+    def __str__(self) -> str:
+        return f"{self.mnemonic} {self.operands}".strip()
+
+
+class StateSize(NamedTuple):
+    scalar_words: int  # of each wave
+    vector_registers: int  # of each wave; one has a word for each lane
+    scratch_bytes: int = 0  # of each lane
+    shared_bytes: int = 0  # of each workgroup, beyond what a launch asks for
+
+
+class Resources(NamedTuple):
+    """What the kernel takes up on the hardware."""
+
+    registers: int  # of each lane
+    spilled_words: int
+    max_threads: int
+
+
+class Terms(NamedTuple):
+    """The vendor's words, for messages."""
+
+    shared_memory: str = Space.SHARED.value
+    wait: str = "wait"  # the instructions that wait for a load
+
+    def for_space(self, space: Space) -> str:
+        return self.shared_memory if space is Space.SHARED else space.value
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaunchShape:
+    """A launch, apart from its code and its tensors."""
+
+    grid: tuple[int, int, int]  # with more than one workgroup to a cluster, it counts clusters
+    wave_count: int  # of one workgroup
+    shared_bytes: int = 0
+    arguments: Sequence[bytes] = ()
+    cluster_size: int = 1
+
+    @property
+    def workgroups(self) -> int:
+        """Or clusters."""
+        return math.prod(self.grid)
+
+    @property
+    def cluster_waves(self) -> int:
+        return self.wave_count * self.cluster_size
+
+    def program_id(self, index: int) -> tuple[int, int, int]:
+        row, x = divmod(index, self.grid[0])
+        return x, row % self.grid[1], row // self.grid[1]
+
+
+class FreshWaves(NamedTuple):
+    """The state that every workgroup or cluster starts with. It holds poison until `Code.start` fills it in."""
+
+    numbers: Sequence[int]  # of each wave, counted through the cluster
+    scalars: Words  # [wave, word]
+    vectors: Words  # [wave, register, lane]
+    cluster_words: Words
+
+
+class IdPlace(NamedTuple):
+    """Where a wave finds one axis of its program id. Several axes may have parts of one word."""
+
+    scalar_word: int
+    lowest_bit: int = 0
+
+
+class OwnMemory(NamedTuple):
+    """Global memory that is no tensor, such as the arguments or the kernel's constants."""
+
+    address: int
+    contents: NDArray[np.uint8]
+    is_writable: bool = False
+
+
+class Host(Protocol):
+    """What answers `Wave.call_host`, to print and to report a failed assert."""
+
+    assertion: str | None  # the first that failed
+
+    def serve(self) -> None: ...
+
+
+class Start(NamedTuple):
+    entry: int  # a statement
+    program_ids: Sequence[IdPlace | None]  # for x, y and z; None for one that the kernel does not use
+    memories: Sequence[OwnMemory] = ()
+    host: Host | None = None
+
+
+class Code(ABC):
+    """One kernel. A statement that cannot be decoded is an error only once a wave reaches it."""
+
+    name: str
+    target: Target
+    statements: list[Statement]
+    state_size: StateSize
+    terms = Terms()
+    kernel_start = 0  # the first statement of the kernel itself, which may come after the functions that it calls
+    # A mode is a wave's setting that decides what its instructions compute, such as their rounding.
+    mode_count = 1
+    first_mode = 0
+
+    @abstractmethod
+    def decode(self, index: int, mode: int | None = None) -> Instruction:
+        """Raises UnsupportedError for anything without a definition. Without a mode, it takes the most lenient."""
+
+    @abstractmethod
+    def start(self, shape: LaunchShape, waves: FreshWaves, resident_waves: int) -> Start:
+        """Sets up what the hardware would before the first instruction. At most `resident_waves` run at once."""
+
+    def cluster_word_count(self, cluster_size: int) -> int:
+        return 0
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.state_size.vector_registers, self.state_size.scratch_bytes // 4, self.target.max_threads)
+
+    @property
+    def occupied_registers(self) -> int:
+        """Of each lane. They limit how many workgroups the device holds at once."""
+        return self.state_size.vector_registers
+
+    def encode_descriptor(
+        self, position: int, address: int, descriptor: Any, layout: Mapping[str, Any], wave_count: int
+    ) -> bytes:
+        """Argument number `position`, for a host's tensor descriptor that the compiler gave a hardware `layout`."""
+        raise UnsupportedError(f"the hardware's tensor descriptors are not emulated for {self.target.name}")
+
+    # Lines of Python.
+
+    def inferred_chain(self, index: int) -> tuple[SourceLine, ...]:
+        """The best guess for a statement that has no lines of its own."""
+        return next((earlier.chain for earlier in reversed(self.statements[:index]) if earlier.chain), ())
+
+    def locate(self, index: int) -> tuple[Statement, bool]:
+        """The statement, and whether its lines had to be inferred because the compiler merged them."""
+        index = min(index, len(self.statements) - 1)
+        statement = self.statements[index]
+        if statement.chain:
+            return statement, False
+        return replace(statement, chain=self.inferred_chain(index)), True
+
+    def move_source(self, path: str) -> None:
+        """Triton's cache ignores paths, so the text may name another file that once held the same kernel."""
+        old = next((item.chain[-1].path for item in self.statements[self.kernel_start :] if item.chain), path)
+        if old != path:
+            self.statements[:] = [replace(item, chain=moved_chain(item.chain, old, path)) for item in self.statements]
+
+    # For debuggers, which see one wave's `scalars` [word] and `vectors` [register, lane].
+
+    def active_lanes(self, scalars: Words, vectors: Words) -> NDArray[np.bool_]:
+        return np.ones(self.target.wave_size, bool)
+
+    def read_registers(self, name: str, scalars: Words, vectors: Words) -> Words:
+        """As [lane, register], or as [register] for scalar ones. Raises UsageError for a wrong name."""
+        raise UnsupportedError(f"registers cannot be read by name on {self.target.name}")
+
+    def register_name(self, number: int) -> str:
+        """Of `vectors[number]`."""
+        return str(number)
+
+
+class InstructionSet(ABC):
+    text_key: str  # of its text in a compiled Triton kernel's `asm`
+
+    @abstractmethod
+    def load(self, text: str, target: Target) -> Code:
+        """Raises UnsupportedError for text that it cannot read."""
+
+    @abstractmethod
+    def fidelities(self, target: Target) -> Mapping[str, Fidelity]:
+        """Of each instruction that the target has, by its name."""

@@ -1,0 +1,210 @@
+"""Runs a launch: host threads, workgroups that wait for one another, and whatever native code hands back."""
+
+import threading
+from collections.abc import Generator, Iterable
+
+import numpy as np
+
+from emu.errors import EmuError, UnsupportedError
+from emu.isa.interface import InstructionFault, Kind, Status
+from emu.machine.dispatch import Dispatch, Schedule
+from emu.machine.executable import Counts
+from emu.machine.executors.run_loop import TURN, Reason, compile_run_loop
+from emu.machine.executors.stepper import step
+from emu.machine.faults import Hang, explain
+from emu.machine.observers.ledger import Alteration
+from emu.machine.observers.observer import Audience, Observer, Outcome
+from emu.machine.observers.stops import Pause
+from emu.machine.setup import Setup
+from emu.machine.state import GroupState
+from emu.native.lanes import require_subnormals
+
+# Native code returns this often: a few milliseconds, so that Ctrl-C is prompt.
+_FUEL = 1 << 20
+# A launch that ends within this much work is not worth a second thread.
+_FUEL_BEFORE_THREADS = 1 << 16
+# The log of this much work stays in the host's cache.
+_FUEL_WHILE_LOGGING = 1 << 14
+_NO_MORE_TICKETS = 1 << 63
+_WRITING_KINDS = (Kind.STORE, Kind.ATOMIC, Kind.COPY)
+
+
+class Run:
+    """A launch under way. Nothing runs except inside `advance` and `finish`, so it is paused in between."""
+
+    def __init__(
+        self,
+        dispatch: Dispatch,
+        schedule: Schedule,
+        observers: Iterable[Observer] = (),
+        alteration: Alteration | None = None,
+    ) -> None:
+        require_subnormals()
+        self._dispatch, self._schedule, self._executable = dispatch, schedule, dispatch.executable
+        self._audience = Audience(dispatch, observers)
+        self._setup = Setup(dispatch, schedule, self._audience, alteration)
+        self._run_loop = compile_run_loop(self._executable.compiler)
+        self._helpers: list[threading.Thread] = []
+        self._helpers_wanted = 0
+        self._counts: list[Counts] = []  # of each thread
+        self._failures: list[tuple[int, BaseException]] = []  # by ticket
+        self._failed_at: int | None = None
+        self._blocked: set[tuple[int, int]] = set()  # waves that have already stopped where they are
+        self._was_stepped = False
+        self._stretches = self._work()
+
+    def advance(self) -> bool:
+        """Runs for a few milliseconds on this thread. False if nothing is left but to `finish`."""
+        try:
+            return next(self._stretches, False)
+        except BaseException as interruption:
+            self._fail(-1, interruption)  # so that `finish` cannot take the launch for complete
+            raise
+
+    def finish(self) -> Outcome:
+        """Runs what is left, on as many threads as the schedule and the observers allow."""
+        is_watched = self._setup.ledger or self._audience.watches or self._audience.stops
+        if not (is_watched or self._executable.orders_workgroups or self._schedule.stepper):
+            self._helpers_wanted = self._schedule.threads - 1
+        try:
+            while self.advance():
+                pass
+            for helper in self._helpers:
+                helper.join()
+        except BaseException as interruption:
+            self._fail(-1, interruption)
+            self._stretches.close()
+            for helper in self._helpers:
+                if helper.ident:
+                    helper.join()
+        return self._audience.end(self._outcome())
+
+    def _outcome(self) -> Outcome:
+        # The earliest workgroup's failure, so that the report does not depend on the number of threads.
+        _, failure = min(self._failures, key=lambda entry: entry[0], default=(0, None))
+        self._failures.clear()
+        if failure is not None and not isinstance(failure, EmuError):
+            raise failure
+        digests = self._setup.ledger.digests if self._setup.ledger else None
+        return Outcome(np.stack(self._counts).sum(axis=0), failure, self._failed_at, digests, self._was_stepped)
+
+    def _fail(self, ticket: int, error: BaseException) -> None:
+        self._setup.next_ticket.value = _NO_MORE_TICKETS
+        self._failures.append((ticket, error))
+
+    @property
+    def _unstarted(self) -> int:
+        return self._dispatch.workgroups - self._setup.next_ticket.value
+
+    def _work(self) -> Generator[bool, None, None]:
+        """A state takes one workgroup after another. More states join only while workgroups outlast their turn."""
+        counts = np.zeros(self._executable.row_count, np.uint64)
+        self._counts.append(counts)
+        residents = [self._setup.empty_state()]
+        while residents:
+            # The first gets every other turn, so that a launch that never ends soon meets its budget.
+            first, *others = residents
+            unfinished = dict.fromkeys(residents, True)
+            for state in [first, *(state for other in others for state in (other, first))]:
+                if unfinished[state]:
+                    unfinished[state] = yield from self._take_turn(state, counts)
+            residents = [state for state in residents if unfinished[state]]
+            joining = min(len(residents), self._unstarted, self._setup.room - len(residents))
+            residents += [self._setup.empty_state() for _ in range(joining)]
+
+    def _take_turn(self, state: GroupState, counts: Counts) -> Generator[bool, None, bool]:
+        """Yields wherever the launch can pause, and returns whether the state has more to do."""
+        header, counts_address, ledger = state.header, counts.ctypes.data, self._setup.ledger
+        header.turn = TURN
+        while not any(ticket < header.ticket for ticket, _ in self._failures):
+            reason = self._run_loop(state.address, counts_address, self._fuel)
+            if ledger and len(records := ledger.take_log()):
+                self._audience.log(records, state)
+            if threading.current_thread() not in self._helpers:
+                self._audience.progress(self._setup.next_ticket.value)
+            if reason == Reason.DRAINED:
+                return False
+            if reason == Reason.PREEMPTED:
+                yield True
+                # An earlier workgroup is not waited for if it may itself be waiting for the one that failed.
+                return not self._failures
+            if reason == Reason.OUT_OF_FUEL:
+                self._start_helpers()
+            else:
+                try:
+                    self._serve(state, reason, counts)
+                except (InstructionFault, UnsupportedError) as cause:
+                    self._failed_at = state.wave_header(header.current_wave).next_instruction
+                    self._fail(header.ticket, explain(cause, self._dispatch, state, self._setup.memory))
+                    break
+            yield True
+        return False
+
+    @property
+    def _fuel(self) -> int:
+        if self._audience.wants_log:
+            return _FUEL_WHILE_LOGGING
+        return _FUEL_BEFORE_THREADS if self._helpers_wanted else _FUEL
+
+    def _start_helpers(self) -> None:
+        wanted, self._helpers_wanted = self._helpers_wanted, 0
+        for _ in range(min(wanted, self._unstarted)):
+            self._helpers.append(threading.Thread(target=self._help, name="emu", daemon=True))
+            self._helpers[-1].start()
+
+    def _help(self) -> None:
+        try:
+            for _ in self._work():
+                pass
+        except BaseException as error:
+            self._fail(-1, error)
+
+    def _require_budget(self, state: GroupState) -> None:
+        if state.header.executed > self._schedule.budget:
+            raise Hang(
+                f"one program ran more than its instruction budget of {self._schedule.budget:,}: an endless loop or a "
+                "deadlock? If it needs more, raise the budget (--budget, --emu-budget or budget=)"
+            )
+
+    def _serve(self, state: GroupState, reason: int, counts: Counts) -> None:
+        if reason == Reason.OVER_BUDGET:
+            self._require_budget(state)
+        if reason == Reason.DEADLOCKED:
+            raise Hang("deadlock: every wave waits at a barrier that no wave is left to signal")
+        wave = state.wave_header(state.header.current_wave)
+        if self._executable.install_handler(self._setup.tables, wave.next_instruction, wave.mode):
+            return
+        if self._audience.stops:
+            self._stop(state, counts)
+        else:
+            state.header.answer = self._step(state)
+
+    def _stop(self, state: GroupState, counts: Counts) -> None:
+        def count(index: int) -> None:
+            self._was_stepped = True
+            counts[index] += 1
+            state.header.executed += 1
+            self._require_budget(state)
+
+        pause = Pause(self._dispatch, state, state.header.current_wave, lambda: self._step(state), count)
+        stops, wave = self._audience.stops, (state.address, pause.place)
+        for stop in stops:
+            if pause.index in stop.indices and wave not in self._blocked:
+                stop.on_pause(pause)
+        state.header.answer = self._step(state)
+        if state.header.answer == Status.BLOCKED and any(pause.index in stop.indices for stop in stops):
+            self._blocked.add(wave)
+        else:
+            self._blocked.discard(wave)
+
+    def _step(self, state: GroupState) -> Status:
+        place = state.header.current_wave
+        index, mode = state.wave_header(place).next_instruction, state.wave_header(place).mode
+        instruction = self._executable.instruction(index, mode)
+        status = step(instruction, state, place, self._setup.memory, self._setup.ledger)
+        for watch in self._audience.watches:
+            # An asynchronous store lands at a wait, which is not its author.
+            if watch.is_hit and instruction.declaration.kind in _WRITING_KINDS:
+                watch.writer = self._executable.code.locate(index)[0].chain
+            watch.is_hit = False
+        return status

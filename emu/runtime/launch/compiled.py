@@ -1,0 +1,93 @@
+"""Turns a launch's arguments into a dispatch of compiled code, as Triton's own launcher would pass them."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from triton.runtime import _allocation
+
+from emu.compiler.signature import flat_arguments
+from emu.errors import UsageError
+from emu.isa.interface import WINDOW_BITS
+from emu.machine.dispatch import Dispatch, TensorArgument
+from emu.machine.executable import Executable
+from emu.machine.memory.address_space import fixed_allocation
+from emu.runtime.active import is_replaying
+from emu.runtime.launch.arguments import checked_grid, pack_argument, require_count
+from emu.runtime.launch.stream import run_launch
+from emu.tl_interpreter.launch import Call
+
+_SCRATCH_ADDRESSES = {"global": 8 << WINDOW_BITS, "profile": 12 << WINDOW_BITS}  # below every tensor's
+
+
+class CompiledLauncher:
+    def __init__(self, executable: Executable, signature: Mapping[str, Any], metadata: Any) -> None:
+        self._executable, self._signature, self._metadata = executable, signature, metadata
+
+    def launch(self, grid: Any, stream: Any, given: Sequence[Any], hinted: Call | None = None) -> None:
+        metadata, name = self._metadata, self._executable.name
+        grid = checked_grid(name, grid, self._executable.target, metadata)
+        require_count(name, self._signature, given)
+        tensors: list[TensorArgument] = []
+        arguments = self._pack(given, tensors)
+        # A tensor refers to its memory only weakly, so these names keep it alive.
+        scratch = {use: self._scratch(use, math.prod(grid), stream) for use in _SCRATCH_ADDRESSES}
+        for use, buffer in scratch.items():
+            if isinstance(buffer, _OwnScratch):
+                allocation = fixed_allocation(_SCRATCH_ADDRESSES[use], buffer.contents)
+                buffer = TensorArgument(f"{use} scratch", allocation, allocation.start, buffer.contents.size, 1)
+            arguments.append(pack_argument(f"{use} scratch", "*i8", buffer, tensors))
+        dispatch = Dispatch(
+            executable=self._executable,
+            grid=grid,
+            wave_count=metadata.num_warps,
+            cluster_size=metadata.num_ctas,
+            shared_bytes=metadata.shared,
+            arguments=arguments,
+            tensors=tensors,
+        )
+        if metadata.launch_cooperative_grid and dispatch.workgroups > dispatch.residency():
+            raise UsageError(
+                f"too many blocks in cooperative launch: {dispatch.workgroups}, where {dispatch.residency()} fit"
+            )
+        run_launch(dispatch, hinted)
+
+    def _pack(self, given: Sequence[Any], tensors: list[TensorArgument]) -> list[bytes]:
+        packed: list[bytes] = []
+        layouts = iter(getattr(self._metadata, "tensordesc_meta", None) or ())
+        for parameter, value in flat_arguments(self._signature, given):
+            if parameter.is_descriptor:
+                base, layout = pack_argument(parameter.name, "*", value.base, tensors), next(layouts, None)
+                if layout:
+                    address, code = int.from_bytes(base, "little"), self._executable.code
+                    base = code.encode_descriptor(len(packed), address, value, layout, self._metadata.num_warps)
+                numbers = _numbers_of_descriptor(value, has_layout=bool(layout))
+                packed += [base, *(pack_argument(parameter.name, *number, tensors) for number in numbers)]
+            elif not parameter.is_constant:
+                packed.append(pack_argument(parameter.name, parameter.kind, value, tensors))
+        return packed
+
+    def _scratch(self, use: str, workgroups: int, stream: Any) -> Any:
+        size = workgroups * (getattr(self._metadata, f"{use}_scratch_size", 0) or 0)
+        if not size:
+            return None
+        if use == "profile" or is_replaying():
+            return _OwnScratch(np.zeros(size, np.int8))
+        return _allocation._allocator.get()(size, self._metadata.global_scratch_align, stream)
+
+
+class _OwnScratch(NamedTuple):
+    contents: NDArray[np.int8]
+
+
+def _numbers_of_descriptor(descriptor: Any, has_layout: bool) -> Iterator[tuple[str, Any]]:
+    """Types and values. Without a layout no hardware reads the descriptor, and its shape and strides come twice."""
+    if not has_layout:
+        yield from (("i64", part) for part in (*descriptor.shape, *descriptor.strides))
+        yield "i1", descriptor.padding == "nan"
+        if hasattr(descriptor, "round_f32_to_tf32"):
+            yield "i1", descriptor.round_f32_to_tf32
+    yield from (("i32", size) for size in descriptor.shape)
+    yield from (("i64", stride) for stride in descriptor.strides)

@@ -1,0 +1,81 @@
+"""Runs launches one after another, each with its list of observers. Every launch of a device comes through here."""
+
+import os
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from emu.checks.check import Check, checks_named
+from emu.checks.findings import Finding, folded
+from emu.errors import FindingWarning, UsageError
+from emu.machine.dispatch import Dispatch, Schedule
+from emu.machine.memory.journal import Journal
+from emu.machine.observers.observer import Observer
+from emu.machine.run import Run
+from emu.runtime.active import Device, active_device, active_observers, observing
+from emu.runtime.launch.progress import LaunchProgress
+from emu.runtime.launch.record import LaunchRecord
+from emu.tl_interpreter.hint_check import HintCheck
+from emu.tl_interpreter.launch import Call, interpret
+
+KEPT_LAUNCHES = 1000
+
+# Launches follow one another, as on a stream, which keeps atomics atomic across the user's threads.
+_stream = threading.RLock()
+
+
+def _renew_stream() -> None:
+    global _stream
+    _stream = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_stream)
+
+
+def run_launch(work: Dispatch | Call, hinted: Call | None = None) -> None:
+    """`hinted` is the same launch for the tl engine, if it has hints to check."""
+    if not work.workgroups:
+        return
+    device = active_device()
+    options, is_stepping = device._options, os.environ.get("EMU_STEPPER") == "1"
+    schedule = Schedule(options.seed, options.threads, options.budget, is_stepping, device._addresses)
+    with _stream, LaunchProgress() as progress:
+        checks: list[Check] = [HintCheck(hinted, schedule, progress)] if hinted else []
+        if isinstance(work, Dispatch):
+            checks += checks_named(options.checks, schedule, progress)
+        observers = [progress, *checks, *active_observers()]
+        if isinstance(work, Dispatch):
+            outcome = Run(work, schedule, observers).finish()
+        else:
+            outcome = interpret(work, schedule, observers)
+        findings = _publish(device, checks)
+        if outcome.failure:
+            raise outcome.failure
+        record = LaunchRecord(work, outcome, findings)
+        # A loop of equal launches keeps one record, and so passes users' tests for leaks.
+        is_repeat = device.launches and record._repeats(device.launches[-1])
+        device.launches.append(device.launches[-1] if is_repeat else record)
+        del device.launches[:-KEPT_LAUNCHES]
+
+
+def _publish(device: Device, checks: Iterable[Check]) -> tuple[Finding, ...]:
+    found = folded(finding for check in checks for finding in check.findings)
+    kept = tuple(finding for finding in found if not finding.is_suppressed)
+    for finding in kept:
+        # A device that a script opens for itself gives its findings to that script.
+        if device._reporter:
+            device._reporter.add_finding(finding)
+        else:
+            warnings.warn(str(finding), FindingWarning, stacklevel=1)
+    return kept
+
+
+@contextmanager
+def journaling(journal: Journal, *others: Observer) -> Iterator[None]:
+    """Other threads' launches wait, so that taking these back cannot undo theirs."""
+    with _stream:
+        if any(isinstance(observer, Journal) for observer in active_observers()):
+            raise UsageError("autotuning configs cannot be compared while a graph is captured; launch once before")
+        with observing(journal, *others):
+            yield
