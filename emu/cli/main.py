@@ -231,6 +231,21 @@ def targets(as_json: bool) -> None:
     )
 
 
+@main.command(short_help="Find where an instruction is defined.")
+@click.option("--target", metavar="NAME", help="Only the definition for this GPU.")
+@_json
+@click.argument("words", metavar="NAME", nargs=-1, required=True)
+def instruction(words: tuple[str, ...], target: str | None, as_json: bool) -> None:
+    """Show an instruction's targets and fidelity, and the file and line that define it.
+
+    NAME is a mnemonic in any case, with or without a suffix such as _e32, or a whole line of assembly in quotes.
+    A * in it stands for any text.
+    """
+    from emu.cli.instruction import show_instruction
+
+    show_instruction(" ".join(words), target, as_json)
+
+
 @main.command(
     short_help="Show the number formats, or how a value rounds.", context_settings={"ignore_unknown_options": True}
 )

@@ -6,7 +6,7 @@ what it is and has an action on a `Wave`. The code also says how large a wave's 
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -44,6 +44,7 @@ __all__ = [
     "Code",
     "Contraction",
     "Declaration",
+    "Description",
     "Fidelity",
     "FreshWaves",
     "Host",
@@ -256,6 +257,16 @@ class Code(ABC):
         return str(number)
 
 
+class Description(NamedTuple):
+    """One definition of an instruction, for a person who looks it up. The lines are the emulator's own."""
+
+    name: str
+    targets: tuple[str, ...]
+    fidelity: Fidelity
+    line: SourceLine
+    arithmetic: SourceLine | None = None  # where that is another place
+
+
 class InstructionSet(ABC):
     text_key: str  # of its text in a compiled Triton kernel's `asm`
 
@@ -266,3 +277,13 @@ class InstructionSet(ABC):
     @abstractmethod
     def fidelities(self, target: Target) -> Mapping[str, Fidelity]:
         """Of each instruction that the target has, by its name."""
+
+    # For `emu instruction`.
+
+    def describe(self, is_wanted: Callable[[str], bool]) -> list[Description]:
+        """The definitions of the wanted names, for all targets."""
+        return []
+
+    def names_in(self, line: str) -> list[str]:
+        """The names that a mnemonic, or a whole line of text, is defined under."""
+        return line.lower().split()[:1]

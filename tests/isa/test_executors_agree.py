@@ -3,11 +3,13 @@
 import random
 import re
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from emu.errors import UnsupportedError
+from emu.isa.amdgcn.alu.dual_issue import HALVES
 from emu.isa.amdgcn.decode import declared
 from emu.isa.amdgcn.mode import Mode
 from emu.isa.amdgcn.parse.assembly import Assembly
@@ -30,8 +32,11 @@ def _cases():
     """Each meaning once, on the first target that has it; and a sample of the wave64 ones again on wave32."""
     first, again = {}, {}
     for target in ("gfx942", "gfx950", "gfx90a", "gfx1250", "gfx1201", "gfx1100"):
-        for item in definitions_for(TARGETS[target]):
-            if not ELSEWHERE.match(item.name):
+        # A meaning goes by its own name, where the target also has a borrowed one.
+        for item in sorted(definitions_for(TARGETS[target]), key=lambda item: item.original is not None):
+            if item.name in HALVES and item.original is None:
+                first[item.name, target] = f"{item.name} {target}", replace(item, decode=HALVES[item.name])
+            elif not ELSEWHERE.match(item.name):
                 case = f"{item.name} {target}", item
                 if first.setdefault(item.decode, case) is not case and TARGETS[target].wave_size == 32:
                     again.setdefault((item.decode, target if "dot" in item.name else ""), case)

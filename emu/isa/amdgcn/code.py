@@ -1,7 +1,7 @@
 """AMDGCN behind `emu.isa.interface`."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,15 @@ from emu.isa.amdgcn.hostcall import Hostcall
 from emu.isa.amdgcn.memory.copy_queue import CopyQueue
 from emu.isa.amdgcn.memory.tensor_queue import TensorQueue
 from emu.isa.amdgcn.mode import MODE_COUNT, Mode, mode_number
-from emu.isa.amdgcn.parse.assembly import CODE_ADDRESS, index_at, parse_assembly
+from emu.isa.amdgcn.parse.assembly import CODE_ADDRESS, index_at, mnemonics_in, parse_assembly
 from emu.isa.amdgcn.parse.high_registers import LOW_REGISTERS, find_high_bits
 from emu.isa.amdgcn.parse.syntax import Operand, parse_operand, registers_in
 from emu.isa.amdgcn.reader import Context
 from emu.isa.amdgcn.registers import EXEC, SCALAR_WORDS, SGPR_COUNT
-from emu.isa.amdgcn.registry import definitions_for
+from emu.isa.amdgcn.registry import all_definitions, definitions_for, without_encoding
 from emu.isa.interface import (
     Code,
+    Description,
     Fidelity,
     FreshWaves,
     Instruction,
@@ -154,6 +155,12 @@ class Amdgcn(InstructionSet):
 
     def fidelities(self, target: Target) -> Mapping[str, Fidelity]:
         return {definition.name: definition.fidelity for definition in definitions_for(target)}
+
+    def describe(self, is_wanted: Callable[[str], bool]) -> list[Description]:
+        return [definition.describe() for definition in all_definitions() if is_wanted(definition.name)]
+
+    def names_in(self, line: str) -> list[str]:
+        return [without_encoding(mnemonic) for mnemonic in mnemonics_in(line)]
 
 
 AMDGCN = Amdgcn()

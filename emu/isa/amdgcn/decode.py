@@ -1,17 +1,14 @@
 """Turns a statement into an instruction that either executor can run."""
 
-import re
-
 import emu.isa.amdgcn.instructions  # noqa: F401  (fills the registry)
 from emu.errors import UnsupportedError
 from emu.isa.amdgcn.control.counters import counters_of, limits_of
 from emu.isa.amdgcn.mode import Mode
 from emu.isa.amdgcn.reader import Context, Reader
 from emu.isa.amdgcn.registers import EXEC
-from emu.isa.amdgcn.registry import Definition, find_definition
+from emu.isa.amdgcn.registry import Definition, find_definition, unknown_instruction, without_encoding
 from emu.isa.interface import Action, Declaration, Instruction, Kind
 
-_ENCODING = re.compile(r"(_e32|_e64)?(_dpp|_sdwa)?$")
 _ONCE_FOR_THE_WAVE = ("s_", "v_s_", "tensor_")
 _MASKED_KINDS = frozenset({Kind.ARITHMETIC, Kind.LOAD, Kind.STORE, Kind.ATOMIC, Kind.COPY})
 
@@ -22,9 +19,9 @@ def decode(context: Context, index: int, mode: Mode) -> Instruction:
     if index >= len(statements):
         raise UnsupportedError("the wave ran past the last instruction")
     mnemonic = statements[index].mnemonic
-    definition = find_definition(_ENCODING.sub("", mnemonic, count=1), context.target)
+    definition = find_definition(without_encoding(mnemonic), context.target)
     if definition is None:
-        raise UnsupportedError(f"unknown instruction {mnemonic} for {context.target.name}")
+        raise unknown_instruction(mnemonic, context.target)
     read = Reader(context, index, mode)
     action = definition.decode(read)
     read.finish()

@@ -1,37 +1,66 @@
 """The table of instruction definitions."""
 
-from collections import defaultdict
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+from emu.errors import UnsupportedError
+from emu.isa.amdgcn.generations import Targets
+from emu.isa.amdgcn.places import defining_line, helper, lines_of_heading
 from emu.isa.amdgcn.reader import Reader
-from emu.isa.interface import EXACT, Action, Fidelity
-from emu.targets import Feature, Target
+from emu.isa.interface import EXACT, Action, Description, Fidelity, SourceLine
+from emu.targets import TARGETS, Target
 
 Decoder = Callable[[Reader], Action]
-Needs = Feature | tuple[Feature, ...]  # a tuple holds alternatives
+
+_ENCODING = re.compile(r"(_e32|_e64)?(_dpp|_sdwa)?$")
 
 
 @dataclass(frozen=True)
 class Definition:
     name: str
     decode: Decoder
-    needs: Needs
+    needs: Targets  # one of these
     fidelity: Fidelity
+    # These three only lead a person to the code.
+    line: SourceLine
+    compute: Callable[..., Any]
+    original: "Definition | None"
 
-    def suits(self, target: Target) -> bool:
-        choices = self.needs if isinstance(self.needs, tuple) else (self.needs,)
-        return any(map(target.has, choices)) and target.runs_assembly
+    def describe(self) -> Description:
+        heading = lines_of_heading(self.compute)
+        if heading:
+            arithmetic = None if self.line in heading else heading[-1]
+        else:
+            arithmetic = self.original.line if self.original else None
+        return Description(self.name, _in_order(self.needs), self.fidelity, self.line, arithmetic)
 
 
-_DEFINITIONS: defaultdict[str, list[Definition]] = defaultdict(list)
+_DEFINITIONS: dict[str, list[Definition]] = {}
 
 
-def define(name: str, decode: Decoder, needs: Needs = Feature.NONE, fidelity: Fidelity = EXACT) -> None:
-    _DEFINITIONS[name].append(Definition(name, decode, needs, fidelity))
+@helper
+def define(
+    name: str,
+    decode: Decoder,
+    needs: Targets,
+    fidelity: Fidelity = EXACT,
+    *,
+    compute: Callable[..., Any] | None = None,
+    original: Definition | None = None,
+) -> Definition:
+    """`compute` is the arithmetic, where `decode` only surrounds it. `original` is an instruction that lends it."""
+    others = _DEFINITIONS.setdefault(name, [])
+    if any(needs & other.needs for other in others):
+        raise ValueError(f"{name} is defined twice for one target")
+    compute = original.compute if original else compute or decode
+    others.append(Definition(name, decode, needs, fidelity, defining_line(), compute, original))
+    return others[-1]
 
 
-def instruction(*names: str, needs: Needs = Feature.NONE, fidelity: Fidelity = EXACT) -> Callable[[Decoder], Decoder]:
+def instruction(*names: str, needs: Targets, fidelity: Fidelity = EXACT) -> Callable[[Decoder], Decoder]:
+    @helper
     def register(decode: Decoder) -> Decoder:
         for name in names:
             define(name, decode, needs, fidelity)
@@ -40,16 +69,42 @@ def instruction(*names: str, needs: Needs = Feature.NONE, fidelity: Fidelity = E
     return register
 
 
-def respell(old: str, new: str, needs: Needs) -> None:
+def only_definition(name: str) -> Definition:
+    """Of an instruction that means the same on all of its targets."""
+    (definition,) = _DEFINITIONS[name]
+    return definition
+
+
+@helper
+def respell(old: str, new: str, needs: Targets) -> None:
     """A later generation's name for an instruction with the same meaning."""
-    (definition,) = _DEFINITIONS[old]
-    define(new, definition.decode, needs, definition.fidelity)
+    original = only_definition(old)
+    define(new, original.decode, needs, original.fidelity, original=original)
+
+
+def without_encoding(mnemonic: str) -> str:
+    return _ENCODING.sub("", mnemonic, count=1)
 
 
 def find_definition(name: str, target: Target) -> Definition | None:
-    """Of several definitions, the first that the target can have."""
-    return next((definition for definition in _DEFINITIONS.get(name, ()) if definition.suits(target)), None)
+    return next((definition for definition in _DEFINITIONS.get(name, ()) if target.name in definition.needs), None)
+
+
+def unknown_instruction(mnemonic: str, target: Target) -> UnsupportedError:
+    message = f"unknown instruction {mnemonic} for {target.name}"
+    owners = frozenset(name for other in _DEFINITIONS.get(without_encoding(mnemonic), ()) for name in other.needs)
+    if owners and target.name not in owners:
+        message += f"; it is defined only for {', '.join(_in_order(owners))}"
+    return UnsupportedError(message)
+
+
+def all_definitions() -> list[Definition]:
+    return [definition for definitions in _DEFINITIONS.values() for definition in definitions]
 
 
 def definitions_for(target: Target) -> list[Definition]:
-    return [definition for name in _DEFINITIONS if (definition := find_definition(name, target))]
+    return [definition for definition in all_definitions() if target.name in definition.needs]
+
+
+def _in_order(targets: Targets) -> tuple[str, ...]:
+    return tuple(name for name in TARGETS if name in targets)

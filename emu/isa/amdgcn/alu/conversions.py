@@ -23,14 +23,14 @@ from emu.isa.amdgcn.alu.vector import (
     u64,
     vector,
 )
+from emu.isa.amdgcn.generations import ALL, FP8_FNUZ, FP8_OCP, GFX950, GFX1250, SINCE_GFX11, Targets
 from emu.isa.amdgcn.mode import Mode
 from emu.isa.common import floats
 from emu.isa.common.words import join_words
 from emu.isa.interface import unverified
 from emu.native.lanes import Lanes, bits, signed
-from emu.targets import Feature
 
-_SIXTEEN_BIT_PAIRS = (Feature.GFX950, Feature.GFX1250)
+_SIXTEEN_BIT_PAIRS = GFX950 | GFX1250
 
 
 def to_integer(dtype: Type, value: Lanes) -> Lanes:
@@ -44,27 +44,32 @@ def to_integer(dtype: Type, value: Lanes) -> Lanes:
 
 for _float, _integers in ((f16, (i16, u16)), (f32, (i32, u32)), (f64, (i32, u32))):
     for _integer in _integers:
-        vector(f"v_cvt_{suffix(_integer)}_{suffix(_float)}", _integer, (_float,))(partial(to_integer, _integer))
+        vector(f"v_cvt_{suffix(_integer)}_{suffix(_float)}", _integer, (_float,), needs=ALL)(
+            partial(to_integer, _integer)
+        )
         vector(
             f"v_cvt_{suffix(_float)}_{suffix(_integer)}",
             _float,
             (_integer,),
             floats=Floats.EXACT if _float == f64 else Floats.ROUNDS,
+            needs=ALL,
         )(lambda value: value.astype(f32) if value.dtype.itemsize == 2 else value)
 
-vector("v_cvt_flr_i32_f32", i32, (f32,))(lambda value: to_integer(i32, np.floor(value)))
-vector("v_cvt_rpi_i32_f32", i32, (f32,))(lambda value: to_integer(i32, np.floor(value + 0.5)))
-vector("v_cvt_off_f32_i4", f32, (u32,), floats=Floats.EXACT)(lambda word: (signed(word << 28) >> 28).astype(f32) / 16)
+vector("v_cvt_flr_i32_f32", i32, (f32,), needs=ALL)(lambda value: to_integer(i32, np.floor(value)))
+vector("v_cvt_rpi_i32_f32", i32, (f32,), needs=ALL)(lambda value: to_integer(i32, np.floor(value + 0.5)))
+vector("v_cvt_off_f32_i4", f32, (u32,), floats=Floats.EXACT, needs=ALL)(
+    lambda word: (signed(word << 28) >> 28).astype(f32) / 16
+)
 for _byte in range(4):
-    vector(f"v_cvt_f32_ubyte{_byte}", f32, (u32,), floats=Floats.EXACT)(
+    vector(f"v_cvt_f32_ubyte{_byte}", f32, (u32,), floats=Floats.EXACT, needs=ALL)(
         partial(lambda shift, word: (word >> shift) & 255, 8 * _byte)
     )
 
-vector("v_cvt_f32_f16", f32, (f16,), floats=Floats.EXACT)(lambda value: value)
-vector("v_cvt_f64_f32", f64, (f32,), floats=Floats.EXACT)(lambda value: value)
+vector("v_cvt_f32_f16", f32, (f16,), floats=Floats.EXACT, needs=ALL)(lambda value: value)
+vector("v_cvt_f64_f32", f64, (f32,), floats=Floats.EXACT, needs=ALL)(lambda value: value)
 
 
-@vector("v_cvt_f32_f64", f32, (f64,), floats=Floats.EXACT, takes_mode=True)
+@vector("v_cvt_f32_f64", f32, (f64,), floats=Floats.EXACT, takes_mode=True, needs=ALL)
 def to_single(value: Lanes, mode: Mode) -> Lanes:
     if mode.rounding(f32) is Rounding.NEAREST_EVEN:
         return value
@@ -77,7 +82,7 @@ def to_half(value: Lanes, rounding: Rounding) -> Lanes:
     return round_to_codes(value, F16, rounding, saturate=False).astype(u16).view(f16)
 
 
-vector("v_cvt_f16_f32", f16, (f32,), floats=Floats.EXACT, takes_mode=True)(
+vector("v_cvt_f16_f32", f16, (f32,), floats=Floats.EXACT, takes_mode=True, needs=ALL)(
     lambda value, mode: to_half(value, mode.rounding(f16))
 )
 
@@ -92,7 +97,7 @@ def pack_rounded(rounding: Rounding, low: Lanes, high: Lanes, mode: Mode) -> Lan
 
 
 _packing = partial(vector, results=u32, operands=(f32, f32), takes_mode=True)
-_packing("v_cvt_pkrtz_f16_f32")(partial(pack_rounded, Rounding.TOWARD_ZERO))
+_packing("v_cvt_pkrtz_f16_f32", needs=ALL)(partial(pack_rounded, Rounding.TOWARD_ZERO))
 _packing("v_cvt_pk_f16_f32", needs=_SIXTEEN_BIT_PAIRS)(partial(pack_rounded, Rounding.NEAREST_EVEN))
 vector("v_cvt_f32_bf16", f32, (u32,), floats=Floats.RAW, needs=_SIXTEEN_BIT_PAIRS)(lambda word: widen_codes(word, BF16))
 
@@ -102,8 +107,8 @@ def pack_bfloats(low: Lanes, high: Lanes, mode: Mode) -> Lanes:
     return pack_halves(mode_floats.to_bfloat(low, mode), mode_floats.to_bfloat(high, mode))
 
 
-@vector("v_cvt_pk_u16_u32", u32, (u32, u32))
-@vector("v_cvt_pk_i16_i32", u32, (i32, i32))
+@vector("v_cvt_pk_u16_u32", u32, (u32, u32), needs=ALL)
+@vector("v_cvt_pk_i16_i32", u32, (i32, i32), needs=ALL)
 def pack_saturated(low: Lanes, high: Lanes) -> Lanes:
     limits = np.iinfo(f"{low.dtype.kind}2")
     return pack_halves(*(np.clip(value, limits.min, limits.max).astype(u16) for value in (low, high)))
@@ -114,10 +119,10 @@ def pack_truncated(dtype: Type, low: Lanes, high: Lanes) -> Lanes:
 
 
 for _integer in (i16, u16):
-    vector(f"v_cvt_pk_{suffix(_integer)}_f32", u32, (f32, f32), needs=Feature.GFX11)(partial(pack_truncated, _integer))
+    vector(f"v_cvt_pk_{suffix(_integer)}_f32", u32, (f32, f32), needs=SINCE_GFX11)(partial(pack_truncated, _integer))
 
 
-def define_eight_bit(name: str, fmt: Format, needs: Feature) -> None:
+def define_eight_bit(name: str, fmt: Format, needs: Targets) -> None:
     decoding = partial(vector, needs=needs, floats=Floats.RAW)
     decoding(f"v_cvt_f32_{name}", f32, (u32,), selects_byte=True)(lambda word: widen_codes(word, fmt))
     decoding(f"v_cvt_pk_f32_{name}", u64, (u32,))(
@@ -133,8 +138,8 @@ def define_eight_bit(name: str, fmt: Format, needs: Feature) -> None:
     def to_half(word: Lanes) -> Lanes:
         return widen_codes(word, fmt).astype(f16)
 
-    if needs is Feature.FP8_OCP:
-        with_halves = partial(vector, operands=(u32,), needs=Feature.GFX1250, floats=Floats.RAW)
+    if needs == FP8_OCP:
+        with_halves = partial(vector, operands=(u32,), needs=GFX1250, floats=Floats.RAW)
         with_halves(f"v_cvt_f16_{name}", f16, selects_byte=True)(to_half)
         with_halves(f"v_cvt_pk_f16_{name}", u32)(lambda word: pack_halves(to_half(word), to_half(word >> 8)))
         with_halves(f"v_cvt_pk_{name}_f16", u16, takes_mode=True, fidelity=doubt)(
@@ -142,7 +147,7 @@ def define_eight_bit(name: str, fmt: Format, needs: Feature) -> None:
         )
 
 
-define_eight_bit("fp8", E4M3FNUZ, Feature.FP8_FNUZ)
-define_eight_bit("bf8", E5M2FNUZ, Feature.FP8_FNUZ)
-define_eight_bit("fp8", E4M3FN, Feature.FP8_OCP)
-define_eight_bit("bf8", E5M2, Feature.FP8_OCP)
+define_eight_bit("fp8", E4M3FNUZ, FP8_FNUZ)
+define_eight_bit("bf8", E5M2FNUZ, FP8_FNUZ)
+define_eight_bit("fp8", E4M3FN, FP8_OCP)
+define_eight_bit("bf8", E5M2, FP8_OCP)

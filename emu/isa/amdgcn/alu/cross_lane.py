@@ -8,6 +8,7 @@ import numpy as np
 from emu.errors import UnsupportedError
 from emu.isa.amdgcn.alu.lane_patterns import swizzle_sources
 from emu.isa.amdgcn.alu.vector import Compute, u32, vector
+from emu.isa.amdgcn.generations import ALL, GFX9, GFX950, GFX1250, SINCE_GFX11, SINCE_GFX12
 from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registers import EXEC, M0, active_lanes
 from emu.isa.amdgcn.registry import define, instruction
@@ -16,7 +17,7 @@ from emu.native.lanes import Lanes, broadcast, take, trailing_zeros
 from emu.targets import Feature
 
 
-@instruction("v_readfirstlane_b32")
+@instruction("v_readfirstlane_b32", needs=ALL)
 def read_first_lane(read: Reader) -> Action:
     destination, source = read.written(read.scalars()), read.source(u32)
 
@@ -27,14 +28,14 @@ def read_first_lane(read: Reader) -> Action:
     return run
 
 
-@instruction("v_readlane_b32")
+@instruction("v_readlane_b32", needs=ALL)
 def read_lane(read: Reader) -> Action:
     destination, source, lane = read.written(read.scalars()), read.vectors(), read.uniform()
     read.ignores_exec = True
     return lambda wave: destination.write(wave, source.read(wave)[lane.value(wave) % wave.size])
 
 
-@instruction("v_writelane_b32")
+@instruction("v_writelane_b32", needs=ALL)
 def write_lane(read: Reader) -> Action:
     destination, source, lane = read.written(read.vectors()), read.uniform(), read.uniform()
     read.ignores_exec = True
@@ -46,8 +47,8 @@ def count_lower_lanes(first_lane: int, mask: Lanes, addend: Lanes) -> Lanes:
     return np.bitwise_count(mask & below) + addend
 
 
-vector("v_mbcnt_lo_u32_b32", u32, (u32, u32))(partial(count_lower_lanes, 0))
-vector("v_mbcnt_hi_u32_b32", u32, (u32, u32))(partial(count_lower_lanes, 32))
+vector("v_mbcnt_lo_u32_b32", u32, (u32, u32), needs=ALL)(partial(count_lower_lanes, 0))
+vector("v_mbcnt_hi_u32_b32", u32, (u32, u32), needs=ALL)(partial(count_lower_lanes, 32))
 
 
 def _through_lds_unit(read: Reader) -> None:
@@ -68,11 +69,11 @@ def _pull_from_lanes(reads_inactive: bool, read: Reader) -> Action:
     return run
 
 
-define("ds_bpermute_b32", partial(_pull_from_lanes, False))
-define("ds_bpermute_fi_b32", partial(_pull_from_lanes, True), Feature.GFX12)
+define("ds_bpermute_b32", partial(_pull_from_lanes, False), ALL)
+define("ds_bpermute_fi_b32", partial(_pull_from_lanes, True), SINCE_GFX12)
 
 
-@instruction("ds_permute_b32")
+@instruction("ds_permute_b32", needs=ALL)
 def push_to_lanes(read: Reader) -> Action:
     destination, address, data, offset = read.written(read.vectors()), read.vectors(), read.vectors(), read.offset()
     _through_lds_unit(read)
@@ -89,7 +90,7 @@ def push_to_lanes(read: Reader) -> Action:
     return run
 
 
-@instruction("ds_swizzle_b32")
+@instruction("ds_swizzle_b32", needs=ALL)
 def swizzle(read: Reader) -> Action:
     destination, data = read.written(read.vectors()), read.vectors()
     _through_lds_unit(read)
@@ -99,8 +100,8 @@ def swizzle(read: Reader) -> Action:
     )
 
 
-@instruction("v_swap_b16", needs=Feature.GFX11)
-@instruction("v_swap_b32")
+@instruction("v_swap_b16", needs=SINCE_GFX11)
+@instruction("v_swap_b32", needs=ALL)
 def swap(read: Reader) -> Action:
     first, second = read.updated(read.vectors()), read.updated(read.vectors())
 
@@ -129,8 +130,8 @@ def _swap_rows(distance: int, read: Reader) -> Action:
     return run
 
 
-define("v_permlane16_swap_b32", partial(_swap_rows, 16), (Feature.GFX950, Feature.GFX1250))
-define("v_permlane32_swap_b32", partial(_swap_rows, 32), Feature.GFX950)
+define("v_permlane16_swap_b32", partial(_swap_rows, 16), GFX950 | GFX1250)
+define("v_permlane32_swap_b32", partial(_swap_rows, 32), GFX950)
 
 
 def _permute_rows(crosses: bool, per_lane: bool, read: Reader) -> Action:
@@ -153,8 +154,8 @@ def _permute_rows(crosses: bool, per_lane: bool, read: Reader) -> Action:
 
 
 for _name, _crosses in (("v_permlane16", False), ("v_permlanex16", True)):
-    define(f"{_name}_b32", partial(_permute_rows, _crosses, False), Feature.GFX11)
-    define(f"{_name}_var_b32", partial(_permute_rows, _crosses, True), Feature.GFX12)
+    define(f"{_name}_b32", partial(_permute_rows, _crosses, False), SINCE_GFX11)
+    define(f"{_name}_var_b32", partial(_permute_rows, _crosses, True), SINCE_GFX12)
 
 
 def _permute_groups(find_source: Compute, read: Reader) -> Action:
@@ -180,10 +181,10 @@ _GROUP_PATTERNS: dict[str, Compute] = {
     "xor": lambda n, mask, size: np.where(n ^ mask <= n | (size - 1), n ^ mask, n),
 }
 for _name, _pattern in _GROUP_PATTERNS.items():
-    define(f"v_permlane_{_name}_b32", partial(_permute_groups, _pattern), Feature.GFX1250)
+    define(f"v_permlane_{_name}_b32", partial(_permute_groups, _pattern), GFX1250)
 
 
-@vector("v_permlane_idx_gen_b32", u32, (u32, u32), needs=Feature.GFX1250)
+@vector("v_permlane_idx_gen_b32", u32, (u32, u32), needs=GFX1250)
 def address_in_group(lane: Lanes, size: Lanes) -> Lanes:
     return _GROUP_PATTERNS["bcast"](np.arange(len(lane), dtype=u32), lane & 63, size) << 2
 
@@ -209,10 +210,10 @@ def _move_indexed(indexes_destination: bool, indexes_source: bool, read: Reader)
 
 
 for _name in ("s", "d", "sd"):
-    define(f"v_movrel{_name}_b32", partial(_move_indexed, "d" in _name, "s" in _name), Feature.GFX11)
+    define(f"v_movrel{_name}_b32", partial(_move_indexed, "d" in _name, "s" in _name), SINCE_GFX11)
 
 
-@instruction("v_pk_mov_b32", needs=Feature.GFX9)
+@instruction("v_pk_mov_b32", needs=GFX9)
 def move_pair(read: Reader) -> Action:
     destination, sources = read.written(read.vectors(2)), [read.source(u32, 2) for _ in range(2)]
     picks = read.numbers("op_sel", 2)

@@ -6,17 +6,17 @@ Their pseudo-code has errors; docs/fidelity.md lists them.
 import numpy as np
 
 from emu.isa.amdgcn.alu.vector import Floats, f16, f32, f64, flag, vector
+from emu.isa.amdgcn.generations import ALL, GFX9
 from emu.isa.common import floats
 from emu.native.lanes import Lanes, bits, fma, rarely
-from emu.targets import Feature
 
 _SCALE = {f32: 2.0**64, f64: 2.0**128}
 _HUGE_QUOTIENT = {f32: 96, f64: 768}
 _TINY_NUMERATOR = {f32: 23, f64: 53}
 
 
-@vector("v_div_scale_f32", (f32, flag), (f32,) * 3, floats=Floats.RAW)
-@vector("v_div_scale_f64", (f64, flag), (f64,) * 3, floats=Floats.RAW)
+@vector("v_div_scale_f32", (f32, flag), (f32,) * 3, floats=Floats.RAW, needs=ALL)
+@vector("v_div_scale_f64", (f64, flag), (f64,) * 3, floats=Floats.RAW, needs=ALL)
 def scale_operand(value: Lanes, denominator: Lanes, numerator: Lanes) -> tuple[Lanes, Lanes]:
     """`value` is one of the other two. The flag says that only one of them was scaled."""
     dtype = value.dtype
@@ -41,8 +41,8 @@ def scale_operand(value: Lanes, denominator: Lanes, numerator: Lanes) -> tuple[L
     return scaled, ~has_zero & (huge_quotient | (tiny_quotient & ~tiny_denominator))
 
 
-@vector("v_div_fmas_f32", f32, (f32, f32, f32, flag), reads_vcc=True, floats=Floats.KEEPS_INPUTS)
-@vector("v_div_fmas_f64", f64, (f64, f64, f64, flag), reads_vcc=True, floats=Floats.KEEPS_INPUTS)
+@vector("v_div_fmas_f32", f32, (f32, f32, f32, flag), reads_vcc=True, floats=Floats.KEEPS_INPUTS, needs=ALL)
+@vector("v_div_fmas_f64", f64, (f64, f64, f64, flag), reads_vcc=True, floats=Floats.KEEPS_INPUTS, needs=ALL)
 def fma_and_unscale(a: Lanes, b: Lanes, quotient: Lanes, was_scaled: Lanes) -> Lanes:
     total, up = fma(a, b, quotient), _SCALE[a.dtype]
 
@@ -58,10 +58,10 @@ def fma_and_unscale(a: Lanes, b: Lanes, quotient: Lanes, was_scaled: Lanes) -> L
     return rarely(was_scaled, total, unscaled)
 
 
-@vector("v_div_fixup_legacy_f16", f16, (f16,) * 3, floats=Floats.SELECTS, needs=Feature.GFX9)
-@vector("v_div_fixup_f16", f16, (f16,) * 3, floats=Floats.SELECTS, keeps_half=True)
-@vector("v_div_fixup_f32", f32, (f32,) * 3, floats=Floats.SELECTS)
-@vector("v_div_fixup_f64", f64, (f64,) * 3, floats=Floats.SELECTS)
+@vector("v_div_fixup_legacy_f16", f16, (f16,) * 3, floats=Floats.SELECTS, needs=GFX9)
+@vector("v_div_fixup_f16", f16, (f16,) * 3, floats=Floats.SELECTS, keeps_half=True, needs=ALL)
+@vector("v_div_fixup_f32", f32, (f32,) * 3, floats=Floats.SELECTS, needs=ALL)
+@vector("v_div_fixup_f64", f64, (f64,) * 3, floats=Floats.SELECTS, needs=ALL)
 def fix_special_cases(quotient: Lanes, denominator: Lanes, numerator: Lanes) -> Lanes:
     info = np.finfo(quotient.dtype)
     gap = floats.exponent_field(numerator) - floats.exponent_field(denominator)

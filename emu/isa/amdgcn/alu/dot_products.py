@@ -6,6 +6,7 @@ from itertools import product
 from emu.errors import UnsupportedError
 from emu.fp_formats.formats import BF16, E4M3FN, E5M2, F16, F32, Format
 from emu.isa.amdgcn.alu.vector import Evaluator, Operation, Type, i32, suffix, u32, vector
+from emu.isa.amdgcn.generations import ALL, GFX9, GFX950, RDNA, RDNA3, RDNA4, SINCE_GFX11
 from emu.isa.amdgcn.operands import Source
 from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registers import active_lanes
@@ -45,16 +46,16 @@ def _decode_mixed_signs(count: int, read: Reader) -> Action:
 
 
 for _count in (2, 4, 8):
-    _size = 32 // _count
+    _size, _needs = 32 // _count, GFX9 if _count == 2 else ALL
     for _type in (i32, u32):
-        vector(f"v_dot{_count}_{suffix(_type)}_{_type.kind}{_size}", _type, (_type,) * 3, saturates=True)(
+        vector(f"v_dot{_count}_{suffix(_type)}_{_type.kind}{_size}", _type, (_type,) * 3, saturates=True, needs=_needs)(
             partial(integer_dot, (_type, _type), _count)
         )
-    vector(f"v_dot{_count}c_i32_i{_size}", i32, (i32,) * 3, accumulates=True, needs=Feature.GFX9)(
+    vector(f"v_dot{_count}c_i32_i{_size}", i32, (i32,) * 3, accumulates=True, needs=GFX9)(
         partial(integer_dot, (i32, i32), _count)
     )
     if _count > 2:
-        define(f"v_dot{_count}_i32_iu{_size}", partial(_decode_mixed_signs, _count), Feature.GFX11)
+        define(f"v_dot{_count}_i32_iu{_size}", partial(_decode_mixed_signs, _count), SINCE_GFX11)
 
 
 def _read_factors(fmt: Format, read: Reader) -> Source:
@@ -63,7 +64,7 @@ def _read_factors(fmt: Format, read: Reader) -> Source:
     return read.source(fmt.dtype if fmt.bits == 16 else u32)
 
 
-def _decode_float_dot(formats: tuple[Format, Format], result: Format, accumulates: bool, read: Reader) -> Action:
+def decode_float_dot(formats: tuple[Format, Format], result: Format, accumulates: bool, read: Reader) -> Action:
     rule = choose_dot_rule(read.target, formats[0], result, read.mode().fp16_overflow)
     destination = read.written(read.vectors(), is_read=accumulates)
     sources = [_read_factors(fmt, read) for fmt in formats]
@@ -93,12 +94,13 @@ def _decode_float_dot(formats: tuple[Format, Format], result: Format, accumulate
     return run
 
 
-for _fmt, _needs in ((F16, Feature.GFX9), (BF16, Feature.GFX950)):
-    _decode = partial(_decode_float_dot, (_fmt, _fmt))
+for _fmt, _needs in ((F16, GFX9), (BF16, GFX950)):
+    _decode = partial(decode_float_dot, (_fmt, _fmt))
     define(f"v_dot2_f32_{_fmt.name}", partial(_decode, F32, False), _needs, _UNKNOWN_ROUNDING)
     define(f"v_dot2c_f32_{_fmt.name}", partial(_decode, F32, True), _needs, _UNKNOWN_ROUNDING)
-    define(f"v_dot2_f32_{_fmt.name}", partial(_decode, F32, False), Feature.RDNA, EXACT)
-    define(f"v_dot2acc_f32_{_fmt.name}", partial(_decode, F32, True), Feature.RDNA, EXACT)
-    define(f"v_dot2_{_fmt.name}_{_fmt.name}", partial(_decode, _fmt, False), Feature.RDNA, _UNCAPTURED)
+    define(f"v_dot2_f32_{_fmt.name}", partial(_decode, F32, False), RDNA, EXACT)
+    define(f"v_dot2_{_fmt.name}_{_fmt.name}", partial(_decode, _fmt, False), RDNA, _UNCAPTURED)
+for _name in ("v_dot2acc_f32_f16", "v_dot2c_f32_f16"):
+    define(_name, partial(decode_float_dot, (F16, F16), F32, True), RDNA3, EXACT)
 for (_left, _a), (_right, _b) in product({"fp8": E4M3FN, "bf8": E5M2}.items(), repeat=2):
-    define(f"v_dot4_f32_{_left}_{_right}", partial(_decode_float_dot, (_a, _b), F32, False), Feature.MATRIX_RDNA4)
+    define(f"v_dot4_f32_{_left}_{_right}", partial(decode_float_dot, (_a, _b), F32, False), RDNA4)

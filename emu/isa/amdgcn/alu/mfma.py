@@ -8,6 +8,7 @@ from emu.errors import UnsupportedError
 from emu.fp_formats.formats import E8M0, F32, MX_FORMATS
 from emu.fp_formats.rounding import widen_codes
 from emu.isa.amdgcn.alu.matrix_operands import Factors, Scales, cost_of, multiply, register_count
+from emu.isa.amdgcn.generations import having
 from emu.isa.amdgcn.operands import Uniform, Vectors
 from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registry import define
@@ -18,6 +19,7 @@ from emu.isa.matrix.choice import choose_rule, fidelity_of
 from emu.layouts.amd.matrix import MFMA_UNITS, matrix_slots
 from emu.layouts.amd.matrix_forms import F64, MATRIX_FORMS, Element, MatrixForm, storage_type
 from emu.native.lanes import Lanes
+from emu.targets import Feature
 
 _LANES = np.arange(64)
 # The lane of B that each lane reads, for each value of BLGP.
@@ -80,6 +82,15 @@ def _decode(form: MatrixForm, read: Reader) -> Action:
     return run
 
 
+def _shape_and_types(form: MatrixForm) -> tuple[object, ...]:
+    return form.m, form.n, form.k, form.blocks, form.a_types[0].name, form.d_type.name
+
+
+# Later assemblers still take CDNA2's names for the instructions that were kept.
+_OLD_NAMES = {_shape_and_types(form): form.name for form in MATRIX_FORMS if form.unit is Feature.MATRIX_CDNA2}
+
 for _form in MATRIX_FORMS:
     if _form.unit in MFMA_UNITS:
-        define(_form.name, partial(_decode, _form), _form.unit, fidelity_of(_form))
+        _new = define(_form.name, partial(_decode, _form), having(_form.unit), fidelity_of(_form))
+        if (_old_name := _OLD_NAMES.get(_shape_and_types(_form), _form.name)) != _form.name:
+            define(_old_name, _new.decode, _new.needs, _new.fidelity, original=_new)

@@ -4,13 +4,14 @@ from functools import partial
 
 from emu.isa.amdgcn.alu import conversions, transcendentals, vector_compare, vector_float  # noqa: F401  (to borrow)
 from emu.isa.amdgcn.alu.vector import OPERATIONS, Evaluator, Operation, flag, u32
+from emu.isa.amdgcn.generations import SCALAR_FLOATS, SINCE_GFX12, Targets
+from emu.isa.amdgcn.places import helper
 from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registers import SCC
 from emu.isa.amdgcn.registry import define
 from emu.isa.common.words import low_bits_as
 from emu.isa.interface import Action, Wave
 from emu.native.lanes import bits, broadcast
-from emu.targets import Feature
 
 _RELATIONS = "lt eq le gt lg ge o u nge nlg ngt nle neq nlt"
 
@@ -39,24 +40,25 @@ def _decode(operation: Operation, shift: int, read: Reader) -> Action:
     return run
 
 
-def _borrow(name: str, vector_name: str, needs: Feature = Feature.SCALAR_FLOATS, shift: int = 0) -> None:
-    for operation, vector_needs, fidelity in OPERATIONS[f"v_{vector_name}"]:
-        define(name, partial(_decode, operation, shift), needs | vector_needs, fidelity)
+@helper
+def _borrow(name: str, vector_name: str, needs: Targets, shift: int = 0) -> None:
+    for operation, original in OPERATIONS[f"v_{vector_name}"]:
+        define(name, partial(_decode, operation, shift), needs & original.needs, original.fidelity, original=original)
 
 
 for _type in ("f16", "f32"):
     for _name in ("add", "sub", "mul", "fmac", "min", "max", "ceil", "floor", "trunc", "rndne"):
-        _borrow(f"s_{_name}_{_type}", f"{_name}_{_type}")
+        _borrow(f"s_{_name}_{_type}", f"{_name}_{_type}", SCALAR_FLOATS)
     for _name in ("min", "max"):
-        _borrow(f"s_{_name}_num_{_type}", f"{_name}_{_type}", Feature.GFX12)
-        _borrow(f"s_{_name}imum_{_type}", f"{_name}imum_{_type}", Feature.GFX12)
+        _borrow(f"s_{_name}_num_{_type}", f"{_name}_{_type}", SINCE_GFX12)
+        _borrow(f"s_{_name}imum_{_type}", f"{_name}imum_{_type}", SINCE_GFX12)
     for _name in _RELATIONS.split():
-        _borrow(f"s_cmp_{_name}_{_type}", f"cmp_{_name}_{_type}")
+        _borrow(f"s_cmp_{_name}_{_type}", f"cmp_{_name}_{_type}", SCALAR_FLOATS)
     for _name in ("exp", "log", "rcp", "rsq", "sqrt"):
-        _borrow(f"v_s_{_name}_{_type}", f"{_name}_{_type}", Feature.GFX12)
+        _borrow(f"v_s_{_name}_{_type}", f"{_name}_{_type}", SINCE_GFX12)
 for _name in ("f32_i32", "f32_u32", "i32_f32", "u32_f32", "f16_f32", "f32_f16"):
-    _borrow(f"s_cvt_{_name}", f"cvt_{_name}")
-for _name in ("fmaak_f32", "fmamk_f32"):
-    _borrow(f"s_{_name}", _name)
-_borrow("s_cvt_pk_rtz_f16_f32", "cvt_pkrtz_f16_f32")
-_borrow("s_cvt_hi_f32_f16", "cvt_f32_f16", shift=16)
+    _borrow(f"s_cvt_{_name}", f"cvt_{_name}", SCALAR_FLOATS)
+_borrow("s_fmaak_f32", "fmaak_f32", SCALAR_FLOATS)
+_borrow("s_fmamk_f32", "fmamk_f32", SCALAR_FLOATS)
+_borrow("s_cvt_pk_rtz_f16_f32", "cvt_pkrtz_f16_f32", SCALAR_FLOATS)
+_borrow("s_cvt_hi_f32_f16", "cvt_f32_f16", SCALAR_FLOATS, shift=16)

@@ -13,6 +13,7 @@ from emu.errors import UnsupportedError
 from emu.fp_formats.formats import BF16, E2M1, E2M3, E3M2, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, E8M0, F16, F32, Format
 from emu.fp_formats.rounding import Rounding, round_to_codes, widen_codes
 from emu.isa.amdgcn.alu.vector import f32, f64, u32, vector
+from emu.isa.amdgcn.generations import FP8_FNUZ, FP8_OCP, GFX950, GFX1250
 from emu.isa.amdgcn.mode import Mode
 from emu.isa.amdgcn.operands import Source, Vectors
 from emu.isa.amdgcn.reader import Reader
@@ -35,7 +36,7 @@ _SHARED_SCALES = unverified(
 _STOCHASTIC = unverified("adds the random bits and cuts, as the manual's text says; its pseudo-code differs")
 
 
-@vector("v_prng_b32", u32, (u32,), needs=(Feature.GFX950, Feature.GFX1250))
+@vector("v_prng_b32", u32, (u32,), needs=GFX950 | GFX1250)
 def next_random(state: Lanes) -> Lanes:
     return (state << 1) ^ ((state >> 31) * 197)
 
@@ -163,9 +164,9 @@ def _define_scaled(name: str, narrow: Format, wide: Format) -> None:
     if narrow.bits == 8 and wide is not BF16:
         plain[f"{wide.name}_{name}"] = partial(widen, 1)
     for ending, decode in plain.items():
-        define(f"v_cvt_scalef32_{ending}", decode, Feature.GFX950, _UNCAPTURED)
+        define(f"v_cvt_scalef32_{ending}", decode, GFX950, _UNCAPTURED)
     ending, count = (f"{name}_{wide.name}", 1) if narrow.bits == 8 else (f"{prefix}_{name}_{wide.name}", count)
-    define(f"v_cvt_scalef32_sr_{ending}", partial(shrink, count, 1, True, True), Feature.GFX950, _STOCHASTIC)
+    define(f"v_cvt_scalef32_sr_{ending}", partial(shrink, count, 1, True, True), GFX950, _STOCHASTIC)
 
 
 def _define_for_gfx1250(name: str, narrow: Format, wide: Format) -> None:
@@ -174,13 +175,11 @@ def _define_for_gfx1250(name: str, narrow: Format, wide: Format) -> None:
         partial(_widening, narrow, wide, _read_shared_scale, count),
         partial(_narrowing, narrow, wide, count, 1, True),
     )
-    define(f"v_cvt_scale_pk{count}_{wide.name}_{name}", widen, Feature.GFX1250, _SHARED_SCALES)
-    define(f"v_cvt_scalef32_pk{count}_{name}_{wide.name}", partial(shrink, False), Feature.GFX1250, _UNCAPTURED)
-    define(f"v_cvt_scalef32_sr_pk{count}_{name}_{wide.name}", partial(shrink, True), Feature.GFX1250, _STOCHASTIC)
+    define(f"v_cvt_scale_pk{count}_{wide.name}_{name}", widen, GFX1250, _SHARED_SCALES)
+    define(f"v_cvt_scalef32_pk{count}_{name}_{wide.name}", partial(shrink, False), GFX1250, _UNCAPTURED)
+    define(f"v_cvt_scalef32_sr_pk{count}_{name}_{wide.name}", partial(shrink, True), GFX1250, _STOCHASTIC)
     if narrow.bits == 8 and wide is F16:
-        define(
-            f"v_cvt_sr_{name}_f16", partial(_narrowing, narrow, F16, 1, 1, False, True), Feature.GFX1250, _STOCHASTIC
-        )
+        define(f"v_cvt_sr_{name}_f16", partial(_narrowing, narrow, F16, 1, 1, False, True), GFX1250, _STOCHASTIC)
 
 
 for _name, _narrow in _NARROW.items():
@@ -189,11 +188,11 @@ for _name, _narrow in _NARROW.items():
         _define_for_gfx1250(_name, _narrow, _wide)
 
 for _name, _narrow, _needs in (
-    ("fp8", E4M3FNUZ, Feature.FP8_FNUZ),
-    ("bf8", E5M2FNUZ, Feature.FP8_FNUZ),
-    ("fp8", E4M3FN, Feature.FP8_OCP),
-    ("bf8", E5M2, Feature.FP8_OCP),
-    ("f16", F16, Feature.GFX950),
-    ("bf16", BF16, Feature.GFX950),
+    ("fp8", E4M3FNUZ, FP8_FNUZ),
+    ("bf8", E5M2FNUZ, FP8_FNUZ),
+    ("fp8", E4M3FN, FP8_OCP),
+    ("bf8", E5M2, FP8_OCP),
+    ("f16", F16, GFX950),
+    ("bf16", BF16, GFX950),
 ):
     define(f"v_cvt_sr_{_name}_f32", partial(_narrowing, _narrow, F32, 1, 1, False, True), _needs, _STOCHASTIC)

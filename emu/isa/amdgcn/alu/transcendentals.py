@@ -5,11 +5,12 @@ Built from basic arithmetic, not the host's maths library, so that every host gi
 
 import math
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache, partial, wraps
 
 import numpy as np
 
 from emu.isa.amdgcn.alu.vector import Compute, Floats, f16, f32, f64, u32, vector
+from emu.isa.amdgcn.generations import ALL, GFX1250, RDNA
 from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registers import active_lanes
 from emu.isa.amdgcn.registry import instruction
@@ -17,10 +18,10 @@ from emu.isa.common import floats
 from emu.isa.common.exp2 import exp2
 from emu.isa.interface import EXACT, Action, Wave, approximate, unverified
 from emu.native.lanes import Lanes, narrow_to_odd, power_of_two
-from emu.targets import Feature
 
 _PI_BITS = 1201
 _ONE_ULP = approximate("within 1 ULP of the hardware")
+_AS_ON_RDNA = approximate("the bits of RDNA cards, within 1 ULP; no capture from this target")
 _SINE = approximate("within 7 ULP of captures from RDNA cards")
 _TANH = unverified("correctly rounded, where the manual names a cubic approximation and no bound")
 _ESTIMATE = approximate("correctly rounded, where the hardware gives a 2^29 ULP estimate for the compiler to refine")
@@ -79,9 +80,13 @@ def hyperbolic_tangent(x: Lanes) -> Lanes:
     return floats.with_sign_of(grown / (grown + 2), x)
 
 
-def _in_double(compute: Compute, value: Lanes) -> Lanes:
-    result = compute(value.astype(f32).astype(f64))
-    return narrow_to_odd(result) if value.dtype == f16 else result
+def _in_double(compute: Compute) -> Compute:
+    @wraps(compute)
+    def in_double(value: Lanes) -> Lanes:
+        result = compute(value.astype(f32).astype(f64))
+        return narrow_to_odd(result) if value.dtype == f16 else result
+
+    return in_double
 
 
 def reciprocal_root(value: Lanes) -> Lanes:
@@ -105,22 +110,20 @@ _half = partial(vector, results=f16, operands=(f16,), floats=Floats.EXACT, fidel
 _double = partial(vector, results=f64, operands=(f64,), floats=Floats.EXACT, fidelity=_ESTIMATE)
 
 for _name, _define in (("f16", _half), ("f32", _single), ("f64", _double)):
-    _define(f"v_rcp_{_name}")(lambda value: 1 / value)
-    _define(f"v_sqrt_{_name}")(np.sqrt)
-_single("v_rcp_iflag_f32")(lambda value: 1 / value)
-_double("v_rsq_f64")(reciprocal_root)
+    _define(f"v_rcp_{_name}", needs=ALL)(lambda value: 1 / value)
+    _define(f"v_sqrt_{_name}", needs=ALL)(np.sqrt)
+_single("v_rcp_iflag_f32", needs=ALL)(lambda value: 1 / value)
+_double("v_rsq_f64", needs=ALL)(reciprocal_root)
 
-_single("v_exp_f32", needs=Feature.RDNA, fidelity=EXACT)(exp2)
-_single("v_exp_f32", fidelity=approximate("the bits of RDNA cards, within 1 ULP; no capture from this target"))(exp2)
-_half("v_exp_f16")(lambda value: exp2(value.astype(f32)))
+_single("v_exp_f32", needs=RDNA, fidelity=EXACT)(exp2)
+_single("v_exp_f32", needs=ALL - RDNA, fidelity=_AS_ON_RDNA)(exp2)
+_half("v_exp_f16", needs=ALL)(lambda value: exp2(value.astype(f32)))
 for _name, _define in (("f16", _half), ("f32", _single)):
-    _define(f"v_rsq_{_name}")(partial(_in_double, reciprocal_root))
-    _define(f"v_log_{_name}")(partial(_in_double, log2))
-    _define(f"v_sin_{_name}", floats=Floats.EXACT, fidelity=_SINE)(partial(_in_double, sine))
-    _define(f"v_cos_{_name}", floats=Floats.EXACT, fidelity=_SINE)(partial(_in_double, cosine))
-    _define(f"v_tanh_{_name}", floats=Floats.EXACT, needs=Feature.GFX1250, fidelity=_TANH)(
-        partial(_in_double, hyperbolic_tangent)
-    )
+    _define(f"v_rsq_{_name}", needs=ALL)(_in_double(reciprocal_root))
+    _define(f"v_log_{_name}", needs=ALL)(_in_double(log2))
+    _define(f"v_sin_{_name}", floats=Floats.EXACT, fidelity=_SINE, needs=ALL)(_in_double(sine))
+    _define(f"v_cos_{_name}", floats=Floats.EXACT, fidelity=_SINE, needs=ALL)(_in_double(cosine))
+    _define(f"v_tanh_{_name}", floats=Floats.EXACT, needs=GFX1250, fidelity=_TANH)(_in_double(hyperbolic_tangent))
 
 
 @cache
@@ -141,7 +144,7 @@ def _segment_of_two_over_pi(exponent: int, segment: int) -> float:
     return math.ldexp(digits, -53 - skipped + (128 if exponent >= 1968 else 0))
 
 
-@instruction("v_trig_preop_f64")
+@instruction("v_trig_preop_f64", needs=ALL)
 def reduce_argument(read: Reader) -> Action:
     """Only the stepper has the long integers. Code runs it for huge angles alone."""
     destination, angle, segment = read.written(read.vectors(2)), read.source(f64), read.source(u32)

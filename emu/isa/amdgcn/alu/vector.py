@@ -14,11 +14,13 @@ from emu.fp_formats.formats import BF16
 from emu.fp_formats.rounding import Rounding
 from emu.isa.amdgcn.alu import mode_floats
 from emu.isa.amdgcn.alu.lane_patterns import read_dpp
+from emu.isa.amdgcn.generations import Targets
 from emu.isa.amdgcn.mode import Mode
 from emu.isa.amdgcn.operands import Scalars, Source, Uniform, Vectors
+from emu.isa.amdgcn.places import helper
 from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registers import EXEC, VCC, active_lanes
-from emu.isa.amdgcn.registry import Needs, define
+from emu.isa.amdgcn.registry import Definition, define
 from emu.isa.common import floats
 from emu.isa.common.words import low_bits_as, word_count
 from emu.isa.interface import EXACT, Action, Fidelity, Shuffle, Wave
@@ -76,7 +78,7 @@ class Operation:
 
 
 # For scalar instructions to borrow.
-OPERATIONS: defaultdict[str, list[tuple[Operation, Any, Fidelity]]] = defaultdict(list)
+OPERATIONS: defaultdict[str, list[tuple[Operation, Definition]]] = defaultdict(list)
 
 
 def vector(
@@ -84,20 +86,25 @@ def vector(
     results: Type | tuple[Type, ...],
     operands: tuple[Type, ...],
     *,
+    needs: Targets,
     packed: str = "",
-    needs: Needs = Feature.NONE,
+    packed_needs: Targets | None = None,
     fidelity: Fidelity = EXACT,
     **traits: Any,
 ) -> Callable[[Compute], Compute]:
-    """Defines an instruction by its arithmetic. `packed` names its form that works on both halves at once."""
+    """Defines an instruction by its arithmetic.
 
+    `packed` names its form that works on both halves at once; `packed_needs` is for one that has other targets.
+    """
+
+    @helper
     def register(compute: Compute) -> Compute:
         operation = Operation(compute, results if isinstance(results, tuple) else (results,), operands, **traits)
         if name:
-            OPERATIONS[name].append((operation, needs, fidelity))
-            define(name, partial(_decode, operation), needs, fidelity)
+            definition = define(name, partial(_decode, operation), needs, fidelity, compute=compute)
+            OPERATIONS[name].append((operation, definition))
         if packed:
-            define(packed, partial(_decode_packed, operation), needs, fidelity)
+            define(packed, partial(_decode_packed, operation), packed_needs or needs, fidelity, compute=compute)
         return compute
 
     return register

@@ -21,6 +21,8 @@ from emu.isa.amdgcn.alu.vector import (
     u64,
     vector,
 )
+from emu.isa.amdgcn.generations import ALL, BEFORE_GFX12, GFX9, Targets
+from emu.isa.amdgcn.places import helper
 from emu.isa.common import floats
 from emu.native.lanes import Lanes, signed
 
@@ -34,9 +36,12 @@ _FLOAT_RELATIONS: dict[str, Compute] = _ORDERINGS | {
 _NEGATED_NAMES = {"f": "tru", "o": "u"}
 
 
-def define_comparison(name: str, operands: tuple[Type, Type], relation: Compute, kind: Floats = Floats.EXACT) -> None:
-    vector(f"v_cmp_{name}", flag, operands, floats=kind)(relation)
-    vector(f"v_cmpx_{name}", flag, operands, floats=kind, writes_exec=True)(relation)
+@helper
+def define_comparison(
+    name: str, operands: tuple[Type, Type], relation: Compute, needs: Targets, kind: Floats = Floats.EXACT
+) -> None:
+    vector(f"v_cmp_{name}", flag, operands, floats=kind, needs=needs)(relation)
+    vector(f"v_cmpx_{name}", flag, operands, floats=kind, writes_exec=True, needs=needs)(relation)
 
 
 def negated(relation: Compute) -> Compute:
@@ -53,13 +58,17 @@ def is_in_classes(value: Lanes, classes: Lanes) -> Lanes:
     return (classes >> position) & 1 != 0
 
 
+# Later generations dropped the comparisons that are always false or always true.
 for _type in (i16, u16, i32, u32, i64, u64):
+    _constant_needs = GFX9 if _type.itemsize == 2 else BEFORE_GFX12
     for _name, _relation in _INTEGER_RELATIONS.items():
-        define_comparison(f"{_name}_{suffix(_type)}", (_type, _type), _relation)
+        _needs = _constant_needs if _name in ("f", "t") else ALL
+        define_comparison(f"{_name}_{suffix(_type)}", (_type, _type), _relation, _needs)
 
 for _type in (f16, f32, f64):
-    define_comparison(f"class_{suffix(_type)}", (_type, u32), is_in_classes, Floats.RAW)
+    define_comparison(f"class_{suffix(_type)}", (_type, u32), is_in_classes, ALL, Floats.RAW)
     for _name, _relation in _FLOAT_RELATIONS.items():
-        define_comparison(f"{_name}_{suffix(_type)}", (_type, _type), _relation)
+        _needs = BEFORE_GFX12 if _name == "f" else ALL
+        define_comparison(f"{_name}_{suffix(_type)}", (_type, _type), _relation, _needs)
         _opposite = _NEGATED_NAMES.get(_name, f"n{_name}")
-        define_comparison(f"{_opposite}_{suffix(_type)}", (_type, _type), negated(_relation))
+        define_comparison(f"{_opposite}_{suffix(_type)}", (_type, _type), negated(_relation), _needs)

@@ -23,6 +23,7 @@ from emu.isa.amdgcn.alu.vector import (
     u32,
     vector,
 )
+from emu.isa.amdgcn.generations import ALL, GFX9, GFX90A, GFX950, GFX1250, RDNA3, SINCE_GFX11, SINCE_GFX12
 from emu.isa.amdgcn.mode import Mode
 from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registers import active_lanes
@@ -31,7 +32,6 @@ from emu.isa.common import floats
 from emu.isa.common.words import low_bits_as
 from emu.isa.interface import Action, Wave, unverified
 from emu.native.lanes import Lanes, fma
-from emu.targets import Feature
 
 
 def in_turn(first: Compute, second: Compute) -> Compute:
@@ -62,29 +62,30 @@ def define_arithmetic(f: Type, exponent: Type) -> None:
     def packed(operation: str, *types: Type) -> str:
         return f"v_pk_{operation}_{name}" if f in types else ""
 
-    vector(f"v_add_{name}", f, (f, f), packed=packed("add", f16, f32))(operator.add)
-    vector(f"v_mul_{name}", f, (f, f), packed=packed("mul", f16, f32))(operator.mul)
-    vector(f"v_fma_{name}", f, (f, f, f), packed=packed("fma", f16, f32), keeps_half=is_half)(fma)
-    vector(f"v_ldexp_{name}", f, (f, exponent))(floats.ldexp)
-    vector(f"v_fract_{name}", f, (f,))(fraction)
+    paired = partial(vector, needs=ALL, packed_needs=ALL if is_half else GFX9 | GFX1250)
+    paired(f"v_add_{name}", f, (f, f), packed=packed("add", f16, f32))(operator.add)
+    paired(f"v_mul_{name}", f, (f, f), packed=packed("mul", f16, f32))(operator.mul)
+    paired(f"v_fma_{name}", f, (f, f, f), packed=packed("fma", f16, f32), keeps_half=is_half)(fma)
+    vector(f"v_ldexp_{name}", f, (f, exponent), needs=ALL)(floats.ldexp)
+    vector(f"v_fract_{name}", f, (f,), needs=ALL)(fraction)
     for operation, compute in (("floor", np.floor), ("ceil", np.ceil), ("trunc", np.trunc), ("rndne", np.rint)):
-        vector(f"v_{operation}_{name}", f, (f,), floats=Floats.EXACT)(compute)
-    vector(f"v_frexp_mant_{name}", f, (f,), floats=Floats.EXACT)(lambda a: floats.frexp(a)[0])
-    vector(f"v_frexp_exp_{suffix(exponent)}_{name}", exponent, (f,))(lambda a: floats.frexp(a)[1])
+        vector(f"v_{operation}_{name}", f, (f,), floats=Floats.EXACT, needs=ALL)(compute)
+    vector(f"v_frexp_mant_{name}", f, (f,), floats=Floats.EXACT, needs=ALL)(lambda a: floats.frexp(a)[0])
+    vector(f"v_frexp_exp_{suffix(exponent)}_{name}", exponent, (f,), needs=ALL)(lambda a: floats.frexp(a)[1])
 
     selection = partial(vector, floats=Floats.SELECTS, takes_mode=True)
-    selection(f"v_min_{name}", f, (f, f), packed=packed("min", f16))(mode_floats.minimum)
-    selection(f"v_max_{name}", f, (f, f), packed=packed("max", f16))(mode_floats.maximum)
+    selection(f"v_min_{name}", f, (f, f), packed=packed("min", f16), needs=ALL)(mode_floats.minimum)
+    selection(f"v_max_{name}", f, (f, f), packed=packed("max", f16), needs=ALL)(mode_floats.maximum)
     if f != f64:
-        vector(f"v_sub_{name}", f, (f, f))(operator.sub)
-        vector(f"v_subrev_{name}", f, (f, f))(lambda a, b: b - a)
-        selection(f"v_min3_{name}", f, (f, f, f), keeps_half=is_half)(minimum_of_three)
-        selection(f"v_max3_{name}", f, (f, f, f), keeps_half=is_half)(maximum_of_three)
-        selection(f"v_med3_{name}", f, (f, f, f), keeps_half=is_half)(median)
-        selection(f"v_minmax_{name}", f, (f, f, f), needs=Feature.GFX11)(
+        vector(f"v_sub_{name}", f, (f, f), needs=ALL)(operator.sub)
+        vector(f"v_subrev_{name}", f, (f, f), needs=ALL)(lambda a, b: b - a)
+        selection(f"v_min3_{name}", f, (f, f, f), keeps_half=is_half, needs=ALL)(minimum_of_three)
+        selection(f"v_max3_{name}", f, (f, f, f), keeps_half=is_half, needs=ALL)(maximum_of_three)
+        selection(f"v_med3_{name}", f, (f, f, f), keeps_half=is_half, needs=ALL)(median)
+        selection(f"v_minmax_{name}", f, (f, f, f), needs=SINCE_GFX11)(
             in_turn(mode_floats.minimum, mode_floats.maximum)
         )
-        selection(f"v_maxmin_{name}", f, (f, f, f), needs=Feature.GFX11)(
+        selection(f"v_maxmin_{name}", f, (f, f, f), needs=SINCE_GFX11)(
             in_turn(mode_floats.maximum, mode_floats.minimum)
         )
 
@@ -93,38 +94,40 @@ def define_arithmetic(f: Type, exponent: Type) -> None:
         "maximum": partial(mode_floats.prefer_nans, mode_floats.maximum),
     }
     for (word, choose), other in zip(strict.items(), reversed(strict), strict=True):
-        selection(f"v_{word}_{name}", f, (f, f), packed=packed(word, f16), needs=Feature.GFX12)(choose)
+        selection(f"v_{word}_{name}", f, (f, f), packed=packed(word, f16), needs=SINCE_GFX12)(choose)
         if f != f64:
             of_three = partial(selection, results=f, operands=(f, f, f))
-            needs = (Feature.GFX950, Feature.GFX12)
-            of_three(f"v_{word}3_{name}", packed=packed(f"{word}3", f16), needs=needs)(in_turn(choose, choose))
-            of_three(f"v_{word}{other}_{name}", needs=Feature.GFX12)(in_turn(choose, strict[other]))
+            needs = SINCE_GFX12 if is_half else GFX950 | SINCE_GFX12
+            of_three(f"v_{word}3_{name}", packed=packed(f"{word}3", f16), needs=needs, packed_needs=GFX950 | GFX1250)(
+                in_turn(choose, choose)
+            )
+            of_three(f"v_{word}{other}_{name}", needs=SINCE_GFX12)(in_turn(choose, strict[other]))
 
 
 define_arithmetic(f16, i16)
 define_arithmetic(f32, i32)
 define_arithmetic(f64, i32)
 
-vector("v_fmac_f32", f32, (f32,) * 3, accumulates=True)(fma)
-vector("v_fmac_f64", f64, (f64,) * 3, accumulates=True)(fma)
-vector("v_fmamk_f32", f32, (f32,) * 3)(fma)
-vector("v_fmaak_f32", f32, (f32,) * 3)(fma)
-vector("v_fmac_f16", f16, (f16,) * 3, packed="v_pk_fmac_f16", accumulates=True, needs=Feature.GFX11)(fma)
+vector("v_fmac_f32", f32, (f32,) * 3, accumulates=True, needs=ALL)(fma)
+vector("v_fmac_f64", f64, (f64,) * 3, accumulates=True, needs=GFX9 | GFX1250)(fma)
+vector("v_fmamk_f32", f32, (f32,) * 3, needs=ALL - GFX90A)(fma)
+vector("v_fmaak_f32", f32, (f32,) * 3, needs=ALL - GFX90A)(fma)
+vector("v_fmac_f16", f16, (f16,) * 3, packed="v_pk_fmac_f16", accumulates=True, needs=SINCE_GFX11)(fma)
 for _name in ("fmamk", "fmaak"):
-    vector(f"v_{_name}_f16", f16, (f16,) * 3, needs=Feature.GFX11)(fma)
-    vector(f"v_{_name}_f64", f64, (f64,) * 3, needs=Feature.GFX1250)(fma)
-vector("v_fma_legacy_f16", f16, (f16,) * 3, needs=Feature.GFX9)(fma)
-vector("v_mul_legacy_f32", f32, (f32, f32))(lambda a, b: np.where((a == 0) | (b == 0), 0, a * b))
-vector("v_pack_b32_f16", u32, (f16, f16))(pack_halves)
+    vector(f"v_{_name}_f16", f16, (f16,) * 3, needs=SINCE_GFX11)(fma)
+    vector(f"v_{_name}_f64", f64, (f64,) * 3, needs=GFX1250)(fma)
+vector("v_fma_legacy_f16", f16, (f16,) * 3, needs=GFX9)(fma)
+vector("v_mul_legacy_f32", f32, (f32, f32), needs=ALL)(lambda a, b: np.where((a == 0) | (b == 0), 0, a * b))
+vector("v_pack_b32_f16", u32, (f16, f16), needs=ALL)(pack_halves)
 
 
 for _name, _choose in (("min3", minimum_of_three), ("max3", maximum_of_three)):
     _packed = f"v_pk_{_name}_num_f16"
-    vector("", f16, (f16,) * 3, packed=_packed, floats=Floats.SELECTS, takes_mode=True, needs=Feature.GFX1250)(_choose)
+    vector("", f16, (f16,) * 3, packed=_packed, floats=Floats.SELECTS, takes_mode=True, needs=GFX1250)(_choose)
 
 
-@vector("v_fmac_dx9_zero_f32", f32, (f32,) * 3, accumulates=True, needs=Feature.GFX11 | Feature.BEFORE_GFX12)
-@vector("v_fma_dx9_zero_f32", f32, (f32,) * 3, needs=Feature.GFX11)
+@vector("v_fmac_dx9_zero_f32", f32, (f32,) * 3, accumulates=True, needs=RDNA3)
+@vector("v_fma_dx9_zero_f32", f32, (f32,) * 3, needs=SINCE_GFX11)
 def fma_where_zero_wins(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return np.where((a == 0) | (b == 0), c, fma(a, b, c))
 
@@ -133,11 +136,9 @@ def multiply_then_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return floats.flush(a * b) + c
 
 
+_unfused = partial(vector, results=f32, operands=(f32,) * 3, floats=Floats.FLUSHES, needs=GFX90A)
 for _name in ("mad", "mac", "madmk", "madak"):
-    _unfused = vector(
-        f"v_{_name}_f32", f32, (f32,) * 3, floats=Floats.FLUSHES, accumulates=_name == "mac", needs=Feature.MATRIX_CDNA2
-    )
-    _unfused(multiply_then_add)
+    _unfused(f"v_{_name}_f32", accumulates=_name == "mac")(multiply_then_add)
 
 
 def decode_mixed_fma(narrow: Format, half: str, read: Reader) -> Action:
@@ -161,8 +162,8 @@ def decode_mixed_fma(narrow: Format, half: str, read: Reader) -> Action:
 
 
 _MIX = unverified("rounds to f32 and then to 16 bits, as the manual reads; no capture tells this from one rounding")
-define("v_fma_mix_f32", partial(decode_mixed_fma, F16, ""))
-define("v_fma_mix_f32_bf16", partial(decode_mixed_fma, BF16, ""), Feature.GFX1250)
+define("v_fma_mix_f32", partial(decode_mixed_fma, F16, ""), ALL)
+define("v_fma_mix_f32_bf16", partial(decode_mixed_fma, BF16, ""), GFX1250)
 for _name, _half in (("lo", "l"), ("hi", "h")):
-    define(f"v_fma_mix{_name}_f16", partial(decode_mixed_fma, F16, _half), fidelity=_MIX)
-    define(f"v_fma_mix{_name}_bf16", partial(decode_mixed_fma, BF16, _half), Feature.GFX1250, _MIX)
+    define(f"v_fma_mix{_name}_f16", partial(decode_mixed_fma, F16, _half), ALL, _MIX)
+    define(f"v_fma_mix{_name}_bf16", partial(decode_mixed_fma, BF16, _half), GFX1250, _MIX)

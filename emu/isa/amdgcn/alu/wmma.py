@@ -10,6 +10,7 @@ from emu.errors import UnsupportedError
 from emu.fp_formats.formats import E4M3FN, E8M0, MX_FORMATS, Format
 from emu.fp_formats.rounding import widen_codes
 from emu.isa.amdgcn.alu.matrix_operands import Factors, Scales, cost_of, multiply, register_count
+from emu.isa.amdgcn.generations import having
 from emu.isa.amdgcn.operands import Vectors, replace_half
 from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registry import define
@@ -136,4 +137,4 @@ def _require_equal_halves(wave: Wave, inputs: list[Factors]) -> None:
 
 for _form in MATRIX_FORMS:
     if _form.unit not in MFMA_UNITS:
-        define(_form.name, partial(_decode, _form), _form.unit, fidelity_of(_form))
+        define(_form.name, partial(_decode, _form), having(_form.unit), fidelity_of(_form))

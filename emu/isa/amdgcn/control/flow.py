@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from emu.errors import UnsupportedError
+from emu.isa.amdgcn.generations import ALL, GFX9, GFX1250, SINCE_GFX11
 from emu.isa.amdgcn.mode import MODELLED_BITS, mode_number
 from emu.isa.amdgcn.operands import Field, Scalars
 from emu.isa.amdgcn.parse.assembly import CODE_ADDRESS, INSTRUCTION_BYTES
@@ -30,7 +31,7 @@ _HARDWARE_REGISTERS = {
 }
 
 
-@instruction("s_sendmsg")
+@instruction("s_sendmsg", needs=ALL)
 def send_message(read: Reader) -> Action:
     message = read.note(read.token())
     if message == "sendmsg(MSG_DEALLOC_VGPRS)":
@@ -41,7 +42,7 @@ def send_message(read: Reader) -> Action:
     return lambda wave: wave.call_host()
 
 
-@instruction("s_trap")
+@instruction("s_trap", needs=ALL)
 def trap(read: Reader) -> Action:
     read.ignore(_NUMBER)
     read.kind = Kind.END
@@ -70,20 +71,20 @@ def _branch(tested: int | None, if_zero: bool, read: Reader) -> Action:
     return run
 
 
-define("s_branch", partial(_branch, None, False))
-define("s_cbranch_scc0", partial(_branch, SCC, True))
-define("s_cbranch_scc1", partial(_branch, SCC, False))
-define("s_cbranch_vccz", partial(_branch, VCC, True))
-define("s_cbranch_vccnz", partial(_branch, VCC, False))
-define("s_cbranch_execz", partial(_branch, EXEC, True))
-define("s_cbranch_execnz", partial(_branch, EXEC, False))
+define("s_branch", partial(_branch, None, False), ALL)
+define("s_cbranch_scc0", partial(_branch, SCC, True), ALL)
+define("s_cbranch_scc1", partial(_branch, SCC, False), ALL)
+define("s_cbranch_vccz", partial(_branch, VCC, True), ALL)
+define("s_cbranch_vccnz", partial(_branch, VCC, False), ALL)
+define("s_cbranch_execz", partial(_branch, EXEC, True), ALL)
+define("s_cbranch_execnz", partial(_branch, EXEC, False), ALL)
 
 
 def _address_of(index: Field, wave: Wave) -> Lanes:
     return index.read(wave).astype(np.uint64) * INSTRUCTION_BYTES + CODE_ADDRESS
 
 
-@instruction("s_getpc_b64")
+@instruction("s_getpc_b64", needs=ALL)
 def get_program_counter(read: Reader) -> Action:
     destination, onward = read.written(read.scalars(2)), read.field(read.next_index())
     return lambda wave: destination.write(wave, _address_of(onward, wave))
@@ -107,11 +108,11 @@ def _jump_to_address(links: bool, read: Reader) -> Action:
     return run
 
 
-define("s_setpc_b64", partial(_jump_to_address, False))
-define("s_swappc_b64", partial(_jump_to_address, True))
+define("s_setpc_b64", partial(_jump_to_address, False), ALL)
+define("s_swappc_b64", partial(_jump_to_address, True), ALL)
 
 
-@instruction("s_add_pc_i64", needs=Feature.GFX1250)
+@instruction("s_add_pc_i64", needs=GFX1250)
 def jump_far(read: Reader) -> Action:
     distance = read.constant()
     index = read.next_index() + distance // INSTRUCTION_BYTES
@@ -139,6 +140,7 @@ def _read_register_field(read: Reader) -> tuple[str, int, int]:
 @instruction(
     "s_getreg_b32",
     fidelity=unverified("exact for MODE's float controls and the place in a cluster; the place on the chip reads 0"),
+    needs=ALL,
 )
 def get_hardware_register(read: Reader) -> Action:
     destination, (name, lowest, mask) = read.written(read.scalars()), _read_register_field(read)
@@ -176,13 +178,13 @@ def _set_mode(lowest: int, mask: int, read: Reader) -> Action:
     return run
 
 
-define("s_setreg_b32", partial(_set_register, False))
-define("s_setreg_imm32_b32", partial(_set_register, True))
-define("s_round_mode", partial(_set_mode, 0, 0x0F), Feature.GFX11)
-define("s_denorm_mode", partial(_set_mode, 4, 0xF0), Feature.GFX11)
+define("s_setreg_b32", partial(_set_register, False), ALL)
+define("s_setreg_imm32_b32", partial(_set_register, True), ALL)
+define("s_round_mode", partial(_set_mode, 0, 0x0F), SINCE_GFX11)
+define("s_denorm_mode", partial(_set_mode, 4, 0xF0), SINCE_GFX11)
 
 
-@instruction("s_set_vgpr_msb", needs=Feature.GFX1250)
+@instruction("s_set_vgpr_msb", needs=GFX1250)
 def choose_high_bits(read: Reader) -> Action:
     """The reader has applied it to the instructions that follow."""
     read.ignore(_NUMBER)
@@ -202,10 +204,10 @@ def _ask_for_time(words: int, read: Reader) -> Action:
 
 
 for _name, _words, _needs in (
-    ("s_memtime", 2, Feature.GFX9),
-    ("s_memrealtime", 2, Feature.GFX9),
-    ("s_sendmsg_rtn_b32", 1, Feature.GFX11),
-    ("s_sendmsg_rtn_b64", 2, Feature.GFX11),
-    ("s_get_shader_cycles_u64", 2, Feature.GFX1250),
+    ("s_memtime", 2, GFX9),
+    ("s_memrealtime", 2, GFX9),
+    ("s_sendmsg_rtn_b32", 1, SINCE_GFX11),
+    ("s_sendmsg_rtn_b64", 2, SINCE_GFX11),
+    ("s_get_shader_cycles_u64", 2, GFX1250),
 ):
     define(_name, partial(_ask_for_time, _words), _needs, _NO_TIMING)

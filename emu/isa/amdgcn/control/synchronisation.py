@@ -7,16 +7,30 @@ import numpy as np
 
 from emu.errors import UnsupportedError
 from emu.isa.amdgcn.control.barrier_state import COMPLETIONS, MEMBERS, NAMED_BARRIERS, SIGNALS, SLEEPS, Barrier
+from emu.isa.amdgcn.generations import (
+    ALL,
+    BEFORE_GFX12,
+    GFX9,
+    GFX90A,
+    GFX942,
+    GFX950,
+    GFX1250,
+    RDNA3,
+    RDNA4,
+    SINCE_GFX11,
+    SINCE_GFX12,
+    Targets,
+)
 from emu.isa.amdgcn.memory.addressing import CACHE_POLICY
 from emu.isa.amdgcn.memory.copy_queue import read_copy_queue
 from emu.isa.amdgcn.memory.queue import Queue
 from emu.isa.amdgcn.memory.tensor_queue import read_tensor_queue
+from emu.isa.amdgcn.places import helper
 from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registers import COMPLETIONS_SEEN, JOINED_BARRIER, SCC, SLEEPS_SEEN
-from emu.isa.amdgcn.registry import Needs, define, instruction
+from emu.isa.amdgcn.registry import define, instruction
 from emu.isa.interface import Action, Kind, Status, Sync, Wave
 from emu.native.lanes import Lanes
-from emu.targets import Feature
 
 _WORKGROUP, _CLUSTER = -1, -3
 # Which of a wave's counts of completions belongs to a barrier.
@@ -35,42 +49,39 @@ def _fixed_status(kind: Kind, status: Status, sync: Sync | None, read: Reader) -
     return run
 
 
-def _define_fixed(names: str, needs: Needs, kind: Kind, status: Status = Status.NEXT, sync: Sync | None = None) -> None:
+@helper
+def _define_fixed(
+    names: str, needs: Targets, kind: Kind, status: Status = Status.NEXT, sync: Sync | None = None
+) -> None:
     for name in names.split():
         define(name, partial(_fixed_status, kind, status, sync), needs)
 
 
-_RDNA3 = Feature.GFX11 | Feature.BEFORE_GFX12
-
 # There are no caches or pipelines, so these have nothing to do.
-_define_fixed("s_nop v_nop s_setprio s_wakeup s_icache_inv s_dcache_inv s_dcache_wb", Feature.NONE, Kind.NO_OP)
-_define_fixed("s_clause s_delay_alu s_waitcnt_depctr v_pipeflush ds_nop", Feature.GFX11, Kind.NO_OP)
-_define_fixed("s_set_inst_prefetch_distance s_waitcnt_expcnt s_gl1_inv", _RDNA3, Kind.NO_OP)
-_define_fixed(
-    "s_wait_alu s_wait_expcnt s_wait_samplecnt s_wait_bvhcnt s_prefetch_inst s_prefetch_inst_pc_rel s_prefetch_data "
-    "s_prefetch_data_pc_rel s_buffer_prefetch_data",
-    Feature.GFX12,
-    Kind.NO_OP,
-)
-_define_fixed(
-    "s_wait_xcnt s_setprio_inc_wg s_wakeup_barrier global_prefetch_b8 flat_prefetch_b8", Feature.GFX1250, Kind.NO_OP
-)
+_define_fixed("s_nop v_nop s_setprio s_wakeup s_icache_inv s_dcache_inv ds_nop", ALL, Kind.NO_OP)
+_define_fixed("s_dcache_wb", GFX9, Kind.NO_OP)
+_define_fixed("s_clause s_delay_alu s_waitcnt_depctr v_pipeflush", SINCE_GFX11, Kind.NO_OP)
+_define_fixed("s_set_inst_prefetch_distance s_waitcnt_expcnt s_gl1_inv", RDNA3, Kind.NO_OP)
+_define_fixed("s_wait_expcnt s_wait_samplecnt s_wait_bvhcnt", RDNA4, Kind.NO_OP)
+_define_fixed("s_wait_alu s_prefetch_inst s_prefetch_inst_pc_rel", SINCE_GFX12, Kind.NO_OP)
+_define_fixed("s_prefetch_data s_prefetch_data_pc_rel s_buffer_prefetch_data", SINCE_GFX12, Kind.NO_OP)
+_define_fixed("s_wait_xcnt s_setprio_inc_wg s_wakeup_barrier global_prefetch_b8 flat_prefetch_b8", GFX1250, Kind.NO_OP)
 # Stores, and loads into registers, complete at once.
-_define_fixed("s_wait_idle", Feature.GFX11, Kind.WAIT)
-_define_fixed("s_waitcnt_vscnt s_waitcnt_lgkmcnt", _RDNA3, Kind.WAIT)
-_define_fixed("s_wait_storecnt s_wait_dscnt s_wait_storecnt_dscnt s_wait_kmcnt", Feature.GFX12, Kind.WAIT)
+_define_fixed("s_wait_idle", SINCE_GFX11, Kind.WAIT)
+_define_fixed("s_waitcnt_vscnt s_waitcnt_lgkmcnt", RDNA3, Kind.WAIT)
+_define_fixed("s_wait_storecnt s_wait_dscnt s_wait_storecnt_dscnt s_wait_kmcnt", SINCE_GFX12, Kind.WAIT)
 # Letting the other waves run after a load from global memory keeps them as closely in step as a GPU's are.
-_define_fixed("s_wait_loadcnt s_wait_loadcnt_dscnt", Feature.GFX12, Kind.WAIT, Status.STALLED)
-_define_fixed("s_waitcnt_vmcnt", _RDNA3, Kind.WAIT, Status.STALLED)
-_define_fixed("buffer_gl0_inv buffer_gl1_inv", _RDNA3, Kind.FENCE, sync=Sync.ACQUIRE)
-_define_fixed("global_inv global_wbinv", Feature.GFX12, Kind.FENCE, sync=Sync.ACQUIRE)
-_define_fixed("global_wb", Feature.GFX12, Kind.FENCE, sync=Sync.RELEASE)
-_define_fixed("s_barrier", Feature.BEFORE_GFX12, Kind.BARRIER, Status.BARRIER, Sync.BARRIER)
-_define_fixed("s_endpgm", Feature.BEFORE_GFX12, Kind.END, Status.END, Sync.END)
-_define_fixed("s_sleep", Feature.BEFORE_GFX12, Kind.SLEEP, Status.POLLED)
+_define_fixed("s_wait_loadcnt s_wait_loadcnt_dscnt", SINCE_GFX12, Kind.WAIT, Status.STALLED)
+_define_fixed("s_waitcnt_vmcnt", RDNA3, Kind.WAIT, Status.STALLED)
+_define_fixed("buffer_gl0_inv buffer_gl1_inv", RDNA3, Kind.FENCE, sync=Sync.ACQUIRE)
+_define_fixed("global_inv global_wbinv", SINCE_GFX12, Kind.FENCE, sync=Sync.ACQUIRE)
+_define_fixed("global_wb", SINCE_GFX12, Kind.FENCE, sync=Sync.RELEASE)
+_define_fixed("s_barrier", BEFORE_GFX12, Kind.BARRIER, Status.BARRIER, Sync.BARRIER)
+_define_fixed("s_endpgm", BEFORE_GFX12, Kind.END, Status.END, Sync.END)
+_define_fixed("s_sleep", BEFORE_GFX12, Kind.SLEEP, Status.POLLED)
 
 
-@instruction("s_waitcnt", needs=Feature.GFX12 | Feature.RDNA)
+@instruction("s_waitcnt", needs=RDNA4)
 def wait_for_everything(read: Reader) -> Action:
     """Its operand is ignored (RDNA4 manual, 16.5)."""
     read.ignore(".*")
@@ -78,7 +89,7 @@ def wait_for_everything(read: Reader) -> Action:
     return lambda wave: Status.STALLED
 
 
-@instruction("s_waitcnt", needs=Feature.BEFORE_GFX12)
+@instruction("s_waitcnt", needs=BEFORE_GFX12)
 def wait_for_memory(read: Reader) -> Action:
     outstanding = read.counter("vmcnt")
     queue = read_copy_queue(read) if outstanding else None
@@ -106,9 +117,10 @@ def _maintain_caches(sync: Sync, read: Reader) -> Action:
     return run
 
 
-define("buffer_wbl2", partial(_maintain_caches, Sync.RELEASE), Feature.GFX9)
-for _name in ("inv", "invl2", "wbinvl1", "wbinvl1_vol"):
-    define(f"buffer_{_name}", partial(_maintain_caches, Sync.ACQUIRE), Feature.GFX9)
+define("buffer_wbl2", partial(_maintain_caches, Sync.RELEASE), GFX9)
+define("buffer_inv", partial(_maintain_caches, Sync.ACQUIRE), GFX942 | GFX950)
+for _name in ("buffer_invl2", "buffer_wbinvl1", "buffer_wbinvl1_vol"):
+    define(_name, partial(_maintain_caches, Sync.ACQUIRE), GFX90A)
 
 
 def _wait_for_queue(read_queue: Callable[[Reader], Queue | None], read: Reader) -> Action:
@@ -123,15 +135,15 @@ def _wait_for_queue(read_queue: Callable[[Reader], Queue | None], read: Reader) 
     return run
 
 
-define("s_wait_asynccnt", partial(_wait_for_queue, read_copy_queue), Feature.GFX1250)
-define("s_wait_tensorcnt", partial(_wait_for_queue, read_tensor_queue), Feature.GFX1250)
+define("s_wait_asynccnt", partial(_wait_for_queue, read_copy_queue), GFX1250)
+define("s_wait_tensorcnt", partial(_wait_for_queue, read_tensor_queue), GFX1250)
 
 
 def _read_queues(read: Reader) -> list[Queue]:
     return [queue for queue in (read_copy_queue(read), read_tensor_queue(read)) if queue]
 
 
-@instruction("s_sleep", "s_sleep_var", needs=Feature.GFX12)
+@instruction("s_sleep", "s_sleep_var", needs=SINCE_GFX12)
 def sleep(read: Reader) -> Action:
     """A wave that sleeps may be polling an LDS barrier, so each sleep lets one more transfer arrive at one."""
     queues = _read_queues(read)
@@ -147,7 +159,7 @@ def sleep(read: Reader) -> Action:
     return run
 
 
-@instruction("s_endpgm", needs=Feature.GFX12)
+@instruction("s_endpgm", needs=SINCE_GFX12)
 def end(read: Reader) -> Action:
     queues = _read_queues(read)
     read.rest()
@@ -221,19 +233,17 @@ def _switch_to(wave: Wave, number: Lanes) -> None:
     wave.set_scalar(JOINED_BARRIER, number)
 
 
-define("s_barrier_signal", partial(_signal, False), Feature.GFX12)
-define("s_barrier_signal_isfirst", partial(_signal, True), Feature.GFX12)
-define(
-    "s_barrier_init", partial(_on_named_barrier, lambda *named: _with_members(*named).set(SIGNALS, 0)), Feature.GFX1250
-)
+define("s_barrier_signal", partial(_signal, False), SINCE_GFX12)
+define("s_barrier_signal_isfirst", partial(_signal, True), SINCE_GFX12)
+define("s_barrier_init", partial(_on_named_barrier, lambda *named: _with_members(*named).set(SIGNALS, 0)), GFX1250)
 
 
-@instruction("s_barrier_join", needs=Feature.GFX1250)
+@instruction("s_barrier_join", needs=GFX1250)
 def join_barrier(read: Reader) -> Action:
     return _on_named_barrier(lambda wave, number, _: _switch_to(wave, number), read)
 
 
-@instruction("s_barrier_leave", needs=Feature.GFX1250)
+@instruction("s_barrier_leave", needs=GFX1250)
 def leave_barrier(read: Reader) -> Action:
     read.rest()
     read.implies(SCC, is_read=False, is_written=True)
@@ -249,7 +259,7 @@ def leave_barrier(read: Reader) -> Action:
     return run
 
 
-@instruction("s_barrier_wait", needs=Feature.GFX12)
+@instruction("s_barrier_wait", needs=SINCE_GFX12)
 def wait_at_barrier(read: Reader) -> Action:
     """Any number from 0 up means the named barrier that the wave has joined."""
     number, queues = _read_fixed_barrier(read), _read_queues(read)

@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from emu.errors import UnsupportedError
+from emu.isa.amdgcn.generations import GFX1250
 from emu.isa.amdgcn.memory import tensor_descriptor
 from emu.isa.amdgcn.memory.addressing import CACHE_POLICY, global_address, without_masked_lanes
 from emu.isa.amdgcn.memory.copy_queue import poison, read_copy_queue
@@ -18,7 +19,6 @@ from emu.isa.amdgcn.registers import ZERO, active_lanes
 from emu.isa.amdgcn.registry import define, instruction
 from emu.isa.interface import Access, Action, Kind, Role, Space, Wave
 from emu.native.lanes import broadcast
-from emu.targets import Feature
 
 Q = TypeVar("Q")
 
@@ -76,11 +76,11 @@ def _store(size: int, read: Reader) -> Action:
 for _size in (1, 4, 8, 16):
     # Each workgroup of a cluster asks for its own copy, so sharing one changes only the time taken.
     for _segment in ("global", "cluster"):
-        define(f"{_segment}_load_async_to_lds_b{8 * _size}", partial(_load, _size), Feature.GFX1250)
-    define(f"global_store_async_from_lds_b{8 * _size}", partial(_store, _size), Feature.GFX1250)
+        define(f"{_segment}_load_async_to_lds_b{8 * _size}", partial(_load, _size), GFX1250)
+    define(f"global_store_async_from_lds_b{8 * _size}", partial(_store, _size), GFX1250)
 
 
-@instruction("ds_atomic_async_barrier_arrive_b64", needs=Feature.GFX1250)
+@instruction("ds_atomic_async_barrier_arrive_b64", needs=GFX1250)
 def arrive_after_copies(read: Reader) -> Action:
     read.sources_follow()
     address, offset, queue = read.vectors(), read.offset(), _required(read_copy_queue(read))
@@ -114,5 +114,5 @@ def _move_tensor(is_store: bool, read: Reader) -> Action:
     return run
 
 
-define("tensor_load_to_lds", partial(_move_tensor, False), Feature.GFX1250)
-define("tensor_store_from_lds", partial(_move_tensor, True), Feature.GFX1250)
+define("tensor_load_to_lds", partial(_move_tensor, False), GFX1250)
+define("tensor_store_from_lds", partial(_move_tensor, True), GFX1250)

@@ -8,6 +8,18 @@ import numpy as np
 from emu.errors import UnsupportedError
 from emu.isa.amdgcn.alu import mode_floats
 from emu.isa.amdgcn.alu.vector import f16, f32, f64, i32, i64, suffix, u32, u64
+from emu.isa.amdgcn.generations import (
+    ALL,
+    BEFORE_GFX12,
+    GFX9,
+    GFX942,
+    GFX950,
+    GFX1250,
+    RDNA,
+    SINCE_GFX11,
+    SINCE_GFX12,
+    Targets,
+)
 from emu.isa.amdgcn.memory import atomics
 from emu.isa.amdgcn.memory.addressing import without_masked_lanes
 from emu.isa.amdgcn.memory.atomics import Atomic
@@ -16,9 +28,10 @@ from emu.isa.amdgcn.memory.transfers import MEMORY_COST, Payload, load_into, rea
 from emu.isa.amdgcn.memory.transposition import UNCONFIRMED_LANES, Transposition
 from emu.isa.amdgcn.mode import Mode
 from emu.isa.amdgcn.operands import Field, Vectors
+from emu.isa.amdgcn.places import helper
 from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registers import active_lanes
-from emu.isa.amdgcn.registry import Decoder, Needs, define
+from emu.isa.amdgcn.registry import Decoder, define
 from emu.isa.common import floats
 from emu.isa.common.words import word_count
 from emu.isa.interface import EXACT, Access, Action, InstructionFault, Kind, Role, Space, Wave
@@ -124,15 +137,17 @@ def _under_mode(atomic: Atomic, mode: Mode) -> Atomic:
     return atomic
 
 
+@helper
 def _define_by_generation(old: str, new: str, decode: Decoder) -> None:
-    define(f"ds_{old}", decode, Feature.GFX9)
-    define(f"ds_{new}", decode, Feature.GFX11)
+    """The assembler still takes the old name."""
+    define(f"ds_{old}", decode, ALL)
+    define(f"ds_{new}", decode, SINCE_GFX11)
 
 
 for _name, _payload in _READS.items():
     _define_by_generation(f"read_{_name}", f"load_{_name}", partial(_read, _payload, 0))
 for _name, _payload in _HALF_READS.items():
-    define(f"ds_load_{_name}", partial(_read, _payload, 0), Feature.RDNA)
+    define(f"ds_load_{_name}", partial(_read, _payload, 0), RDNA)
 for _name, _payload in _WRITES.items():
     _define_by_generation(f"write_{_name}", f"store_{_name}", partial(_write, _payload, 0))
 for _size in (4, 8):
@@ -142,45 +157,47 @@ for _size in (4, 8):
         _define_by_generation(f"write{_old}", f"store{_new}", partial(_write, Payload(_size), _stride))
 
 for _name, _needs, _transposition in (
-    ("read_b64_tr_b16", Feature.GFX950, Transposition(64, 16, 0, 2)),
-    ("read_b64_tr_b8", Feature.GFX950, Transposition(64, 8, 0, 1)),
-    ("read_b96_tr_b6", Feature.GFX950, Transposition(96, 6)),
-    ("read_b64_tr_b4", Feature.GFX950, Transposition(64, 4)),
-    ("load_tr16_b128", Feature.GFX1250, Transposition(128, 16)),
-    ("load_tr8_b64", Feature.GFX1250, Transposition(64, 8, 2, 1)),
-    ("load_tr6_b96", Feature.GFX1250, Transposition(96, 6, 2, 1)),
-    ("load_tr4_b64", Feature.GFX1250, Transposition(64, 4, 3, 1)),
+    ("read_b64_tr_b16", GFX950, Transposition(64, 16, 0, 2)),
+    ("read_b64_tr_b8", GFX950, Transposition(64, 8, 0, 1)),
+    ("read_b96_tr_b6", GFX950, Transposition(96, 6)),
+    ("read_b64_tr_b4", GFX950, Transposition(64, 4)),
+    ("load_tr16_b128", GFX1250, Transposition(128, 16)),
+    ("load_tr8_b64", GFX1250, Transposition(64, 8, 2, 1)),
+    ("load_tr6_b96", GFX1250, Transposition(96, 6, 2, 1)),
+    ("load_tr4_b64", GFX1250, Transposition(64, 4, 3, 1)),
 ):
     _fidelity = UNCONFIRMED_LANES if _transposition.item_bits == 6 else EXACT
     define(f"ds_{_name}", partial(_read_transposed, _transposition), _needs, _fidelity)
 
 
-def _define_atomic(operation: str, ending: str, atomic: Atomic, needs: Needs = Feature.NONE) -> None:
-    define(f"ds_{operation}_{ending}", partial(_atomic, atomic, False), needs)
-    define(f"ds_{operation}_rtn_{ending}", partial(_atomic, atomic, True), needs)
+@helper
+def _define_atomic(operation: str, ending: str, atomic: Atomic, needs: Targets) -> None:
+    define(f"ds_{operation}_{ending}", partial(_atomic, atomic, False), needs, compute=atomic.compute)
+    define(f"ds_{operation}_rtn_{ending}", partial(_atomic, atomic, True), needs, compute=atomic.compute)
 
 
-define("ds_atomic_barrier_arrive_rtn_b64", partial(_atomic, Atomic(arrive, u64), True), Feature.GFX1250)
-_define_atomic("cond_sub", "u32", Atomic(atomics.subtract_if_enough, u32), Feature.GFX12)
-_define_atomic("sub_clamp", "u32", Atomic(atomics.subtract_down_to_zero, u32), Feature.GFX12)
-_define_atomic("pk_add", "f16", Atomic(atomics.add_f16_pairs, u32))
-_define_atomic("pk_add", "bf16", Atomic(atomics.add_bf16_pairs, u32))
+define("ds_atomic_barrier_arrive_rtn_b64", partial(_atomic, Atomic(arrive, u64), True), GFX1250)
+_define_atomic("cond_sub", "u32", Atomic(atomics.subtract_if_enough, u32), SINCE_GFX12)
+_define_atomic("sub_clamp", "u32", Atomic(atomics.subtract_down_to_zero, u32), SINCE_GFX12)
+_define_atomic("pk_add", "f16", Atomic(atomics.add_f16_pairs, u32), GFX942 | GFX950 | SINCE_GFX12)
+_define_atomic("pk_add", "bf16", Atomic(atomics.add_bf16_pairs, u32), GFX942 | GFX950 | SINCE_GFX12)
 for _unsigned, _signed, _float in ((u32, i32, f32), (u64, i64, f64)):
     _raw = f"b{8 * _unsigned.itemsize}"
     for _name, _compute in (atomics.ARITHMETIC | {"rsub": lambda old, minuend: minuend - old}).items():
-        _define_atomic(_name, suffix(_unsigned), Atomic(_compute, _unsigned))
+        _define_atomic(_name, suffix(_unsigned), Atomic(_compute, _unsigned), ALL)
     for _name, _compute in atomics.LOGIC.items():
-        _define_atomic(_name, _raw, Atomic(_compute, _unsigned))
+        _define_atomic(_name, _raw, Atomic(_compute, _unsigned), ALL)
     for _type in (_unsigned, _signed):
-        _define_atomic("min", suffix(_type), Atomic(np.minimum, _type))
-        _define_atomic("max", suffix(_type), Atomic(np.maximum, _type))
-    _define_atomic("add", suffix(_float), Atomic(atomics.add_floats, _float))
+        _define_atomic("min", suffix(_type), Atomic(np.minimum, _type), ALL)
+        _define_atomic("max", suffix(_type), Atomic(np.maximum, _type), ALL)
+    _define_atomic("add", suffix(_float), Atomic(atomics.add_floats, _float), ALL if _float == f32 else GFX9 | GFX1250)
     for _name, _choose in (("min", mode_floats.minimum), ("max", mode_floats.maximum)):
-        _define_atomic(_name, suffix(_float), atomics.selecting(_choose, _float, False), Feature.BEFORE_GFX12)
-        _define_atomic(f"{_name}_num", suffix(_float), atomics.selecting(_choose, _float, True), Feature.GFX12)
-    _define_atomic("mskor", _raw, Atomic(lambda old, cleared, added: (old & ~cleared) | added, _unsigned, 2))
+        _define_atomic(_name, suffix(_float), atomics.selecting(_choose, _float, False), BEFORE_GFX12)
+        for _spelling in (f"{_name}_num", _name):
+            _define_atomic(_spelling, suffix(_float), atomics.selecting(_choose, _float, True), SINCE_GFX12)
+    _define_atomic("mskor", _raw, Atomic(lambda old, cleared, added: (old & ~cleared) | added, _unsigned, 2), ALL)
     _expected_first = Atomic(lambda old, wanted, new: np.where(old == wanted, new, old), _unsigned, 2)
-    _define_atomic("cmpst", _raw, _expected_first, Feature.GFX9)
-    _define_atomic("cmpstore", _raw, Atomic(atomics.compare_and_swap, _unsigned, 2), Feature.GFX11)
+    _define_atomic("cmpst", _raw, _expected_first, GFX9)
+    _define_atomic("cmpstore", _raw, Atomic(atomics.compare_and_swap, _unsigned, 2), SINCE_GFX11)
     _exchange = partial(_atomic, Atomic(atomics.exchange, _unsigned), True)
     _define_by_generation(f"wrxchg_rtn_{_raw}", f"storexchg_rtn_{_raw}", _exchange)

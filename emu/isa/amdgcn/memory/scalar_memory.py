@@ -7,13 +7,13 @@ from itertools import islice
 import numpy as np
 
 from emu.errors import UnsupportedError
+from emu.isa.amdgcn.generations import ALL, SINCE_GFX11, SINCE_GFX12
 from emu.isa.amdgcn.memory.addressing import CACHE_POLICY, bypasses_cache
 from emu.isa.amdgcn.memory.transfers import Payload, extend
 from emu.isa.amdgcn.parse.syntax import Operand, registers_in
 from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registry import define
 from emu.isa.interface import Action, Kind, Role, Space, Status, Wave
-from emu.targets import Feature
 
 _LOOKAHEAD = 256
 
@@ -65,9 +65,9 @@ def _load(payload: Payload, read: Reader) -> Action:
 
 
 for _words in (1, 2, 4, 8, 16):
-    define(f"s_load_dword{f'x{_words}' if _words > 1 else ''}", partial(_load, Payload(4 * _words)), Feature.GFX9)
-    define(f"s_load_b{32 * _words}", partial(_load, Payload(4 * _words)), Feature.GFX11)
-define("s_load_b96", partial(_load, Payload(12)), Feature.GFX12)
+    define(f"s_load_dword{f'x{_words}' if _words > 1 else ''}", partial(_load, Payload(4 * _words)), ALL)
+    define(f"s_load_b{32 * _words}", partial(_load, Payload(4 * _words)), SINCE_GFX11)
+define("s_load_b96", partial(_load, Payload(12)), SINCE_GFX12)
 for _size in (1, 2):
     for _letter in "ui":
-        define(f"s_load_{_letter}{8 * _size}", partial(_load, Payload(_size, _letter == "i")), Feature.GFX12)
+        define(f"s_load_{_letter}{8 * _size}", partial(_load, Payload(_size, _letter == "i")), SINCE_GFX12)

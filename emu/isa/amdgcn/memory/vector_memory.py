@@ -10,7 +10,19 @@ import numpy as np
 
 from emu.errors import UnsupportedError
 from emu.isa.amdgcn.alu import mode_floats
-from emu.isa.amdgcn.alu.vector import f32, f64, i32, i64, suffix, u32, u64
+from emu.isa.amdgcn.alu.vector import Compute, f32, f64, i32, i64, suffix, u32, u64
+from emu.isa.amdgcn.generations import (
+    ALL,
+    GFX9,
+    GFX90A,
+    GFX942,
+    GFX950,
+    GFX1250,
+    RDNA3,
+    SINCE_GFX11,
+    SINCE_GFX12,
+    Targets,
+)
 from emu.isa.amdgcn.memory import addressing, atomics
 from emu.isa.amdgcn.memory.addressing import CACHE_POLICY, Locator
 from emu.isa.amdgcn.memory.atomics import Atomic
@@ -19,9 +31,10 @@ from emu.isa.amdgcn.memory.transfers import MEMORY_COST, Payload, load_into, loa
 from emu.isa.amdgcn.memory.transposition import UNCONFIRMED_LANES, Transposition
 from emu.isa.amdgcn.operands import Vectors
 from emu.isa.amdgcn.parse.syntax import registers_in
+from emu.isa.amdgcn.places import helper
 from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registers import M0, active_lanes
-from emu.isa.amdgcn.registry import Decoder, Needs, define
+from emu.isa.amdgcn.registry import Decoder, define
 from emu.isa.common.words import join_words, word_count
 from emu.isa.interface import (
     EXACT,
@@ -164,13 +177,18 @@ def _counted(decode: Decoder, read: Reader) -> Action:
     return run
 
 
-def _define(name: str, decode: Decoder, needs: Needs = Feature.GFX9, fidelity: Fidelity = EXACT) -> None:
-    define(name, partial(_counted, decode), needs, fidelity)
+@helper
+def _define(
+    name: str, decode: Decoder, needs: Targets, fidelity: Fidelity = EXACT, compute: Compute | None = None
+) -> None:
+    define(name, partial(_counted, decode), needs, fidelity, compute=compute or decode)
 
 
+@helper
 def _define_by_generation(prefix: str, names: tuple[str, str], decode: Decoder) -> None:
-    _define(f"{prefix}_{names[0]}", decode)
-    define(f"{prefix}_{names[1]}", decode, Feature.GFX11)
+    """The assembler still takes the old name."""
+    _define(f"{prefix}_{names[0]}", decode, ALL)
+    define(f"{prefix}_{names[1]}", decode, SINCE_GFX11)
 
 
 def _read_place_and_data(read_address: Addressing, words: int, read: Reader) -> tuple[Locator, Vectors]:
@@ -223,43 +241,6 @@ def _atomic(read_address: Addressing, atomic: Atomic, read: Reader) -> Action:
     return run
 
 
-_INTEGER_ATOMICS = {}
-for _ending, _unsigned, _signed in (("", u32, i32), ("_x2", u64, i64)):
-    _raw = f"b{8 * _unsigned.itemsize}"
-    for _name, _compute in atomics.ARITHMETIC.items():
-        _INTEGER_ATOMICS[_name + _ending, f"{_name}_{suffix(_unsigned)}"] = Atomic(_compute, _unsigned)
-    for _name, _compute in (atomics.LOGIC | {"swap": atomics.exchange}).items():
-        _INTEGER_ATOMICS[_name + _ending, f"{_name}_{_raw}"] = Atomic(_compute, _unsigned)
-    _INTEGER_ATOMICS["cmpswap" + _ending, f"cmpswap_{_raw}"] = Atomic(atomics.compare_and_swap, _unsigned, 2)
-    for _letter, _type in (("u", _unsigned), ("s", _signed)):
-        _INTEGER_ATOMICS[f"{_letter}min{_ending}", f"min_{suffix(_type)}"] = Atomic(np.minimum, _type)
-        _INTEGER_ATOMICS[f"{_letter}max{_ending}", f"max_{suffix(_type)}"] = Atomic(np.maximum, _type)
-
-_RDNA3 = Feature.GFX11 | Feature.BEFORE_GFX12
-_SUBNORMAL_SUMS = unverified("keeps subnormals, as the compiler assumes; the manual says that they are flushed")
-_OTHER_ATOMICS: list[tuple[str, Atomic, Feature]] = [
-    ("add_f32", Atomic(atomics.add_flushed, f32), Feature.MATRIX_CDNA2),
-    ("add_f32", Atomic(atomics.add_flushed, f32), _RDNA3),
-    ("add_f32", Atomic(atomics.add_floats, f32), Feature.GFX940),
-    ("add_f32", Atomic(atomics.add_floats, f32), Feature.GFX12),
-    ("csub_u32", Atomic(atomics.subtract_down_to_zero, u32), _RDNA3),
-    ("sub_clamp_u32", Atomic(atomics.subtract_down_to_zero, u32), Feature.GFX12),
-    ("cond_sub_u32", Atomic(atomics.subtract_if_enough, u32), Feature.GFX12),
-]
-for _needs in (Feature.GFX9, Feature.GFX12):
-    _OTHER_ATOMICS += [
-        ("add_f64", Atomic(atomics.add_floats, f64), _needs),
-        ("pk_add_f16", Atomic(atomics.add_f16_pairs, u32), _needs),
-        ("pk_add_bf16", Atomic(atomics.add_bf16_pairs, u32), _needs),
-    ]
-for _name, _choose in (("min", mode_floats.minimum), ("max", mode_floats.maximum)):
-    _OTHER_ATOMICS += [
-        (f"{_name}_f64", atomics.selecting(_choose, f64, False), Feature.GFX9),
-        (f"{_name}_f32", atomics.selecting(_choose, f32, False), _RDNA3),
-        (f"{_name}_num_f32", atomics.selecting(_choose, f32, True), Feature.GFX12),
-        (f"{_name}_num_f64", atomics.selecting(_choose, f64, True), Feature.GFX1250),
-    ]
-
 _ADDRESSING: dict[str, Addressing] = {
     "buffer": addressing.buffer_address,
     "global": addressing.global_address,
@@ -270,30 +251,73 @@ for _segment, _read_address in _ADDRESSING.items():
     for _names, _payload in _LOADS.items():
         _define_by_generation(f"{_segment}_load", _names, partial(_load, _read_address, _payload))
     for _name, _payload in _HALF_LOADS.items():
-        define(f"{_segment}_load_{_name}", partial(_load, _read_address, _payload), Feature.GFX11)
+        define(f"{_segment}_load_{_name}", partial(_load, _read_address, _payload), SINCE_GFX11)
     for _names, _payload in _STORES.items():
         _define_by_generation(f"{_segment}_store", _names, partial(_store, _read_address, _payload))
-    if _segment != "scratch":
-        for _names, _operation in _INTEGER_ATOMICS.items():
-            _define_by_generation(f"{_segment}_atomic", _names, partial(_atomic, _read_address, _operation))
-        for _name, _operation, _needs in _OTHER_ATOMICS:
-            _fidelity = _SUBNORMAL_SUMS if _needs is Feature.GFX940 else EXACT
-            _define(f"{_segment}_atomic_{_name}", partial(_atomic, _read_address, _operation), _needs, _fidelity)
+
+
+@helper
+def _define_atomic(
+    names: str, atomic: Atomic, needs: Targets, fidelity: Fidelity = EXACT, segments: str = "buffer global flat"
+) -> None:
+    """A second name is an old spelling that the assembler still takes."""
+    for segment in segments.split():
+        decode = partial(_atomic, _ADDRESSING[segment], atomic)
+        for name in names.split():
+            _define(f"{segment}_atomic_{name}", decode, needs, fidelity, atomic.compute)
+
+
+@helper
+def _define_integer_atomic(old: str, new: str, atomic: Atomic) -> None:
+    _define_atomic(old, atomic, ALL)
+    _define_atomic(new, atomic, SINCE_GFX11)
+
+
+for _ending, _unsigned, _signed in (("", u32, i32), ("_x2", u64, i64)):
+    _raw = f"b{8 * _unsigned.itemsize}"
+    for _name, _compute in atomics.ARITHMETIC.items():
+        _define_integer_atomic(_name + _ending, f"{_name}_{suffix(_unsigned)}", Atomic(_compute, _unsigned))
+    for _name, _compute in (atomics.LOGIC | {"swap": atomics.exchange}).items():
+        _define_integer_atomic(_name + _ending, f"{_name}_{_raw}", Atomic(_compute, _unsigned))
+    _define_integer_atomic(f"cmpswap{_ending}", f"cmpswap_{_raw}", Atomic(atomics.compare_and_swap, _unsigned, 2))
+    for _letter, _type in (("u", _unsigned), ("s", _signed)):
+        _define_integer_atomic(f"{_letter}min{_ending}", f"min_{suffix(_type)}", Atomic(np.minimum, _type))
+        _define_integer_atomic(f"{_letter}max{_ending}", f"max_{suffix(_type)}", Atomic(np.maximum, _type))
+_define_atomic("csub_u32", Atomic(atomics.subtract_down_to_zero, u32), RDNA3, segments="buffer global")
+_define_atomic("sub_clamp_u32 csub_u32", Atomic(atomics.subtract_down_to_zero, u32), SINCE_GFX12)
+_define_atomic("cond_sub_u32", Atomic(atomics.subtract_if_enough, u32), SINCE_GFX12)
+
+_SUBNORMAL_SUMS = unverified("keeps subnormals, as the compiler assumes; the manual says that they are flushed")
+_define_atomic("add_f32", Atomic(atomics.add_flushed, f32), GFX90A | RDNA3, segments="buffer global")
+_define_atomic("add_f32", Atomic(atomics.add_flushed, f32), RDNA3, segments="flat")
+_define_atomic("add_f32", Atomic(atomics.add_floats, f32), GFX942 | GFX950, _SUBNORMAL_SUMS)
+_define_atomic("add_f32", Atomic(atomics.add_floats, f32), SINCE_GFX12)
+_define_atomic("add_f64", Atomic(atomics.add_floats, f64), GFX9 | GFX1250)
+_define_atomic("pk_add_f16", Atomic(atomics.add_f16_pairs, u32), GFX9 | SINCE_GFX12, segments="buffer global")
+_define_atomic("pk_add_f16", Atomic(atomics.add_f16_pairs, u32), GFX942 | GFX950 | SINCE_GFX12, segments="flat")
+_ADD_BF16_PAIRS = Atomic(atomics.add_bf16_pairs, u32)
+_define_atomic("pk_add_bf16", _ADD_BF16_PAIRS, GFX950 | SINCE_GFX12, segments="buffer")
+_define_atomic("pk_add_bf16", _ADD_BF16_PAIRS, GFX942 | GFX950 | SINCE_GFX12, segments="global flat")
+for _name, _choose in (("min", mode_floats.minimum), ("max", mode_floats.maximum)):
+    _define_atomic(f"{_name}_f64", atomics.selecting(_choose, f64, False), GFX9)
+    _define_atomic(f"{_name}_f32", atomics.selecting(_choose, f32, False), RDNA3)
+    _define_atomic(f"{_name}_num_f32 {_name}_f32", atomics.selecting(_choose, f32, True), SINCE_GFX12)
+    _define_atomic(f"{_name}_num_f64 {_name}_f64", atomics.selecting(_choose, f64, True), GFX1250)
 
 for (_name, _later_name), _payload in _LOADS.items():
     if _payload.size != 8:
-        _needs = Feature.GFX950 if _payload.size > 4 else Feature.GFX940
+        _needs = GFX950 if _payload.size > 4 else GFX942 | GFX950
         _define(f"global_load_lds_{_name}", partial(_load_into_lds, addressing.global_address, _payload), _needs)
     if _payload.size in (4, 8, 16):
         # Each workgroup of a cluster asks for its own copy, so sharing one changes only the time taken.
-        define(f"cluster_load_{_later_name}", partial(_load, addressing.global_address, _payload), Feature.GFX1250)
+        define(f"cluster_load_{_later_name}", partial(_load, addressing.global_address, _payload), GFX1250)
 
 for _name, _needs, _transposition in (
-    ("tr_b128", Feature.GFX12, Transposition(128, 16)),
-    ("tr_b64", Feature.GFX12, Transposition(64, 8)),
-    ("tr16_b128", Feature.GFX1250, Transposition(128, 16)),
-    ("tr8_b64", Feature.GFX1250, Transposition(64, 8)),
-    ("tr6_b96", Feature.GFX1250, Transposition(96, 6, 2, 1)),
-    ("tr4_b64", Feature.GFX1250, Transposition(64, 4, 3, 1)),
+    ("tr_b128", SINCE_GFX12, Transposition(128, 16)),
+    ("tr_b64", SINCE_GFX12, Transposition(64, 8)),
+    ("tr16_b128", GFX1250, Transposition(128, 16)),
+    ("tr8_b64", GFX1250, Transposition(64, 8)),
+    ("tr6_b96", GFX1250, Transposition(96, 6, 2, 1)),
+    ("tr4_b64", GFX1250, Transposition(64, 4, 3, 1)),
 ):
     define(f"global_load_{_name}", partial(_load_transposed, _transposition), _needs, UNCONFIRMED_LANES)

@@ -56,6 +56,14 @@ def index_at(address: int) -> int:
     return (address - CODE_ADDRESS) // INSTRUCTION_BYTES
 
 
+def mnemonics_in(line: str) -> list[str]:
+    """Of a line that may have a label, operands and a comment. A dual instruction has two."""
+    code = re.split(";|//", line)[0].strip()
+    while label := _LABEL.match(code):
+        code = code[label.end() :]
+    return [half.split()[0].lower() for half in code.split("::") if half.strip()]
+
+
 def parse_assembly(text: str) -> Assembly:
     code, _, rest = text.partition("\t.amdgpu_metadata")
     metadata, _, tail = rest.partition(".end_amdgpu_metadata")
