@@ -30,10 +30,9 @@ class Definition:
 
     def describe(self) -> Description:
         heading = lines_of_heading(self.compute)
-        if heading:
-            arithmetic = None if self.line in heading else heading[-1]
-        else:
-            arithmetic = self.original.line if self.original else None
+        if not heading and self.original:
+            heading = [self.original.line]
+        arithmetic = heading[-1] if heading and self.line not in heading else None
         return Description(self.name, _in_order(self.needs), self.fidelity, self.line, arithmetic)
 
 

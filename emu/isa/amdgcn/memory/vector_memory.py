@@ -34,7 +34,7 @@ from emu.isa.amdgcn.parse.syntax import registers_in
 from emu.isa.amdgcn.places import helper
 from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registers import M0, active_lanes
-from emu.isa.amdgcn.registry import Decoder, define
+from emu.isa.amdgcn.registry import Decoder, define, respell
 from emu.isa.common.words import join_words, word_count
 from emu.isa.interface import (
     EXACT,
@@ -55,6 +55,7 @@ from emu.targets import Feature
 Addressing = Callable[[Reader, Callable[[], Any]], tuple[Locator, Any]]
 
 _SWAP_LOOP_LENGTH = 48
+_WITH_ATOMICS = "buffer global flat"
 
 # By their names before gfx11, and since.
 _WORDS = {(f"dword{f'x{words}' if words > 1 else ''}", f"b{32 * words}"): Payload(4 * words) for words in (1, 2, 3, 4)}
@@ -188,7 +189,7 @@ def _define(
 def _define_by_generation(prefix: str, names: tuple[str, str], decode: Decoder) -> None:
     """The assembler still takes the old name."""
     _define(f"{prefix}_{names[0]}", decode, ALL)
-    define(f"{prefix}_{names[1]}", decode, SINCE_GFX11)
+    respell(f"{prefix}_{names[0]}", f"{prefix}_{names[1]}", SINCE_GFX11)
 
 
 def _read_place_and_data(read_address: Addressing, words: int, read: Reader) -> tuple[Locator, Vectors]:
@@ -258,7 +259,7 @@ for _segment, _read_address in _ADDRESSING.items():
 
 @helper
 def _define_atomic(
-    names: str, atomic: Atomic, needs: Targets, fidelity: Fidelity = EXACT, segments: str = "buffer global flat"
+    names: str, atomic: Atomic, needs: Targets, fidelity: Fidelity = EXACT, segments: str = _WITH_ATOMICS
 ) -> None:
     """A second name is an old spelling that the assembler still takes."""
     for segment in segments.split():
@@ -270,7 +271,8 @@ def _define_atomic(
 @helper
 def _define_integer_atomic(old: str, new: str, atomic: Atomic) -> None:
     _define_atomic(old, atomic, ALL)
-    _define_atomic(new, atomic, SINCE_GFX11)
+    for segment in _WITH_ATOMICS.split():
+        respell(f"{segment}_atomic_{old}", f"{segment}_atomic_{new}", SINCE_GFX11)
 
 
 for _ending, _unsigned, _signed in (("", u32, i32), ("_x2", u64, i64)):
