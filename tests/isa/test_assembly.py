@@ -65,4 +65,4 @@ def test_damaged_text_is_read_or_refused_clearly(position, removed, inserted):
 def test_kernel_from_tritons_cache_is_reported_in_its_present_file():
     code = load_code(TEXT, TARGETS["gfx942"])
     code.move_source("/elsewhere/copy.py")
-    assert [str(frame) for frame in code.trace_back(1)[0].chain] == ["/elsewhere/copy.py:9", "/elsewhere/copy.py:20"]
+    assert [str(frame) for frame in code.locate(1)[0].chain] == ["/elsewhere/copy.py:9", "/elsewhere/copy.py:20"]

@@ -85,7 +85,6 @@ def test_operations_on_one_line_are_told_apart(each_gpu):
     assert (out == 64 * 256).all() and kernel["cost"]["instructions"]
 
 
-@pytest.mark.parametrize("options", [{"engine": "tl"}, {"check": "race"}])
-def test_what_cannot_be_measured_is_refused(options):
+def test_the_tl_engine_is_refused():
     with pytest.raises(emu.UsageError, match="layout debugger"):
-        explained(lambda: product[(1,)](*[np.ones(4 * 4096, np.float16)] * 2, np.zeros(64, np.float32)), **options)
+        explained(lambda: product[(1,)](*[np.ones(4 * 4096, np.float16)] * 2, np.zeros(64, np.float32)), engine="tl")

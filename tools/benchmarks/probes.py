@@ -14,6 +14,7 @@ import triton
 import triton.language as tl
 
 import emu
+from emu.isa.amdgcn.code import AmdgcnCode
 from emu.machine.executable import Executable
 from emu.native.compiler import Compiler
 from emu.patches import Patches
@@ -69,6 +70,7 @@ def own_compilation(name: str) -> float:
         return result
 
     with Patches() as patches, emu.device("gfx942", threads=1):
+        patches.wrap(AmdgcnCode, "__init__", timed)
         patches.wrap(Executable, "__init__", timed)
         patches.wrap(Compiler, "address", timed)
         CASES[name].run(*(tensor.cuda() for tensor in CASES[name].make_inputs()))
