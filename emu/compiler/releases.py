@@ -9,20 +9,26 @@ from triton.backends.amd.compiler import HIPBackend
 
 from emu.errors import UnsupportedError, UsageError
 from emu.patches import Patches
+from emu.patches.table import TRITON, minor_release
 
-_RELEASES = ("3.6", "3.7", "3.8", "3.9")
+_RELEASES = TRITON.releases
 # It mirrors state inside the compiler, so it outlives a device.
 _first_targets: dict[str, str] = {}
 
 
 def _is_within_2gb(original: Callable[[Any], bool], argument: Any) -> bool:
     """The original imports torch, even for an array."""
-    return argument.ptr_range() < 2**31 if hasattr(argument, "ptr_range") else original(argument)
+    if hasattr(argument, "ptr_range"):
+        return argument.ptr_range() < 2**31
+    return original(argument)
 
 
 def _lower_for_one_target(original: Callable[..., Any], module: Any, metadata: Any, options: Any) -> Any:
     """The compiler picks its float conversions once, and would give a second target those of the first."""
-    if "tt.fp_to_fp" in str(module) and (first := _first_targets.setdefault("fp_to_fp", options.arch)) != options.arch:
+    if "tt.fp_to_fp" not in str(module):
+        return original(module, metadata, options)
+    first = _first_targets.setdefault("fp_to_fp", options.arch)
+    if first != options.arch:
         raise UnsupportedError(
             f"Triton 3.6 has compiled float conversions for {first} in this process, and would miscompile them for "
             f"{options.arch}; use one process for each target, or a later Triton"
@@ -31,7 +37,7 @@ def _lower_for_one_target(original: Callable[..., Any], module: Any, metadata: A
 
 
 def supported_release() -> str:
-    release = ".".join(triton.__version__.split(".")[:2])
+    release = minor_release(triton.__version__)
     if release not in _RELEASES:
         raise UsageError(f"Triton {triton.__version__} is not supported; use {_RELEASES[0]} to {_RELEASES[-1]}")
     return release

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
+from emu.compiler.python_source import parse_python
 from emu.isa.source import is_in_triton
 from emu.tl_interpreter.adapter import JITCallable, tl
 
@@ -18,7 +19,7 @@ def named_values(function: JITCallable) -> Iterator[Any]:
             return vars(owner).get(node.attr)
         return scope.get(node.id) if isinstance(node, ast.Name) and node.id not in own_names else None
 
-    for value in map(look_up, ast.walk(ast.parse(function.src))):
+    for value in map(look_up, ast.walk(parse_python(function.src))):
         yield value.value if isinstance(value, tl.constexpr) else value
 
 

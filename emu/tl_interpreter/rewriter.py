@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
+from emu.compiler.python_source import parse_python
 from emu.tl_interpreter.adapter import JITFunction, line_of_def
 
 LANGUAGE = "__emu__"
@@ -123,7 +124,7 @@ class _Rewriter(ast.NodeTransformer):
         return self.visit_Assign(ast.Assign([node.target], node.value)) if node.value else ast.Pass()
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.stmt:
-        old = ast.parse(ast.unparse(node.target), mode="eval").body
+        old = parse_python(ast.unparse(node.target), mode="eval").body
         for part in ast.walk(old):
             ast.copy_location(part, node)
         return self.visit_Assign(
@@ -134,7 +135,7 @@ class _Rewriter(ast.NodeTransformer):
 def _compile(function: JITFunction) -> CodeType:
     """The code of `make(language, *closure)`, which returns the function with one plain parameter for each."""
     python = function.fn
-    definition: Any = ast.parse(function.src).body[0]
+    definition: Any = parse_python(function.src).body[0]
     ast.increment_lineno(definition, line_of_def(function) - 1)
     assigned = {
         node.id
@@ -151,7 +152,7 @@ def _compile(function: JITFunction) -> CodeType:
         definition.args.kw_defaults.append(ast.Name(name, ast.Load()))
     # Under its own name it would hide the JITFunction of that name from itself.
     name, definition.name = definition.name, "__kernel__"
-    module: Any = ast.parse("def make(): return __kernel__")
+    module: Any = parse_python("def make(): return __kernel__")
     module.body[0].args = _parameters([LANGUAGE, *python.__code__.co_freevars])
     module.body[0].body.insert(0, definition)
     make = _inner_code(compile(ast.fix_missing_locations(module), python.__code__.co_filename, "exec"))

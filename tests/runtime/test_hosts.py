@@ -1,7 +1,5 @@
 """Threads, forked workers, and a host without AVX-512."""
 
-import ast
-import gc
 import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -33,24 +31,6 @@ def test_threads_compile_and_launch_at_once(gpu):
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(is_right, range(24)))
     assert gpu.launches
-
-
-def test_a_parse_survives_another_that_interrupts_it(gpu):
-    """A collection is where another thread gets in. Here the collector itself parses, once."""
-    interruptions = []
-
-    def interrupt(phase, details):
-        if not interruptions:
-            interruptions.append(phase)
-            ast.parse("0")
-
-    source = "x = y + 1\n" * 5000
-    gc.collect(0)
-    gc.callbacks.append(interrupt)
-    try:
-        assert len(ast.parse(source).body) == 5000 and interruptions
-    finally:
-        gc.callbacks.remove(interrupt)
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")

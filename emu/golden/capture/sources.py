@@ -10,6 +10,7 @@ from typing import Any
 import triton
 from triton.runtime.jit import JITFunction
 
+from emu.compiler.python_source import parse_python
 from emu.errors import UsageError
 from emu.golden.capture.launches import Source
 from emu.tl_interpreter.dependencies import named_values, user_functions
@@ -21,7 +22,7 @@ def source_of(function: JITFunction) -> Source:
     texts = []
     for item in user_functions([function]):
         # Comments and spacing do not count.
-        texts.append(ast.unparse(ast.parse(item.src)))
+        texts.append(ast.unparse(parse_python(item.src)))
         texts += [repr(value) for value in named_values(item) if isinstance(value, int | float | str)]
     code, digest = function.fn.__code__, hashlib.sha256("\n".join(texts).encode()).hexdigest()
     names = os.path.abspath(code.co_filename), function.fn.__module__, function.fn.__qualname__
@@ -31,7 +32,7 @@ def source_of(function: JITFunction) -> Source:
 def load_function(source: Source) -> JITFunction:
     """Runs only the top-level statements of its file that define what the function names."""
     try:
-        statements = ast.parse(Path(source.path).read_bytes(), source.path).body
+        statements = parse_python(Path(source.path).read_bytes(), source.path).body
     except (OSError, SyntaxError, ValueError) as error:
         raise UsageError(
             f"{source.qualname} must run from its source, {source.path}, which cannot be read: {error}"

@@ -25,7 +25,8 @@ class _GradientPlacement(TorchDispatchMode):
         return False  # or torch would import its compiler
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, is_from_engine = kwargs or {}, mode.is_on()
+        kwargs = kwargs or {}
+        is_from_engine = mode.is_on()
         with torch._C.DisableTorchFunction():
             results = func(*args, **kwargs)
             inputs = (args, list(kwargs.values()))
@@ -48,7 +49,8 @@ def _run_function_backward(run: Function, context: Any, *gradients: Any) -> Any:
     """The engine makes zeros, from no tensor, for the outputs that got no gradient."""
     with torch._C.DisableTorchFunction():
         if any_on_device(gradients):
-            place_results([item for item in tensors_in(gradients) if not any_on_device(item) and not item.any()], ())
+            zeros = [item for item in tensors_in(gradients) if not any_on_device(item) and not item.any()]
+            place_results(zeros, ())
     return run(context, *gradients)
 
 
@@ -65,17 +67,19 @@ class _CustomOperators:
         self._seen: set[Any] = set()
 
     def __call__(self, operator: Any) -> None:
-        is_packet = isinstance(operator, torch._ops.OpOverloadPacket)
-        for overload in [getattr(operator, name) for name in operator.overloads()] if is_packet else [operator]:
+        if isinstance(operator, torch._ops.OpOverloadPacket):
+            overloads = [getattr(operator, name) for name in operator.overloads()]
+        else:
+            overloads = [operator]
+        for overload in overloads:
             if overload not in self._seen:
                 self._seen.add(overload)
                 self._adopt(overload)
 
     def _adopt(self, operator: Any) -> None:
         namespace, name = operator.name().split("::")
-        if not any(
-            f"{namespace}/{name}/{key}" in torch.library._impls for key in ("CUDA", "CompositeExplicitAutograd")
-        ):
+        registrations = [f"{namespace}/{name}/{key}" for key in ("CUDA", "CompositeExplicitAutograd")]
+        if torch.library._impls.isdisjoint(registrations):
             return
         has_host_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.name(), "CPU")
         device_kernel = torch.library.get_kernel(operator, "CUDA")
@@ -89,6 +93,7 @@ class _CustomOperators:
             with mode.on_this_thread():
                 return device_kernel.call_boxed(keys, *args, **kwargs)
 
+        # A `torch.library.Library` would, when it is removed, make torch forget the user's own CPU kernel too.
         library: Any = torch._C._dispatch_library("IMPL", namespace, "CPU")
         with warnings.catch_warnings(action="ignore"):  # torch warns of any override
             library.impl(name, "CPU", run, True)
@@ -100,4 +105,6 @@ def install(patches: Patches) -> None:
     patches.wrap(torch.autograd.function.BackwardCFunction, "apply", _run_function_backward)
     patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
     if hasattr(torch.library, "get_kernel"):
-        patches.set(mode, "operator_hooks", [_CustomOperators(patches)])
+        adopt = _CustomOperators(patches)
+        mode.operator_hooks.append(adopt)
+        patches.callback(mode.operator_hooks.remove, adopt)

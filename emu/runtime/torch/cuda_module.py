@@ -16,6 +16,27 @@ from emu.targets import Feature
 
 _HIP_VERSION, _CUDA_VERSION = "7.0.0", "12.8"
 
+# Functions of `torch.accelerator`, and those of `torch.cuda` that stand in for them.
+_ACCELERATOR_FUNCTIONS = {
+    "is_available": "is_available",
+    "device_count": "device_count",
+    "device_index": "device",
+    "get_device_capability": "get_device_capability",
+    "current_device_index": "current_device",
+    "current_device_idx": "current_device",
+    "set_device_index": "set_device",
+    "set_device_idx": "set_device",
+    "current_stream": "current_stream",
+    "set_stream": "set_stream",
+    "synchronize": "synchronize",
+    "empty_cache": "empty_cache",
+    "reset_peak_memory_stats": "reset_peak_memory_stats",
+    "memory_allocated": "memory_allocated",
+    "max_memory_allocated": "max_memory_allocated",
+    "memory_reserved": "memory_reserved",
+    "max_memory_reserved": "max_memory_reserved",
+}
+
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
     """For calls that wait for, free or annotate something that does not exist here."""
@@ -100,7 +121,8 @@ def _scope(*args: Any, **kwargs: Any) -> AbstractContextManager[None]:
 
 
 def _with_host_autocast(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    return original(*("cpu" if isinstance(arg, str) and arg == "cuda" else arg for arg in args), **kwargs)
+    on_host = ["cpu" if isinstance(arg, str) and arg == "cuda" else arg for arg in args]
+    return original(*on_host, **kwargs)
 
 
 def _start_autocast(
@@ -118,7 +140,7 @@ def name_vendor(patches: Patches) -> None:
     patches.set(torch.version, "cuda", _CUDA_VERSION if is_nvidia else None)
 
 
-def install(patches: Patches) -> None:
+def _cuda_replacements() -> dict[str, Any]:
     stream = Stream()
     replacements: dict[str, Any] = {
         "is_available": lambda: True,
@@ -153,15 +175,18 @@ def install(patches: Patches) -> None:
     replacements |= dict.fromkeys(idle, _nothing)
     untracked = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
     replacements |= dict.fromkeys(untracked, lambda device=None: 0)
+    return replacements
+
+
+def install(patches: Patches) -> None:
+    replacements = _cuda_replacements()
     for name, value in replacements.items():
         patches.set(torch.cuda, name, value)
     # torch's own optimisers ask these, and a CUDA build would pass the question on to its driver.
-    generic = {
-        name: replacements.get(name.removesuffix("_index").removesuffix("_idx")) for name in dir(torch.accelerator)
-    }
-    for name, value in (generic | {"current_accelerator": lambda check_available=False: torch.device("cuda")}).items():
-        if value:
-            patches.set(torch.accelerator, name, value)
+    patches.set(torch.accelerator, "current_accelerator", lambda check_available=False: torch.device("cuda"))
+    for name, cuda_name in _ACCELERATOR_FUNCTIONS.items():
+        if hasattr(torch.accelerator, name):  # releases differ in which they have
+            patches.set(torch.accelerator, name, replacements[cuda_name])
     for name in ("range_push", "range_pop", "mark"):
         patches.set(torch.cuda.nvtx, name, _nothing)
     patches.wrap(torch.autocast, "__init__", _start_autocast)

@@ -54,16 +54,18 @@ class _Capture(TorchDispatchMode):
             given = list(tensors_in((args, list(kwargs.values()))))
             if torch.Tag.data_dependent_output in func.tags and any_on_device(given):
                 raise UsageError(f"{func} reads the device's memory, which is not permitted while a graph is captured")
-            changes_inputs = func._schema.is_mutable or func.namespace != "aten"
-            for tensor in filter(is_on_device, given if changes_inputs else ()):
-                self.journal.note(tensor_argument("", tensor).allocation)
+            may_change_inputs = func._schema.is_mutable or func.namespace != "aten"
+            if may_change_inputs:
+                for tensor in filter(is_on_device, given):
+                    self.journal.note(tensor_argument("", tensor).allocation)
             is_host_update = func._schema.is_mutable and not any(map(self._is_in_graph, given))
         self._is_in_operator = True
         try:
             results = func(*args, **kwargs)
         finally:
             self._is_in_operator = False
-        if not (is_host_update or func.is_view or torch.Tag.inplace_view in func.tags or func.namespace == "profiler"):
+        computes_nothing = func.is_view or torch.Tag.inplace_view in func.tags or func.namespace == "profiler"
+        if not (is_host_update or computes_nothing):
             with torch._C.DisableTorchFunction():
                 # Aliases keep the shapes and strides of this moment.
                 args, kwargs, kept = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs, results))

@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 
+from emu.notices import notify_once
 from emu.patches import Patches
+from emu.patches.table import TORCH, minor_release
 from emu.runtime.torch import callbacks, cuda_module, graphs, randomness
 from emu.runtime.torch.placement import is_tagged, names_device, storage_address, tag
 
@@ -25,10 +27,21 @@ def _move_storage(original: Callable[..., Any], storage: torch.UntypedStorage, *
 
 def _run_eagerly(_: Callable[..., Any], model: Any = None, **options: Any) -> Any:
     """torch's compiler would see through the tags, so compiled code runs as it is written."""
-    return (lambda function: function) if model is None else model
+    if model is None:
+        return lambda function: function  # a decorator with options
+    return model
+
+
+def _notify_if_untried() -> None:
+    if minor_release(torch.__version__) not in TORCH.releases:
+        notify_once(
+            f"torch {torch.__version__} has not been tried with the emulator; "
+            f"if the `cuda` device misbehaves, use torch {' or '.join(TORCH.releases)}"
+        )
 
 
 def install(patches: Patches) -> None:
+    _notify_if_untried()  # first, so that it also explains a patch that fails
     cuda_module.install(patches)
     randomness.install(patches)
     callbacks.install(patches)

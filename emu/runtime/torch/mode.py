@@ -45,8 +45,10 @@ class DeviceMode(TorchFunctionMode):
             raise UsageError(f"{func.__name__}() reads the device, which is not permitted while a graph is captured")
         if func in METHODS:
             return _with_host_default(METHODS[func], func, *args, **kwargs)
-        inputs, requested = (args, list(kwargs.values())), kwargs.get("device")
-        if not (any_on_device(inputs) if requested is None else names_device(requested)):
+        inputs = (args, list(kwargs.values()))
+        requested = kwargs.get("device")
+        is_for_device = any_on_device(inputs) if requested is None else names_device(requested)
+        if not is_for_device:
             return func(*args, **kwargs)
         if requested is not None:
             kwargs["device"] = "cpu"
@@ -54,7 +56,9 @@ class DeviceMode(TorchFunctionMode):
             for hook in operator_hooks:
                 hook(func)
         run = partial(OPERATORS[func], func) if func in OPERATORS else func
-        results = _with_host_default(partial(draw_on_device, run) if draws_numbers(func) else run, *args, **kwargs)
+        if draws_numbers(func):
+            run = partial(draw_on_device, run)
+        results = _with_host_default(run, *args, **kwargs)
         place_results(results, inputs)
         return results
 

@@ -19,19 +19,30 @@ def _widened(value: Any, dtype: torch.dtype) -> Any:
     return value.float() if isinstance(value, Tensor) and value.dtype == dtype else value
 
 
+def _common_half(operands: Any, wanted: torch.dtype | None) -> torch.dtype | None:
+    """The half-precision type of all the operands, apart from masks and from those that have the result's type."""
+    dtypes = {tensor.dtype for tensor in tensors_in(operands)} - {torch.bool}
+    for half in _HALVES:
+        if dtypes == {half} or dtypes - {wanted} == {half}:
+            return half
+    return None
+
+
 def _in_single_precision(compute: Function, *args: Any, **kwargs: Any) -> Tensor:
     """Half-precision sums accumulate in float32 and round once, as on the GPU. So do their gradients."""
     if args and isinstance(args[-1], torch.dtype):
         args, kwargs = args[:-1], kwargs | {"out_dtype": args[-1]}
     keywords = {name: value for name, value in kwargs.items() if name not in ("out", "out_dtype")}
     wanted, out = kwargs.get("out_dtype"), kwargs.get("out")
-    dtypes = {tensor.dtype for tensor in tensors_in([args, list(keywords.values())])} - {torch.bool}
-    half = next((dtype for dtype in _HALVES if dtypes - {wanted} == {dtype} or dtypes == {dtype}), None)
+    half = _common_half([args, list(keywords.values())], wanted)
     if half is None or torch.is_autocast_enabled("cpu"):
-        return compute(*args, **{name: value for name, value in kwargs.items() if name != "out_dtype"})
+        kwargs.pop("out_dtype", None)
+        return compute(*args, **kwargs)
     keywords = {name: _widened(value, half) for name, value in keywords.items()}
     result = compute(*_widened(args, half), **keywords).to(wanted or half)
-    return result if out is None else out.resize_(result.shape).copy_(result)
+    if out is None:
+        return result
+    return out.resize_(result.shape).copy_(result)
 
 
 def _histogram(count: Function, values: Tensor, *args: Any, **kwargs: Any) -> Tensor:

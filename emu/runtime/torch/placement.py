@@ -75,6 +75,13 @@ def storage_address(storage: torch.UntypedStorage) -> int:
     return DEVICE_ADDRESSES.allocation(storage, _measure).start
 
 
+def _elements_spanned(tensor: torch.Tensor) -> int:
+    """From its first element to its last, with the gaps between them."""
+    if not tensor.numel():
+        return 0
+    return 1 + sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
 def tensor_argument(name: str, tensor: torch.Tensor) -> TensorArgument:
     with torch._C.DisableTorchFunction():
         storage = storage_of(tensor)
@@ -82,9 +89,7 @@ def tensor_argument(name: str, tensor: torch.Tensor) -> TensorArgument:
             raise UsageError(f"argument {name} is a {tensor.device.type} tensor without memory that a kernel can reach")
         if not is_tagged(storage) and active_options().for_real_gpu:
             warnings.warn(f"kernel argument {name} is a CPU tensor, which a real GPU would refuse", stacklevel=1)
-        allocation, element_size = DEVICE_ADDRESSES.allocation(storage, _measure), tensor.element_size()
-        last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        allocation = DEVICE_ADDRESSES.allocation(storage, _measure)
+        element_size = tensor.element_size()
         address = allocation.start + int(tensor.storage_offset()) * element_size
-        return TensorArgument(
-            name, allocation, address, (last + 1) * element_size if tensor.numel() else 0, element_size
-        )
+        return TensorArgument(name, allocation, address, _elements_spanned(tensor) * element_size, element_size)

@@ -17,6 +17,7 @@ _DRAWS = re.compile(
 )
 _STATE = struct.Struct("<QQ")
 _OFFSET_STEP = 4
+_ODD_STEP = 0x9E3779B9
 
 
 class DeviceGenerator(_HostGenerator):
@@ -30,7 +31,9 @@ class DeviceGenerator(_HostGenerator):
     def _move_to(self, seed: int, offset: int) -> Self:
         self._seed, self._offset = seed, offset
         # The host's engine takes 32 bits. An odd step gives each offset of a seed its own stream.
-        super().manual_seed((seed + (seed >> 32) + 0x9E3779B9 * (1 + offset // _OFFSET_STEP)) % 2**32)
+        folded_seed = seed + (seed >> 32)
+        draws = offset // _OFFSET_STEP
+        super().manual_seed((folded_seed + _ODD_STEP * (1 + draws)) % 2**32)
         return self
 
     def manual_seed(self, seed: int) -> Self:
@@ -91,7 +94,7 @@ def draws_numbers(function: Any) -> bool:
 def draw_on_device(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     given = kwargs.get("generator")
     generator = given if isinstance(given, DeviceGenerator) else _default
-    # Many of these take no generator, so the host's lends itself.
+    # Many of these take no generator, so they draw from the host's, which takes this one's state meanwhile.
     host_state = torch.default_generator.get_state()
     torch.default_generator.set_state(_HostGenerator.get_state(generator))
     try:

@@ -44,7 +44,7 @@ def _moved(tensor: Tensor, to_device: bool, **conversion: Any) -> Tensor:
 def _to(to: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     if "other" in kwargs or (args and isinstance(args[0], Tensor)):
         other = kwargs.pop("other") if "other" in kwargs else args[0]
-        args = (_device(Tensor.device.__get__, other), other.dtype, *args[1:])  # type: ignore[attr-defined]
+        args = (_device_of(other), other.dtype, *args[1:])
     elif not args or isinstance(args[0], torch.dtype | type):
         args = (kwargs.pop("device", None), *args)
     device, *rest = args
@@ -83,11 +83,16 @@ def _type(original: Function, tensor: Tensor, dtype: Any = None, *args: Any, **k
     if isinstance(dtype, torch.dtype):
         return _to(Tensor.to, tensor, dtype)
     name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
-    return _moved(tensor, ".cuda." in name, dtype=original(torch.empty(0), name.replace(".cuda.", ".")).dtype)
+    example = original(torch.empty(0), name.replace(".cuda.", "."))  # torch knows which dtype the name means
+    return _moved(tensor, ".cuda." in name, dtype=example.dtype)
 
 
 def _device(original: Function, tensor: Tensor) -> torch.device:
     return CUDA if is_on_device(tensor) else original(tensor)
+
+
+def _device_of(tensor: Tensor) -> torch.device:
+    return _device(_getter("device"), tensor)
 
 
 def _data_ptr(original: Function, tensor: Tensor) -> int:
@@ -110,6 +115,7 @@ def _describe(original: Function, tensor: Tensor, **kwargs: Any) -> str:
     text = original(tensor, **kwargs)
     if not is_on_device(tensor):
         return text
+    # The device comes first after the values, before such details as the dtype.
     values, bracket, rest = text.rpartition("]") if tensor.dim() else ("", "", text)
     position = rest.find(",") if "," in rest else len(rest) - 1
     return f"{values}{bracket}{rest[:position]}, device='{CUDA}'{rest[position:]}"
@@ -118,14 +124,16 @@ def _describe(original: Function, tensor: Tensor, **kwargs: Any) -> str:
 def _parse_destination(parse: Function, *args: Any, **kwargs: Any) -> Any:
     """`Module.to` reads its arguments with this."""
     if args and isinstance(args[0], Tensor):
-        args = (_device(Tensor.device.__get__, args[0]), args[0].dtype, *args[1:])  # type: ignore[attr-defined]
+        args = (_device_of(args[0]), args[0].dtype, *args[1:])
     elif args and isinstance(args[0], int) and names_device(args[0]):
         args = (CUDA, *args[1:])
     return parse(*args, **kwargs)
 
 
 def _new_device(create: Function, *args: Any, **kwargs: Any) -> torch.device:
-    return create("cuda", *args) if args and isinstance(args[0], int) else create(*args, **kwargs)
+    if args and isinstance(args[0], int):
+        return create("cuda", *args)
+    return create(*args, **kwargs)
 
 
 def _getter(name: str) -> Any:

@@ -1,6 +1,5 @@
 """The changes to Triton while a device is active."""
 
-import ast
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -9,9 +8,10 @@ import triton
 import triton.testing
 from triton.compiler.compiler import CompiledKernel
 from triton.runtime.autotuner import Autotuner
-from triton.runtime.jit import JITFunction
+from triton.runtime.jit import JITCallable, JITFunction
 
 from emu.compiler import releases
+from emu.compiler.python_source import parse_until_uninterrupted
 from emu.errors import UsageError
 from emu.patches import Patches
 from emu.runtime.active import active_options
@@ -26,21 +26,34 @@ def install(patches: Patches) -> None:
     releases.install(patches)
     if triton.knobs.runtime.interpret:
         raise UsageError("TRITON_INTERPRET is set, so kernels would run in Triton's interpreter instead; unset it")
-    driver = EmulatedDriver()
-    patches.set(triton.runtime.driver, "_active", driver)
-    patches.set(triton.runtime.driver, "_default", driver)
+    _activate_driver(patches)
+    _separate_caches(patches)
     patches.set(CompiledKernel, "_init_handles", load_on_emulator)
-    patches.set(
-        JITFunction, "device_caches", _per_device("device_caches", _target, lambda jit: defaultdict(jit.create_binder))
-    )
-    patches.set(Autotuner, "cache", _per_device("cache", _target_and_policy, lambda tuner: {}))
     patches.wrap(triton.runtime.cache, "triton_key", remembered_key)
     patches.wrap(JITFunction, "_do_compile", compile_for_engine)
     patches.wrap(JITFunction, "warmup", compile_on_request)
-    patches.wrap(ast, "parse", _parse_again_if_interrupted)
+    patches.wrap(JITCallable, "parse", parse_until_uninterrupted)
     autotuning.install(patches)
     patches.wrap(JITFunction, "run", _with_device_arrays)
     patches.wrap(Autotuner, "run", _with_device_arrays)
+    _shorten_benchmarks(patches)
+
+
+def _activate_driver(patches: Patches) -> None:
+    drivers, emulated = triton.runtime.driver, EmulatedDriver()
+    # Reading `active` would look for a real GPU if no driver has been chosen yet.
+    patches.callback(drivers.set_active, drivers._active)
+    drivers.set_active(emulated)
+    patches.set(drivers, "_default", emulated)
+
+
+def _separate_caches(patches: Patches) -> None:
+    kernels = _per_device("device_caches", _target, lambda function: defaultdict(function.create_binder))
+    patches.set(JITFunction, "device_caches", kernels)
+    patches.set(Autotuner, "cache", _per_device("cache", _target_and_policy, lambda tuner: {}))
+
+
+def _shorten_benchmarks(patches: Patches) -> None:
     for name in ("do_bench", "do_bench_cudagraph", "do_bench_proton", "do_bench_cudagraph_proton"):
         if hasattr(triton.testing, name):
             # Replacing the code also reaches modules that imported the function earlier.
@@ -66,6 +79,7 @@ def _per_device(name: str, current_key: Callable[[], Any], create: Callable[[Any
         return caches[key]
 
     def assign(owner: Any, value: Any) -> None:
+        # The first assignment is the constructor's, and makes the cache that a real GPU will use.
         if name in vars(owner):
             vars(owner).setdefault("_emulated_caches", {})[current_key()] = value
         else:
@@ -75,19 +89,8 @@ def _per_device(name: str, current_key: Callable[[], Any], create: Callable[[Any
 
 
 def _with_device_arrays(run: Callable[..., Any], kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return run(
-        kernel, *as_device_arguments(args), **dict(zip(kwargs, as_device_arguments(kwargs.values()), strict=True))
-    )
-
-
-def _parse_again_if_interrupted(parse: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Python 3.11's threads share a depth counter when they parse. A lock would not survive a fork."""
-    while True:
-        try:
-            return parse(*args, **kwargs)
-        except SystemError as error:
-            if "recursion depth mismatch" not in str(error):
-                raise
+    keywords = dict(zip(kwargs, as_device_arguments(kwargs.values()), strict=True))
+    return run(kernel, *as_device_arguments(args), **keywords)
 
 
 # These two run with the globals and the default arguments of the functions that they replace.

@@ -1,0 +1,237 @@
+"""Every attribute of another library that the emulator replaces, why no hook serves, and where that was tried.
+
+What a hook does serve is not a patch, and has no row:
+- `triton.runtime.driver.set_active` gives Triton the emulated driver;
+- a `TorchFunctionMode` sees the calls that make, move and ask about tensors;
+- a `TorchDispatchMode` sees the operators of a backward pass, and of a graph's capture;
+- torch's dispatcher takes a CPU kernel for each custom operator that was registered for the GPU.
+"""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+def minor_release(version: str) -> str:
+    """Gives "2.13" for "2.13.1+rocm7.0". A fix or another build keeps the attributes that we replace."""
+    return ".".join(version.split("+")[0].split(".")[:2])
+
+
+class Tried(NamedTuple):
+    library: str
+    versions: tuple[str, ...]
+
+    @property
+    def releases(self) -> list[str]:
+        return [minor_release(version) for version in self.versions]
+
+
+TORCH = Tried("torch", ("2.13.0",))
+TRITON = Tried("triton", ("3.6.0", "3.7.1", "3.8.0", "3.9.0"))
+
+
+class During(Enum):
+    DEVICE = auto()  # while any device is active
+    CAPTURE = auto()  # while launches are recorded or compared, also on a real GPU
+    TL_LAUNCH = auto()  # while the tl engine runs a launch
+    BREAKPOINT = auto()  # from a breakpoint in such a launch to its end
+
+
+class Row(NamedTuple):
+    during: During
+    tried_on: Tried  # a row with only some of Triton's releases is not patched in the others
+    attributes: dict[str, str]  # the path of each owner, and the names in it with spaces between them
+    why: str
+
+
+# Stands for the names of all the functions that Triton marks as built into its language.
+EVERY_BUILTIN = "<builtins>"
+
+_RANDOM_FUNCTIONS = (
+    "manual_seed manual_seed_all seed seed_all initial_seed "
+    "get_rng_state get_rng_state_all set_rng_state set_rng_state_all"
+)
+
+TABLE = (
+    # Triton's runtime
+    Row(
+        During.DEVICE,
+        TRITON,
+        {"triton.runtime.driver": "_default"},
+        "`reset_active` returns to the default driver, which has no setter and is found by looking for a real GPU.",
+    ),
+    Row(
+        During.DEVICE,
+        TRITON,
+        {"triton.compiler.CompiledKernel": "_init_handles"},
+        "A driver's `load_binary` is given the binary but not the assembly. And from 3.8, what a driver has loaded is "
+        "unloaded by whichever driver is active later, when the device may be gone.",
+    ),
+    Row(
+        During.DEVICE,
+        TRITON,
+        {"triton.JITFunction": "device_caches", "triton.runtime.Autotuner": "cache"},
+        "Kernels and chosen configs must not pass between targets, engines and a real GPU. Triton keeps kernels by the "
+        "device's index, which is 0 for all of them, and configs by no device at all.",
+    ),
+    Row(
+        During.DEVICE,
+        TRITON,
+        {"triton.JITFunction": "_do_compile warmup"},
+        "The tl engine launches a kernel without compiling it. `jit_cache_hook` can skip the compiler, but the launch "
+        "is then skipped too.",
+    ),
+    Row(
+        During.DEVICE,
+        TRITON,
+        {"triton.JITFunction": "run", "triton.runtime.Autotuner": "run"},
+        "NumPy arrays become device arguments. A pre-run hook belongs to one kernel, and cannot replace an argument.",
+    ),
+    Row(
+        During.DEVICE,
+        TRITON,
+        {"triton.runtime.jit.JITCallable": "parse"},
+        "In Python 3.11 a parse fails if another thread's interrupts it, so it is repeated. Triton parses each kernel "
+        "here, and has no hook around it.",
+    ),
+    Row(
+        During.DEVICE,
+        TRITON,
+        {"triton.runtime.cache": "triton_key"},
+        "The hash of Triton's whole library is kept on disk. A cache manager is only handed keys that are finished.",
+    ),
+    Row(
+        During.DEVICE,
+        TRITON,
+        {"triton.runtime.Autotuner": "prune_configs _bench check_disk_cache"},
+        "Configs are ranked without a clock, and the choice stays off the disk. A driver's benchmarker is not told the "
+        "config, and a kernel's own `do_bench` and `cache_results` overrule the driver and the knob.",
+    ),
+    Row(
+        During.DEVICE,
+        TRITON,
+        {"triton.testing.do_bench": "__code__", "triton.testing.do_bench_cudagraph": "__code__"},
+        "A benchmark runs its function once. Scripts import these by name, and never ask the driver for a benchmarker.",
+    ),
+    Row(
+        During.DEVICE,
+        Tried("triton", ("3.8.0", "3.9.0")),
+        {"triton.testing.do_bench_proton": "__code__", "triton.testing.do_bench_cudagraph_proton": "__code__"},
+        "As for `do_bench`. Earlier releases lack these.",
+    ),
+    # Defects of older compilers
+    Row(
+        During.DEVICE,
+        Tried("triton", ("3.6.0", "3.7.1")),
+        {"triton.backends.amd.compiler.HIPBackend": "is_within_2gb"},
+        "It imports torch, which is optional. Turning buffer operations off would avoid it, but changes the assembly.",
+    ),
+    Row(
+        During.DEVICE,
+        Tried("triton", ("3.6.0",)),
+        {"triton.backends.amd.compiler.HIPBackend": "make_llir"},
+        "Float conversions for a second target would be miscompiled, and are refused. `add_stages_inspection_hook` "
+        "holds one function, so a script that set its own would remove the refusal.",
+    ),
+    # torch
+    Row(
+        During.DEVICE,
+        TORCH,
+        {
+            "torch.cuda": (
+                "is_available is_initialized init device_count current_device set_device device device_of "
+                "get_device_properties get_device_name get_device_capability get_arch_list is_bf16_supported "
+                "Event Stream ExternalStream stream current_stream default_stream set_stream synchronize "
+                "mem_get_info memory_allocated max_memory_allocated memory_reserved max_memory_reserved "
+                "reset_peak_memory_stats reset_max_memory_allocated empty_cache ipc_collect "
+                "CUDAGraph graph graph_pool_handle is_current_stream_capturing"
+            ),
+            "torch.cuda.nvtx": "range_push range_pop mark",
+            "torch.accelerator": (
+                "current_accelerator is_available device_count device_index get_device_capability "
+                "current_device_index current_device_idx set_device_index set_device_idx "
+                "current_stream set_stream synchronize empty_cache reset_peak_memory_stats "
+                "memory_allocated max_memory_allocated memory_reserved max_memory_reserved"
+            ),
+            "torch.version": "hip cuda",
+        },
+        "These describe the build, or go to the GPU's runtime without passing a mode. torch's hook for a new device, "
+        "PrivateUse1, cannot take the name `cuda`, which is the one that scripts use.",
+    ),
+    Row(
+        During.DEVICE,
+        TORCH,
+        {
+            "torch": "Generator",
+            "torch.cuda": f"default_generators {_RANDOM_FUNCTIONS}",
+            "torch.cuda.random": _RANDOM_FUNCTIONS,
+        },
+        "The device has a generator of its own. torch makes those for `cuda` in C++, with no hook.",
+    ),
+    Row(
+        During.DEVICE,
+        TORCH,
+        {"torch.autocast": "__init__", "torch": "get_autocast_dtype is_autocast_enabled"},
+        "Autocast for `cuda` becomes that for the CPU, where the tensors really are. No mode sees these calls.",
+    ),
+    Row(
+        During.DEVICE,
+        TORCH,
+        {"torch.UntypedStorage": "data_ptr to"},
+        "No mode sees a storage's methods. `register_package` would serve `torch.load`, but not `storage.cuda()`, and "
+        "cannot be undone.",
+    ),
+    Row(
+        During.DEVICE,
+        TORCH,
+        {"torch": "compile"},
+        'Compiled code runs eagerly. `set_stance("force_eager")` does that too, but imports torch\'s compiler, which '
+        "would add seconds to every start.",
+    ),
+    Row(
+        During.DEVICE,
+        TORCH,
+        {"torch.autograd": "_engine_run_backward", "torch.autograd.function.BackwardCFunction": "apply"},
+        "torch turns a mode off while the mode handles `backward`, so the user's gradient functions would see CPU "
+        "tensors. Autograd's hooks each belong to one tensor or node.",
+    ),
+    # Python
+    Row(
+        During.DEVICE,
+        TORCH,
+        {"threading.Thread": "_bootstrap_inner"},
+        "A mode belongs to one thread, so each new thread enters and leaves it. `threading.setprofile` holds one "
+        "function, which a profiler would displace, and a mode that is left on can deadlock the thread as it exits.",
+    ),
+    # Capturing launches
+    Row(
+        During.CAPTURE,
+        TRITON,
+        {"triton.compiler.CompiledKernel": "run"},
+        "A capture reads the arguments before and after a launch. The launch hooks are not given the arguments.",
+    ),
+    Row(
+        During.CAPTURE,
+        TRITON,
+        {"triton.runtime.Autotuner": "_bench"},
+        "The autotuner's trials are left out. No hook tells when they begin.",
+    ),
+    # The tl engine
+    Row(
+        During.TL_LAUNCH,
+        TRITON,
+        {"triton.language.tensor": "__str__ __repr__ __array__ __int__ __float__"},
+        "A tensor shows its values. Python looks for these methods on the class, and Triton makes the instances.",
+    ),
+    Row(
+        During.BREAKPOINT,
+        TRITON,
+        {
+            "triton.JITFunction": "__call__",
+            "triton.language": EVERY_BUILTIN,
+            "triton.language.math": EVERY_BUILTIN,
+            "triton.language.tensor": f"__bool__ {EVERY_BUILTIN}",
+        },
+        "What is typed at a debugger's prompt calls the language directly, which Triton allows only to its compiler. "
+        "Triton's interpreter replaces the builtins too.",
+    ),
+)

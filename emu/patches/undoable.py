@@ -1,0 +1,56 @@
+"""Changes to other libraries that can be undone."""
+
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache, wraps
+from types import FunctionType
+from typing import Any
+
+from emu.patches.table import EVERY_BUILTIN, TABLE
+
+
+@cache
+def _listed_owners(name: str) -> list[str]:
+    return [owner for row in TABLE for owner, names in row.attributes.items() if name in names.split()]
+
+
+def _find(path: str) -> Any:
+    """What a dotted path leads to, or None. It does not import the library, since torch is optional."""
+    library, *names = path.split(".")
+    found: Any = sys.modules.get(library)
+    for name in names:
+        found = getattr(found, name, None)
+    return found
+
+
+def _require_listed(owner: Any, name: str) -> None:
+    if isinstance(owner, type) and owner.__module__.startswith("emu."):
+        return  # the benchmarks time our own classes this way
+    paths = _listed_owners(name)
+    if hasattr(getattr(owner, name, None), "__triton_builtin__"):
+        paths = paths + _listed_owners(EVERY_BUILTIN)
+    if not any(_find(path) is owner for path in paths):
+        raise LookupError(f"{name} of {owner!r} may not be patched until it is listed in emu/patches/table.py")
+
+
+class Patches(ExitStack):
+    def set(self, owner: Any, name: str, value: Any) -> None:
+        _require_listed(owner, name)
+        if isinstance(owner, FunctionType):
+            self.callback(setattr, owner, name, getattr(owner, name))
+        elif name in vars(owner):
+            self.callback(setattr, owner, name, vars(owner)[name])
+        else:
+            self.callback(delattr, owner, name)
+        setattr(owner, name, value)
+
+    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+        """Calls become `wrapper(original, ...)`."""
+        original = getattr(owner, name)
+
+        @wraps(original)
+        def replacement(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        self.set(owner, name, replacement)
