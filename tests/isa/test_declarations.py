@@ -63,8 +63,9 @@ def test_the_registers_declared_are_those_used(target):
         with np.errstate(all="ignore"):
             instruction.action(wave)
         reads, writes = numbers(instruction.reads), numbers(instruction.writes)
-        # To write part of a register, the emulator reads the rest.
-        if wave.written != writes or not reads <= wave.read <= reads | writes:
+        # A wait with nothing to wait for reads nothing. To write part of a register, the emulator reads the rest.
+        needed = set() if instruction.declaration.kind is Kind.WAIT else reads
+        if wave.written != writes or not needed <= wave.read <= reads | writes:
             wrong.append((text, wave.read ^ reads, wave.written ^ writes))
     assert wrong == []
 
