@@ -39,7 +39,8 @@ def _cropped(lines: Iterable[str]) -> Iterator[str]:
         kept, room = "", width
         for cell in _CELL.findall(line):
             room -= len(click.unstyle(cell))
-            kept += cell * (room >= 0)
+            if room >= 0:
+                kept += cell
         is_cut |= room < 0
         yield kept
     if is_cut:
@@ -60,7 +61,8 @@ def _draw(layout: Any, view: str, element: str | None) -> Iterator[str]:
 
 def _operands(instruction: str, operand: str | None, dtype: str | None, target: str | None) -> dict[str, Any]:
     form = find_form(amd_target(target) if target else target_with(instruction), instruction)
-    names = [operand] if operand else ["A", "B", "D", *("scale_a", "scale_b") * bool(form.scale_block)]
+    scales = ["scale_a", "scale_b"] if form.scale_block else []
+    names = [operand] if operand else ["A", "B", "D", *scales]
     dtype = dtype or ("e4m3fn" if form.is_mixed else None)
     return {name: layout_debugger.show_operand(instruction, name, dtype=dtype, target=target) for name in names}
 

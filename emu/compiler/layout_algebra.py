@@ -1,4 +1,4 @@
-"""The layout algebra and the compiler in Triton's wheel. Every use of their private API in this folder is here."""
+"""Asks Triton's wheel, through its private API, for a layout's bases and to compile TTGIR."""
 
 import re
 from collections.abc import Mapping

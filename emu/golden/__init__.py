@@ -1,3 +1,6 @@
-"""Captures launches, stores them, runs them again elsewhere, and compares the results."""
+"""Captures launches, stores them, runs them again elsewhere, and compares the results.
+
+The commands use `capture`, `recording` and `compare`; the pytest plugin uses `fixtures.py`.
+"""
 
 DEFAULT_UNPACKED_BYTES = 4 << 30

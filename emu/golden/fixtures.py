@@ -101,7 +101,8 @@ def _against_stored(live: CapturedLaunch | None, stored: CapturedLaunch | None) 
         # What neither run wrote may never have been set.
         is_written = (before != after) | (old_before != old_after)
         np.copyto(bits(new.of(expected)), old_after, where=is_written)
-        changed_inputs += [new.name] * bool(((before != old_before) & ~is_written).any())
+        if ((before != old_before) & ~is_written).any():
+            changed_inputs.append(new.name)
     own = Result("this run", live.after, side_of(live.kernel.origin))
     comparison = compare(live, own, Result("the recording", expected, None))
     remark = f"{', '.join(changed_inputs)} already differed before the launch" if changed_inputs else ""

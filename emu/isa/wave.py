@@ -49,7 +49,7 @@ class Sync(IntEnum):
 
     BARRIER = 0  # arrives and waits in one
     SIGNAL = 1
-    WORKGROUP_SIGNAL = 2  # at the barrier that all its waves share
+    WORKGROUP_SIGNAL = 2  # at the barrier for all its waves
     COMPLETION = 3
     WAIT = 4
     END = 5

@@ -9,10 +9,11 @@ from typing import Any
 
 from emu.compiler.layout_text import Pasted
 from emu.compiler.releases import mislabels_scalar_loads
+from emu.compiler.ttgir import read_operations
 from emu.errors import EmuError
 from emu.isa.interface import SourceLine, is_in_triton, moved_chain
 from emu.layout_debugger.conversion import convert
-from emu.layout_debugger.operations import Operation, origins, owners_of_reads, read_operations
+from emu.layout_debugger.operations import origins, owners_of_reads
 from emu.layout_debugger.page import Panel
 from emu.layout_debugger.reading import show
 from emu.layout_debugger.tables import widest_move

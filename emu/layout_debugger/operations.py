@@ -1,75 +1,23 @@
-"""A kernel's TTGIR operations, and the one that each statement of its assembly came from.
+"""Finds the TTGIR operation that each statement of a kernel's assembly came from.
 
 Assembly names only lines of Python, and many operations share one. So the TTGIR is compiled again with a line of its
 own for each.
 """
 
-import re
-from typing import Any, NamedTuple
+from typing import Any
 
 from emu.compiler.isolation import Refusal
-from emu.compiler.layout_algebra import compile_ttgir, is_shared
-from emu.compiler.layout_text import Pasted, definitions, end_of, expand, split_type
+from emu.compiler.layout_algebra import compile_ttgir
+from emu.compiler.ttgir import LOCATION
 from emu.isa.instruction_sets import load_code
 from emu.machine.executable import Executable
-
-_LOCATION = re.compile(r"loc\((#loc\d*)\)$")
-_NAME = re.compile(r'\s*(?:%[^=]*= )?"?([a-z_]\w*\.[\w.]+)')
-_TYPE = re.compile(r"(?:tensor|!ttg\.memdesc)<")
-_PLACE = re.compile(r'"([^"]*)":(\d+):\d+|#loc\d*')
-
-
-class Operation(NamedTuple):
-    name: str
-    types: tuple[Pasted, ...]  # of its operands and then its results, as far as they are written and have layouts
-    places: tuple[tuple[str, int], ...]  # files and lines, innermost first
-
-    @property
-    def in_registers(self) -> list[Pasted]:
-        return [item for item in self.types if not is_shared(item.attribute)]
-
-    @property
-    def in_lds(self) -> list[Pasted]:
-        return [item for item in self.types if is_shared(item.attribute)]
-
-    @property
-    def is_lds_load(self) -> bool:
-        return "local_load" in self.name or self.name.endswith("local_gather")
-
-    @property
-    def is_lds_store(self) -> bool:
-        return self.name in ("ttg.local_store", "ttg.local_alloc")
-
-
-def read_operations(ttgir: str) -> dict[int, Operation]:
-    """By the line of TTGIR on which each ends."""
-    aliases, _ = definitions(ttgir.partition("\nmodule ")[0] if not ttgir.startswith("module ") else "")
-    locations = dict(re.findall(r"^(#loc\d*) = (.*)", ttgir, re.MULTILINE))
-    operations, opened = {}, {}
-    for number, line in enumerate(ttgir.splitlines(), 1):
-        depth, name = len(line) - len(line.lstrip()), _NAME.match(line)
-        if name:
-            opened[depth] = name[1]
-        if (location := _LOCATION.search(line)) and depth in opened and not line.startswith("#"):
-            found = (line[match.start() : end_of(line, match.start())] for match in _TYPE.finditer(line))
-            types = tuple(split_type(expand(text, aliases)) for text in found if "#" in text)
-            operations[number] = Operation(opened[depth], types, tuple(_places(location[1], locations)))
-    return operations
-
-
-def _places(name: str, locations: dict[str, str]) -> list[tuple[str, int]]:
-    return [
-        place
-        for match in _PLACE.finditer(locations.get(name, ""))
-        for place in ([(match[1], int(match[2]))] if match[2] else _places(match[0], locations))
-    ]
 
 
 def origins(kernel: Any, executable: Executable) -> list[int] | None:
     """For each statement, a line of the TTGIR, or 0. None if compiling again gives other code."""
     lines = enumerate(kernel.asm["ttgir"].splitlines(), 1)
     text = "\n".join(
-        line if line.startswith("#") else _LOCATION.sub(f'loc("ttgir":{number}:1)', line) for number, line in lines
+        line if line.startswith("#") else LOCATION.sub(f'loc("ttgir":{number}:1)', line) for number, line in lines
     )
     try:
         again = load_code(compile_ttgir(text, executable.target, kernel.metadata._asdict()).assembly, executable.target)

@@ -112,7 +112,7 @@ def describe_kernel(facts: Facts, movers: Container[str]) -> Iterator[str]:
     launches = counted(facts["launches"], "launch", "launches")
     yield f"kernel {facts['kernel']} on {facts['target']}, {launches}: {describe_cost(facts['cost'], brief=True)}"
     if facts["transfers"] is None:
-        yield "  its instructions could not be traced to its TTGIR, so there are only costs by line"
+        yield "  its instructions could not be matched with its TTGIR, so there are only costs by line"
     elif not facts["transfers"]:
         yield "  no layout conversions, and no use of LDS"
     for transfer in facts["transfers"] or ():

@@ -26,6 +26,7 @@ _NEVER_TRACED = (
     "compiler",
     "golden",
     "layout_debugger",
+    "patches",
     "profile",
     "runtime",
     "tl_interpreter",

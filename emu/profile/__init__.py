@@ -1,1 +1,4 @@
-"""Counts what launches ran. The report of `emu run`, its summary and the layout debugger all read these counts."""
+"""Counts what launches ran.
+
+`Profile` is the observer. The front ends report it through `Tally`, and the layout debugger reads its `Cost`s.
+"""

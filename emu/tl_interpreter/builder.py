@@ -1,4 +1,4 @@
-"""Triton's interpreter builder, with every operation mended or added."""
+"""Triton's interpreter builder, with every operation corrected or added."""
 
 from typing import Any
 

@@ -73,7 +73,7 @@ class _BoundMethod:
 
 class _Range:
     def __init__(self, *bounds: Any) -> None:
-        self.start, self.end, self.step = (*((0,) * (len(bounds) == 1)), *bounds, 1)[:3]
+        self.start, self.end, self.step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
 
 
 class Language:

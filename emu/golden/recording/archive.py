@@ -199,7 +199,7 @@ class Recording(ExitStack):
 
     def _read_launch(self, data: dict[str, Any]) -> CapturedLaunch:
         kernel, storages, (x, y, z) = self.kernels[data["kernel"]], data["storages"], map(int, data["grid"])
-        # Entries are shared, so a launch can need more than the archive holds.
+        # One entry may serve many storages, so a launch can need more than the archive holds.
         scratch = sum(_scratch_sizes(kernel)) * x * y * z
         self._require_room(scratch + sum(self._archive.getinfo(item["before"]).file_size for item in storages))
         before, after = (

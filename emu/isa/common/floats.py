@@ -1,4 +1,4 @@
-"""Float behaviour that instructions share. NaN bits are chosen here, never left to the host."""
+"""Float behaviour that many instructions have in common. NaN bits are chosen here, never left to the host."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -73,7 +73,7 @@ def settle_nans(result: Lanes, inputs: Sequence[Lanes]) -> Lanes:
 
 
 def limit_finite(value: Lanes, largest: float) -> Lanes:
-    """What MODE.FP16_OVFL does before rounding: only true infinities stay beyond the largest value."""
+    """Saturation, done before rounding: only true infinities stay beyond the largest value."""
     is_beyond = np.isfinite(value) & (np.abs(value) > largest)
     return np.where(is_beyond, with_sign_of(value.dtype.type(largest), value), value)
 

@@ -1,4 +1,4 @@
-"""Integer arithmetic that scalar and vector instructions share."""
+"""Integer arithmetic for both scalar and vector instructions."""
 
 import numpy as np
 

@@ -26,7 +26,7 @@ def _float_rule(form: MatrixForm, a: Format, b: Format, result: Format, saturate
         return FUSED_CHAIN
     match form.unit:
         case Feature.MATRIX_CDNA2:
-            # A step is as deep as one lane's share of a 32 x 32 tile: 2 in the older bf16 forms, 4 in the rest.
+            # A step is as deep as one lane's part of a 32 x 32 tile: 2 in the older bf16 forms, 4 in the rest.
             return cdna.cdna2_rule(form.k * form.m * form.blocks // 64)
         case Feature.MATRIX_RDNA3:
             return rdna.rdna3_rule(a, result, saturate)

@@ -128,7 +128,7 @@ def _update_barrier(function: Function, group: Record, wave: Record, status: Lan
     with function.when(status == Status.END):
         wave.awaited_barriers = NEVER
         group.live_waves = group.live_waves - 1
-    # Waves that have ended do not hold up a barrier (CDNA3 manual, 4.3).
+    # Waves that have ended do not hold up a barrier.
     with function.when(group.waiting_waves == group.live_waves):
         group.barriers_passed = group.barriers_passed + 1
         group.waiting_waves = 0

@@ -1,4 +1,4 @@
-"""A launch's grid and arguments, checked and packed as HIP would."""
+"""A launch's grid and arguments, checked and packed as Triton's own launcher would."""
 
 import math
 import operator

@@ -29,7 +29,7 @@ Scale = Callable[[Wave], Lanes]
 _FIRST_HALF_BLOCK = 8  # the scale_sel from which FP8 has a scale for every 16 values
 _NARROW = {"fp8": E4M3FN, "bf8": E5M2, "fp6": E2M3, "bf6": E3M2, "fp4": E2M1}
 _UNCAPTURED = unverified("follows the manual, which is silent on NaN and on the extreme scales; no capture is known")
-_SHARED_SCALES = unverified(
+_BLOCK_SCALES = unverified(
     "follows the manual's tables, which Triton confirms for scale_sel 0 and 8; no capture is known"
 )
 _STOCHASTIC = unverified("adds the random bits and cuts, as the manual's text says; its pseudo-code differs")
@@ -76,7 +76,7 @@ def _read_own_scale(narrow: Format, read: Reader) -> Scale:
     return partial(_scale, source=read.source(f32))
 
 
-def _read_shared_scale(narrow: Format, read: Reader) -> Scale:
+def _read_block_scale(narrow: Format, read: Reader) -> Scale:
     """Both halves of the wave take their E8M0 bytes from one half of it (CDNA5 manual, tables 36 and 37)."""
     source, choice, lanes = read.source(u32), read.number("scale_sel"), np.arange(read.target.wave_size)
     second, third, is_upper = choice >> 1 & 1, choice >> 2 & 1, lanes // 16
@@ -171,10 +171,10 @@ def _define_scaled(name: str, narrow: Format, wide: Format) -> None:
 def _define_for_gfx1250(name: str, narrow: Format, wide: Format) -> None:
     count = 16 if narrow.bits == 6 else 8
     widen, shrink = (
-        partial(_widening, narrow, wide, _read_shared_scale, count),
+        partial(_widening, narrow, wide, _read_block_scale, count),
         partial(_narrowing, narrow, wide, count, 1, True),
     )
-    define(f"v_cvt_scale_pk{count}_{wide.name}_{name}", widen, Feature.GFX1250, _SHARED_SCALES)
+    define(f"v_cvt_scale_pk{count}_{wide.name}_{name}", widen, Feature.GFX1250, _BLOCK_SCALES)
     define(f"v_cvt_scalef32_pk{count}_{name}_{wide.name}", partial(shrink, False), Feature.GFX1250, _UNCAPTURED)
     define(f"v_cvt_scalef32_sr_pk{count}_{name}_{wide.name}", partial(shrink, True), Feature.GFX1250, _STOCHASTIC)
     if narrow.bits == 8 and wide is F16:

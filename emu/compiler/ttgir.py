@@ -1,0 +1,58 @@
+"""Reads the operations of a kernel's TTGIR, with their layouts and their lines of Python."""
+
+import re
+from typing import NamedTuple
+
+from emu.compiler.layout_algebra import is_shared
+from emu.compiler.layout_text import Pasted, definitions, end_of, expand, split_type
+
+LOCATION = re.compile(r"loc\((#loc\d*)\)$")
+_NAME = re.compile(r'\s*(?:%[^=]*= )?"?([a-z_]\w*\.[\w.]+)')
+_TYPE = re.compile(r"(?:tensor|!ttg\.memdesc)<")
+_PLACE = re.compile(r'"([^"]*)":(\d+):\d+|#loc\d*')
+
+
+class Operation(NamedTuple):
+    name: str
+    types: tuple[Pasted, ...]  # of its operands and then its results, as far as they are written and have layouts
+    places: tuple[tuple[str, int], ...]  # files and lines, innermost first
+
+    @property
+    def in_registers(self) -> list[Pasted]:
+        return [item for item in self.types if not is_shared(item.attribute)]
+
+    @property
+    def in_lds(self) -> list[Pasted]:
+        return [item for item in self.types if is_shared(item.attribute)]
+
+    @property
+    def is_lds_load(self) -> bool:
+        return "local_load" in self.name or self.name.endswith("local_gather")
+
+    @property
+    def is_lds_store(self) -> bool:
+        return self.name in ("ttg.local_store", "ttg.local_alloc")
+
+
+def read_operations(ttgir: str) -> dict[int, Operation]:
+    """By the line of TTGIR on which each ends."""
+    aliases, _ = definitions(ttgir.partition("\nmodule ")[0] if not ttgir.startswith("module ") else "")
+    locations = dict(re.findall(r"^(#loc\d*) = (.*)", ttgir, re.MULTILINE))
+    operations, opened = {}, {}
+    for number, line in enumerate(ttgir.splitlines(), 1):
+        depth, name = len(line) - len(line.lstrip()), _NAME.match(line)
+        if name:
+            opened[depth] = name[1]
+        if (location := LOCATION.search(line)) and depth in opened and not line.startswith("#"):
+            found = (line[match.start() : end_of(line, match.start())] for match in _TYPE.finditer(line))
+            types = tuple(split_type(expand(text, aliases)) for text in found if "#" in text)
+            operations[number] = Operation(opened[depth], types, tuple(_places(location[1], locations)))
+    return operations
+
+
+def _places(name: str, locations: dict[str, str]) -> list[tuple[str, int]]:
+    return [
+        place
+        for match in _PLACE.finditer(locations.get(name, ""))
+        for place in ([(match[1], int(match[2]))] if match[2] else _places(match[0], locations))
+    ]
