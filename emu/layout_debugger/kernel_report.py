@@ -9,7 +9,7 @@ from typing import Any
 
 from emu.compiler.layout_text import Pasted
 from emu.compiler.releases import mislabels_scalar_loads
-from emu.compiler.ttgir import read_operations
+from emu.compiler.ttgir import Operation, read_operations
 from emu.errors import EmuError
 from emu.isa.interface import SourceLine, is_in_triton, moved_chain
 from emu.layout_debugger.conversion import convert

@@ -8,7 +8,7 @@ from typing import Any
 
 from emu.compiler.isolation import Refusal
 from emu.compiler.layout_algebra import compile_ttgir
-from emu.compiler.ttgir import LOCATION
+from emu.compiler.ttgir import LOCATION, Operation
 from emu.isa.instruction_sets import load_code
 from emu.machine.executable import Executable
 

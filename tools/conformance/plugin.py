@@ -62,7 +62,7 @@ def cause_of(error: BaseException) -> str:
         return "kernel fault"
     if type(error).__module__.startswith("triton.") or any("/triton/compiler/" in file for file in files):
         return "compiler"
-    is_in_torch = any("/torch_device/" in file for file in files[-3:]) or "/torch/cuda/" in files[-1]
+    is_in_torch = any("/runtime/torch/" in file for file in files[-3:]) or "/torch/cuda/" in files[-1]
     if is_in_torch or (not isinstance(error, AssertionError) and "torch.cuda" in str(error)):
         return "torch device"
     return "wrong value" if isinstance(error, AssertionError) else "other"
