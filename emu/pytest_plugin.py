@@ -18,13 +18,19 @@ _TALLY = pytest.StashKey[Any]()  # present once the device is active
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("emu", "Triton on an emulated AMD GPU")
     group.addoption("--emu", metavar="TARGET[,TARGET]", help="Run the tests on these targets, such as gfx942.")
-    group.addoption("--emu-engine", metavar="NAME", help="isa executes the compiled assembly; tl runs the Python.")
-    group.addoption("--emu-check", metavar="NAMES", help="all, or some of race,wait,init,sync,hint.")
-    group.addoption("--emu-seed", type=int, metavar="N", help="Any other value than 0 shuffles workgroups and waves.")
-    group.addoption("--emu-threads", type=int, metavar="N", help="Host threads for a launch.")
-    group.addoption("--emu-autotune", metavar="POLICY", help="first takes the first config that fits; all compares.")
-    group.addoption("--emu-budget", type=int, metavar="N", help="Instructions that one program may run.")
-    group.addoption("--emu-golden-update", action="store_true", help="Record what emu_golden compares with.")
+    group.addoption("--emu-engine", metavar="NAME", help="isa runs the compiled assembly; tl the kernel's Python.")
+    group.addoption("--emu-check", metavar="NAMES", help="Checks to run: all, or any of race,wait,init,sync,hint.")
+    group.addoption("--emu-seed", type=int, metavar="N", help="If not 0, shuffle the order of programs and warps.")
+    group.addoption("--emu-threads", type=int, metavar="N", help="The most host threads that a launch uses.")
+    group.addoption(
+        "--emu-autotune",
+        metavar="POLICY",
+        help="first runs the first config that fits; all runs every config and compares their results.",
+    )
+    group.addoption("--emu-budget", type=int, metavar="N", help="The most instructions that one program may execute.")
+    group.addoption(
+        "--emu-golden-update", action="store_true", help="Write the recordings that emu_golden compares with."
+    )
 
 
 @pytest.fixture

@@ -44,14 +44,20 @@ _SCRIPT_SETTINGS = {"allow_interspersed_args": False, "show_default": True}
 _target = click.option(
     "--target", default=DEFAULT_TARGET, metavar="NAME", help="The GPU to emulate; see `emu targets`."
 )
-_engine = click.option("--engine", metavar="NAME", help="isa executes the compiled assembly; tl runs the Python.")
+_engine = click.option("--engine", metavar="NAME", help="isa runs the compiled assembly; tl the kernel's Python.")
 _check = click.option(
-    "--check", metavar="NAMES", help="all, or some of race,wait,init,sync,hint. Bounds are always checked."
+    "--check",
+    metavar="NAMES",
+    help="Checks to run: all, or any of race,wait,init,sync,hint. Bounds are always checked.",
 )
-_seed = click.option("--seed", default=0, metavar="N", help="Any other value than 0 shuffles workgroups and waves.")
-_budget = click.option("--budget", default=DEFAULT_BUDGET, metavar="N", help="Instructions that one program may run.")
+_seed = click.option("--seed", default=0, metavar="N", help="If not 0, shuffle the order of programs and warps.")
+_budget = click.option(
+    "--budget", default=DEFAULT_BUDGET, metavar="N", help="The most instructions that one program may execute."
+)
 _limits = _options(
-    click.option("--threads", type=int, metavar="N", help="Host threads for a launch.  [default: all cores]"),
+    click.option(
+        "--threads", type=int, metavar="N", help="The most host threads that a launch uses.  [default: all cores]"
+    ),
     _budget,
 )
 _script = _options(
@@ -66,10 +72,12 @@ _verdicts = _options(
     _json,
 )
 _tile = _options(
-    click.option("--shape", metavar="32x32", help="The tile's. Not needed if a layout comes in a whole type."),
+    click.option(
+        "--shape", metavar="32x32", help="The tile's shape. Not needed if a layout is given as a whole tensor type."
+    ),
     click.option("--dtype", metavar="NAME", help="The element type, such as f16 or e4m3fn.  [default: f32]"),
 )
-_page = _options(_json, click.option("--html", type=_FILE, help="Also write a page to explore, as one FILE."))
+_page = _options(_json, click.option("--html", type=_FILE, help="Also write an interactive page to FILE."))
 
 
 @main.command(short_help="Run a script on an emulated GPU.", context_settings=_SCRIPT_SETTINGS)
@@ -82,14 +90,14 @@ _page = _options(_json, click.option("--html", type=_FILE, help="Also write a pa
     "--autotune",
     default="first",
     metavar="POLICY",
-    help="first takes the first config that fits; all compares every one.",
+    help="first runs the first config that fits; all runs every config and compares their results.",
 )
-@click.option("--report", type=_FILE, help="Write what ran to FILE as JSON.")
+@click.option("--report", type=_FILE, help="Write instruction counts and findings to FILE as JSON.")
 @_script
 def run(script: str, arguments: tuple[str, ...], is_module: bool, report: Path | None, **options: Any) -> None:
     """Run a Python script, unchanged, with an emulated GPU as its `cuda` device.
 
-    The exit status is the script's own, 1 after a fault or finding, or 2 for a wrong call.
+    The exit status is the script's own, 1 after a fault or a check's finding, or 2 if the command line is wrong.
     """
     from emu.cli.run import run_script
 
@@ -97,7 +105,7 @@ def run(script: str, arguments: tuple[str, ...], is_module: bool, report: Path |
 
 
 @main.command(short_help="Compare a script's launches on two sides.", context_settings=_SCRIPT_SETTINGS)
-@click.option("--a", default=DEFAULT_TARGET, metavar="SIDE", help="TARGET, TARGET:tl or gpu.")
+@click.option("--a", default=DEFAULT_TARGET, metavar="SIDE", help="The first side: TARGET, TARGET:tl or gpu.")
 @click.option("--b", required=True, metavar="SIDE", help="The side to compare it with.")
 @_verdicts
 @_seed
@@ -106,23 +114,29 @@ def run(script: str, arguments: tuple[str, ...], is_module: bool, report: Path |
 def diff(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
     """Run each launch of a script on two sides from the same memory, and compare the results.
 
-    A launch is bit-equal, within rounding, or wrong. The exit status is 1 if one is wrong or none could be
-    compared, and otherwise the script's own.
+    A launch is bit-equal, within rounding, or wrong. The exit status is 1 if a launch is wrong or cannot be
+    compared, or if nothing is launched. Otherwise it is the script's own.
     """
     from emu.cli import golden
 
     sys.exit(golden.diff(Script(script, arguments, is_module), **options))
 
 
-@main.command(short_help="Store a script's launches.", context_settings=_SCRIPT_SETTINGS)
-@click.option("-o", "folder", required=True, type=click.Path(file_okay=False, path_type=Path), help="Where to put it.")
+@main.command(short_help="Record a script's launches.", context_settings=_SCRIPT_SETTINGS)
+@click.option(
+    "-o",
+    "folder",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to write the recording in.",
+)
 @click.option("--target", metavar="NAME", help="Record on the emulator.  [default: on the real GPU]")
 @_engine
 @_seed
 @_limits
 @_script
 def record(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
-    """Store the launches of a script, with memory before and after each, for `emu replay`."""
+    """Record the launches of a script, with the memory before and after each, for `emu replay`."""
     from emu.cli import golden
 
     sys.exit(golden.record(Script(script, arguments, is_module), **options))
@@ -133,43 +147,50 @@ def record(script: str, arguments: tuple[str, ...], is_module: bool, **options: 
 @_engine
 @_verdicts
 @_limits
-@click.option("--max-bytes", "limit", default=DEFAULT_UNPACKED_BYTES, metavar="N", help="The most to unpack.")
+@click.option(
+    "--max-bytes",
+    "limit",
+    default=DEFAULT_UNPACKED_BYTES,
+    metavar="N",
+    help="Refuse a recording that unpacks to more bytes.",
+)
 @click.argument("path", metavar="DIR", type=click.Path(path_type=Path))
 def replay(**options: Any) -> None:
     """Run a recording on the emulator, and compare the results with those recorded.
 
-    An AMD recording runs from its assembly. Any other, or another target or engine, needs the kernels' source.
+    A recording of AMD assembly runs from that assembly. Any other recording, or another target or engine, needs the
+    kernels' source.
     """
     from emu.cli import golden
 
     sys.exit(golden.replay(**options))
 
 
-@main.group(short_help="See where elements live, and how they move.")
+@main.group(short_help="Inspect layouts, conversions and bank conflicts.")
 def layout() -> None:
-    """See where elements live, and what layout conversions really do.
+    """Show where a layout puts elements, and what layout conversions do.
 
     A LAYOUT is TTGIR text such as '#ttg.blocked<{...}>', with any '#alias = ...' lines that it needs; a file of such
-    text, or - for standard input; or FILE.ttgir#alias.
+    text, or - for standard input; or FILE.ttgir#alias. In the output, a wave is a warp and LDS is shared memory.
     """
 
 
 @layout.command(short_help="Show where a layout puts each element.")
 @click.argument("layout")
 @_tile
-@click.option("--target", metavar="NAME", help="Decides the banks, and must have the layout's wave size.")
+@click.option("--target", metavar="NAME", help="The GPU whose banks are shown. Its warp size must match the layout.")
 @click.option(
     "--view",
     type=click.Choice(["tile", "hardware", "both"]),
     default="both",
     show_default=True,
-    help="Each element's place, or each place's element.",
+    help="tile shows where each element is; hardware shows what each register or offset holds.",
 )
 @click.option("--element", metavar="3,5", help="List only the places of this element.")
-@click.option("--operand", metavar="NAME", help="Of a matrix instruction: A, B, C, D, scale_a or scale_b.")
+@click.option("--operand", metavar="NAME", help="The operand of a matrix instruction: A, B, C, D, scale_a or scale_b.")
 @_page
 def show(**options: Any) -> None:
-    """Show each element's wave, lane and register, or its offset and bank, and the way back.
+    """Show each element's warp, lane and register, or its offset and bank in shared memory.
 
     LAYOUT is as in `emu layout --help`, or a matrix instruction such as v_mfma_f32_32x32x8_f16.
     """
@@ -183,19 +204,22 @@ def show(**options: Any) -> None:
 @click.argument("destination", metavar="DST")
 @_tile
 @click.option("--target", metavar="NAME", help=f"The GPU.  [default: that of a TTGIR file, or {DEFAULT_TARGET}]")
-@click.option("--via", metavar="LAYOUT", help="Go through this shared layout, and not the compiler's own way.")
-@click.option("--element", metavar="3,5", help="Follow this element through registers, lanes and LDS.")
+@click.option(
+    "--via", metavar="LAYOUT", help="Store to and load from this shared layout, instead of converting directly."
+)
+@click.option("--element", metavar="3,5", help="Follow this element through registers and shared memory.")
 @click.option("--save-assembly", type=_FILE, help="Write the compiled conversion to FILE.")
 @click.option(
     "--assembly",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Run this edited assembly in its place.",
+    help="Run this edited assembly instead of the compiled conversion.",
 )
 @_page
 def convert(**options: Any) -> None:
     """Compile the conversion from SRC to DST, run it on tagged elements, and report what it did.
 
-    Layouts are as in `emu layout --help`; one may be shared. The exit status is 1 if an element is misplaced.
+    Layouts are as in `emu layout --help`, and one of the two may be a shared layout. The exit status is 1 if an
+    element is misplaced.
     """
     from emu.cli.layout import convert
 
@@ -210,7 +234,10 @@ def convert(**options: Any) -> None:
 @_budget
 @_script
 def explain(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
-    """Run a script, and list each kernel's conversions and LDS round trips with their costs, the costliest first."""
+    """Run a script, and list its layout conversions and round trips through shared memory, the costliest first.
+
+    The exit status is the script's own, or 1 after a fault or a check's finding.
+    """
     from emu.cli.layout import explain
 
     sys.exit(explain(Script(script, arguments, is_module), **options))
@@ -219,7 +246,7 @@ def explain(script: str, arguments: tuple[str, ...], is_module: bool, **options:
 @main.command(short_help="List the GPUs.")
 @_json
 def targets(as_json: bool) -> None:
-    """List the GPUs, and how many instructions each has of each fidelity."""
+    """List the GPUs, and how many of their instructions are exact, approximate and unverified."""
     from emu.cli.tables import show_rows
     from emu.isa.instruction_sets import coverage
 
@@ -234,7 +261,7 @@ def targets(as_json: bool) -> None:
 @main.command(
     short_help="Show the number formats, or how a value rounds.", context_settings={"ignore_unknown_options": True}
 )
-@click.option("--saturate", is_flag=True, help="With a value: overflow gives the largest finite value.")
+@click.option("--saturate", is_flag=True, help="When rounding X, let overflow give the largest finite value.")
 @_json
 @click.argument("words", metavar="[FORMAT]... [X]", nargs=-1)
 def formats(words: tuple[str, ...], saturate: bool, as_json: bool) -> None:
