@@ -40,6 +40,7 @@ class Device:
         self._options, self._tally = options, tally
         self._journal: Journal | None = None
         self._on_launch: Callable[[Work], None] | None = None
+        self._is_observed = True
         # A replay has memory of its own.
         self._addresses: Addresses = DEVICE_ADDRESSES
         self._watch: Watch | None = None
@@ -138,6 +139,13 @@ def _publish(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return kept
 
 
+def _run_unobserved(work: Work, schedule: Schedule) -> None:
+    if isinstance(work, Call):
+        interpret(work, schedule)
+    elif failure := trace(work, schedule).failure:
+        raise failure
+
+
 def run_launch(work: Work, findings: Sequence[Finding] = ()) -> None:
     """`findings` are those made beforehand."""
     device = DEVICES[-1]
@@ -145,6 +153,9 @@ def run_launch(work: Work, findings: Sequence[Finding] = ()) -> None:
         raise UsageError("the layout debugger needs the isa engine, and cannot share a launch with the checks")
     with _stream:
         with LaunchProgress(work.name, work.workgroups) as progress:
+            if not device._is_observed:
+                _run_unobserved(work, _schedule(progress))
+                return
             if isinstance(work, Dispatch):
                 run, more = _execute(work, _schedule(progress), active_options().checks)
                 kept = _publish([*findings, *more])
@@ -171,6 +182,18 @@ def inspecting(inspector: Inspector) -> Iterator[None]:
         yield
     finally:
         INSPECTORS.remove(inspector)
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """Launches are not checked, and leave no record, finding or tally. Other threads' launches wait."""
+    with _stream:
+        device = DEVICES[-1]
+        device._is_observed = False
+        try:
+            yield
+        finally:
+            device._is_observed = True
 
 
 @contextmanager

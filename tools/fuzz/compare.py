@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 import emu
+from emu.checks.tolerance.differences import Difference
 from emu.golden.capture.interception import capturing
-from emu.golden.compare.comparison import Difference, Verdict, compare_on
+from emu.golden.compare.comparison import Verdict, compare_on
 from emu.golden.compare.report import Report
 from emu.golden.compare.sides import parse_side
 from tools.fuzz.generator import RandomKernel

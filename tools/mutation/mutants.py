@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emu.checks.tolerance.views import Memory
 from emu.errors import EmuError
-from emu.golden.capture.launches import CapturedLaunch, Memory
+from emu.golden.capture.launches import CapturedLaunch
 from emu.golden.compare.sides import run_on
 from emu.profile.tally import Tally
 from emu.runtime.options import make_options

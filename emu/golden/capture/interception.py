@@ -13,8 +13,9 @@ import numpy as np
 from triton.compiler.compiler import CompiledKernel
 from triton.runtime.autotuner import Autotuner
 
+from emu.checks.tolerance.views import View
 from emu.errors import UsageError
-from emu.golden.capture.launches import CapturedLaunch, Descriptor, Kernel, Origin, View
+from emu.golden.capture.launches import CapturedLaunch, Descriptor, Kernel, Origin
 from emu.golden.capture.sources import source_of
 from emu.golden.capture.storages import Storages
 from emu.notices import notify_once

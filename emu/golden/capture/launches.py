@@ -4,47 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from emu.fp_formats import get_format
-from emu.fp_formats.arrays import Array
-
-# The bytes of each storage, by its device address.
-Memory = dict[int, Array]
-
-
-def dtype_named(name: str) -> np.dtype[Any]:
-    """By its name in a Triton signature. Floats that are not emulated count as integers."""
-    if name[0] in "iu":
-        return np.dtype(f"{'u' if name[1:] == '1' else name[0]}{max(int(name[1:]) // 8, 1)}")
-    return np.dtype({"fp64": np.float64, "fp8e4b15": np.uint8}.get(name) or get_format(name).dtype)
-
-
-@dataclass(frozen=True)
-class View:
-    """A tensor's place in a storage."""
-
-    name: str
-    type: str
-    storage: int
-    offset: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]  # in bytes, as is the offset
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return dtype_named(self.type)
-
-    @property
-    def is_float(self) -> bool:
-        return self.dtype.kind not in "iu"
-
-    def of(self, memory: Memory) -> Array:
-        """An axis that only repeats its elements is given once."""
-        shape = [size if stride else min(size, 1) for size, stride in zip(self.shape, self.strides, strict=True)]
-        if 0 in shape:
-            return np.empty(shape, self.dtype)
-        return np.ndarray(shape, self.dtype, memory[self.storage], self.offset, self.strides)
+from emu.checks.tolerance.views import Memory, View
 
 
 @dataclass(frozen=True)

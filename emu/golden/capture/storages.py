@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from emu.checks.tolerance.views import Memory, View, dtype_named
 from emu.fp_formats.arrays import Array
-from emu.golden.capture.launches import Memory, View, dtype_named
 from emu.machine.memory.global_memory import Region
 from emu.runtime.active import is_emulating
 from emu.runtime.launch.arguments import find_tensor

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from emu.checks.tolerance.differences import Difference
 from emu.fp_formats import ulp_distance
 from emu.fp_formats.arrays import Array
-from emu.golden.compare.comparison import Comparison, Difference, Verdict
+from emu.golden.compare.comparison import Comparison, Verdict
 from emu.native.lanes import bits
 
 _ELEMENTS_SHOWN = 5

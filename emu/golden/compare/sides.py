@@ -12,9 +12,10 @@ from triton.compiler import ASTSource
 from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime.errors import OutOfResources
 
+from emu.checks.tolerance.views import Memory, View
 from emu.compiler.targets import compiler_target
 from emu.errors import UsageError
-from emu.golden.capture.launches import CapturedLaunch, Descriptor, Kernel, Memory, Origin, Source, View
+from emu.golden.capture.launches import CapturedLaunch, Descriptor, Kernel, Origin, Source
 from emu.golden.capture.sources import load_function, source_of
 from emu.machine.dispatch import TensorArgument
 from emu.machine.executable import Executable

@@ -10,7 +10,8 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
-from emu.golden.capture.launches import Descriptor, Kernel, Origin, Source, View
+from emu.checks.tolerance.views import View
+from emu.golden.capture.launches import Descriptor, Kernel, Origin, Source
 from emu.golden.capture.sources import source_of
 from emu.golden.compare.sides import Opaque
 

@@ -5,17 +5,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import ml_dtypes
+import numpy as np
 import triton
-from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
-from triton.runtime.errors import OutOfResources
 
+from emu.checks.tolerance.differences import Difference
+from emu.compiler.narrow_rounding import rounds_below_float32
 from emu.errors import KernelFault
-from emu.machine.memory.journal import Journal
+from emu.notices import notify_once
 from emu.patches import Patches
-from emu.runtime.active import active_options, journaling
-from emu.runtime.disagreement import Outputs, describe_disagreement
-from emu.runtime.launch.arguments import find_tensor
+from emu.runtime.active import active_options
+from emu.runtime.triton.trials import Trial, Trials, attempt
+
+# Configs are different programs, so their rounding can differ in ways that nudging does not show: errors that all lean
+# one way, or steps that no float input reaches. A difference beyond rounding that is this small draws only a notice.
+_DOUBTFUL_ERROR = 2.0**-10
+_DOUBTFUL_NARROW_ERROR = 2.0**-7  # where a config rounds to fewer digits than float32 has
 
 
 @dataclass
@@ -24,7 +30,7 @@ class _Tuning:
 
     untried: int
     winner: triton.Config | None = None
-    baseline: tuple[triton.Config, Outputs] | None = None  # the first config that ran without a fault
+    baseline: Trial | None = None  # the first config that ran without a fault
     problems: list[str] = field(default_factory=list)
 
 
@@ -46,11 +52,10 @@ def _rank_config(tuner: Autotuner, /, *args: Any, config: triton.Config, **meta:
     tuning, tries_all = tuner._tuning, active_options().autotune == "all"
     if conflicts := meta.keys() & config.kwargs.keys():
         raise ValueError(f"Conflicting meta-parameters: {', '.join(conflicts)}. The autotuner sets them itself.")
-    keywords = meta | config.all_kwargs()
     if tries_all:
-        fits = _run_and_compare(tuner, tuning, config, args, keywords)
+        fits = _run_and_compare(tuner, tuning, config, Trials(tuner, args, meta))
     else:
-        fits = tuning.winner is None and _attempt(tuner, config, args, keywords, runs=False)
+        fits = tuning.winner is None and attempt(tuner, config, args, meta, runs=False).fits
     if fits and tuning.winner is None:
         tuning.winner = config
     tuning.untried -= 1
@@ -62,47 +67,42 @@ def _rank_config(tuner: Autotuner, /, *args: Any, config: triton.Config, **meta:
     return [0.0 if config is tuning.winner else math.inf] * 3
 
 
-def _attempt(tuner: Autotuner, config: triton.Config, args: Any, keywords: dict[str, Any], runs: bool) -> bool:
-    """Whether the config compiles and fits."""
-    arguments, misfit = tuner.nargs | keywords, None
-    if config.pre_hook:
-        config.pre_hook(arguments)
-    # The autotuner's own hooks reset and restore tensors around a run.
-    if tuner.user_defined_pre_hook:
-        tuner.pre_hook(arguments)
-    elif runs:
-        tuner.pre_hook(arguments, reset_only=True)
+def _run_and_compare(tuner: Autotuner, tuning: _Tuning, config: triton.Config, trials: Trials) -> bool:
+    """Whether the config fits, and runs without a fault."""
     try:
-        if compiled := tuner.fn.run(*args, **keywords | {"warmup": not runs}):
-            getattr(compiled, "require_fit", compiled._init_handles)()
-    except (OutOfResources, CompileTimeAssertionFailure) as error:
-        misfit = error
-    if tuner.user_defined_post_hook:
-        tuner.post_hook(arguments, exception=misfit)
-    return misfit is None
-
-
-def _run_and_compare(
-    tuner: Autotuner, tuning: _Tuning, config: triton.Config, args: Any, keywords: dict[str, Any]
-) -> bool:
-    journal = Journal()
-    found = {name: (find_tensor(name, value), value) for name, value in (tuner.nargs | keywords).items()}
-    tensors = [
-        (tensor, str(getattr(value, "dtype", None) or value.base.dtype)) for tensor, value in found.values() if tensor
-    ]
-    for tensor, _ in tensors:
-        journal.note(tensor.allocation)
-    try:
-        with journaling(journal):
-            fits = _attempt(tuner, config, args, keywords, runs=True)
+        trial = trials.run(config)
     except KernelFault as fault:
         tuning.problems.append(f"{config}:\n  " + str(fault).replace("\n", "\n  "))
         return False
-    finally:
-        outputs = Outputs(tensors, journal.contents())
-        journal.take_back()
-    if fits and tuning.baseline is None:
-        tuning.baseline = config, outputs
-    elif fits and tuning.baseline and (difference := describe_disagreement(outputs, tuning.baseline[1])):
-        tuning.problems.append(f"{config}:\n  disagrees with {tuning.baseline[0]}\n  {difference}")
-    return fits
+    if trial is None:
+        return False
+    if tuning.baseline is None:
+        tuning.baseline = trial
+        return True
+    wrong = [difference for difference in trials.compare(tuning.baseline, trial) if difference.is_wrong.any()]
+    # Sound configs may leave different padding beyond a tensor's ends, or different workspaces in a tuple.
+    in_arguments = [difference for difference in wrong if difference.view.name in trials.arguments]
+    certain = [difference for difference in in_arguments if not _is_doubtful(difference, tuning.baseline, trial)]
+    heading = f"{config}:\n  disagrees with {tuning.baseline.config}"
+    if certain:
+        tuning.problems.append(f"{heading}\n  {_describe(certain[0])}")
+    elif wrong:
+        doubt = f"an autotuning config of {tuner.base_fn.__name__} may be wrong, or may only round or pad differently"
+        notify_once(f"{doubt}\n{heading}\n  {_describe(wrong[0])}")
+    return True
+
+
+def _is_doubtful(difference: Difference, *trials: Trial) -> bool:
+    if not difference.view.is_float:
+        return False
+    limit = _DOUBTFUL_ERROR
+    if any(rounds_below_float32(trial.compiled) for trial in trials):
+        limit = max(_DOUBTFUL_NARROW_ERROR, float(ml_dtypes.finfo(difference.view.dtype).eps))
+    return difference.worst_error <= limit
+
+
+def _describe(difference: Difference) -> str:
+    view, is_wrong = difference.view, difference.is_wrong
+    first = int(np.argmax(is_wrong))
+    wanted, got = (values[first].item() for values in difference.values)
+    return f"in {view.name}: {is_wrong.sum()} of {is_wrong.size} elements; at element {first}, {got} against {wanted}"

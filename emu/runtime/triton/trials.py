@@ -1,0 +1,134 @@
+"""Runs the configs of an autotuned kernel, each from the same memory, and takes back what they write."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from functools import partial
+from typing import Any, NamedTuple
+
+import triton
+from triton._utils import type_canonicalisation_dict
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.errors import OutOfResources
+
+from emu.checks.tolerance.differences import Difference, find_differences
+from emu.checks.tolerance.views import Memory, View, dtype_named
+from emu.errors import EmuError, KernelFault
+from emu.isa.matrix.short_products import has_short_products
+from emu.machine.dispatch import TensorArgument
+from emu.machine.memory.journal import Journal
+from emu.runtime.active import DEVICES, active_options, journaling, unobserved
+from emu.runtime.launch.arguments import find_tensor
+
+
+class Attempt(NamedTuple):
+    fits: bool
+    compiled: Any
+
+
+def attempt(tuner: Autotuner, config: triton.Config, args: Any, meta: dict[str, Any], runs: bool) -> Attempt:
+    """Compiles the config, and launches it if `runs`."""
+    keywords = meta | config.all_kwargs()
+    arguments = tuner.nargs | keywords
+    if config.pre_hook:
+        config.pre_hook(arguments)
+    # The autotuner's own hooks reset and restore tensors around a run.
+    if tuner.user_defined_pre_hook:
+        tuner.pre_hook(arguments)
+    elif runs:
+        tuner.pre_hook(arguments, reset_only=True)
+    compiled = failure = None
+    try:
+        if compiled := tuner.fn.run(*args, **keywords | {"warmup": not runs}):
+            getattr(compiled, "require_fit", compiled._init_handles)()
+    except (OutOfResources, CompileTimeAssertionFailure, KernelFault) as error:
+        failure = error
+    if tuner.user_defined_post_hook:
+        tuner.post_hook(arguments, exception=failure)
+    if isinstance(failure, KernelFault):
+        raise failure
+    return Attempt(failure is None, compiled)
+
+
+class Trial(NamedTuple):
+    config: triton.Config
+    compiled: Any
+    memory: Memory  # as it left it
+    operations: str  # the names of those that it ran
+
+
+class Trials:
+    """Of one call of an autotuned kernel."""
+
+    def __init__(self, tuner: Autotuner, args: Any, meta: dict[str, Any]) -> None:
+        self._attempt = partial(attempt, tuner, args=args, meta=meta, runs=True)
+        self.arguments = tuner.nargs | meta
+        tensors = [found for name, value in self.arguments.items() for found in _tensors_in(name, value)]
+        self._allocations = {tensor.allocation.start: tensor.allocation for tensor, _ in tensors}
+        self._views = [_span(tensor, type_name) for tensor, type_name in tensors]
+        # A byte counts for the first view that shows it, which should be an argument itself if one does.
+        self._views.sort(key=lambda view: view.name not in self.arguments)
+
+    def run(self, config: triton.Config) -> Trial | None:
+        """None if the config does not fit."""
+        with self._taken_back() as journal:
+            fits, compiled = self._attempt(config)
+            if not fits:
+                return None
+            operations = " ".join(name for launch in DEVICES[-1].launches[-1:] for name in launch.counts)
+            return Trial(config, compiled, self._read(journal), operations)
+
+    def compare(self, first: Trial, second: Trial) -> list[Difference]:
+        before = self._read(self._new_journal())
+        reruns = {0: partial(self._rerun, first.config), 1: partial(self._rerun, second.config)}
+        are_short = has_short_products([active_options().target.name], f"{first.operations} {second.operations}")
+        return find_differences(self._views, before, first.memory, second.memory, reruns, are_short)
+
+    def _rerun(self, config: triton.Config, memory: Memory) -> Memory:
+        # Whatever the kernel prints has been printed once.
+        with self._taken_back() as journal, unobserved(), redirect_stdout(io.StringIO()):
+            journal.take_back({self._allocations[storage]: contents for storage, contents in memory.items()})
+            try:
+                self._attempt(config)
+            except Exception as error:
+                # The user's hooks may object to inputs that the program never gave them.
+                raise EmuError(f"{config} does not run on nudged inputs") from error
+            return self._read(journal)
+
+    @contextmanager
+    def _taken_back(self) -> Iterator[Journal]:
+        journal = self._new_journal()
+        with journaling(journal):
+            try:
+                yield journal
+            finally:
+                journal.take_back()
+
+    def _new_journal(self) -> Journal:
+        """It notes the arguments at once, since hooks change them before any launch."""
+        journal = Journal()
+        for allocation in self._allocations.values():
+            journal.note(allocation)
+        return journal
+
+    def _read(self, journal: Journal) -> Memory:
+        contents = journal.contents()
+        return {storage: contents[allocation] for storage, allocation in self._allocations.items()}
+
+
+def _tensors_in(name: str, value: Any) -> Iterator[tuple[TensorArgument, str]]:
+    """Those that are not empty, each with Triton's name for its type."""
+    if isinstance(value, tuple):
+        for position, item in enumerate(value):
+            yield from _tensors_in(f"{name}[{position}]", item)
+    elif (tensor := find_tensor(name, value)) and tensor.size:
+        # A tensor descriptor has no type of its own.
+        dtype = value.dtype if hasattr(value, "dtype") else value.base.dtype
+        yield tensor, type_canonicalisation_dict.get(str(dtype).removeprefix("torch."), "u8")
+
+
+def _span(tensor: TensorArgument, type_name: str) -> View:
+    """From its first element to its last, so that a stray store between its rows counts too."""
+    storage, size = tensor.allocation.start, dtype_named(type_name).itemsize
+    return View(tensor.name, type_name, storage, tensor.address - storage, (tensor.size // size,), (size,))
