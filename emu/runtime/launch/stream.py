@@ -13,7 +13,7 @@ from emu.machine.dispatch import Dispatch, Schedule
 from emu.machine.memory.journal import Journal
 from emu.machine.observers.observer import Observer
 from emu.machine.run import Run
-from emu.runtime.active import Device, active_device, active_observers, observing
+from emu.runtime.active import Device, active_device, active_observers, active_options, is_private, observing
 from emu.runtime.launch.progress import LaunchProgress
 from emu.runtime.launch.record import LaunchRecord
 from emu.tl_interpreter.hint_check import HintCheck
@@ -41,9 +41,7 @@ def run_launch(work: Dispatch | Call, hinted: Call | None = None) -> None:
     options, is_stepping = device._options, os.environ.get("EMU_STEPPER") == "1"
     schedule = Schedule(options.seed, options.threads, options.budget, is_stepping, device._addresses)
     with _stream, LaunchProgress() as progress:
-        checks: list[Check] = [HintCheck(hinted, schedule, progress)] if hinted else []
-        if isinstance(work, Dispatch):
-            checks += checks_named(options.checks, schedule, progress)
+        checks = [] if is_private() else _checks_of(work, hinted, schedule, progress)
         observers = [progress, *checks, *active_observers()]
         if isinstance(work, Dispatch):
             outcome = Run(work, schedule, observers).finish()
@@ -52,11 +50,22 @@ def run_launch(work: Dispatch | Call, hinted: Call | None = None) -> None:
         findings = _publish(device, checks)
         if outcome.failure:
             raise outcome.failure
-        record = LaunchRecord(work, outcome, findings)
-        # A loop of equal launches keeps one record, and so passes users' tests for leaks.
-        is_repeat = device.launches and record._repeats(device.launches[-1])
-        device.launches.append(device.launches[-1] if is_repeat else record)
-        del device.launches[:-KEPT_LAUNCHES]
+        if not is_private():
+            _keep(device, LaunchRecord(work, outcome, findings))
+
+
+def _checks_of(work: Dispatch | Call, hinted: Call | None, schedule: Schedule, progress: Observer) -> list[Check]:
+    checks: list[Check] = [HintCheck(hinted, schedule, progress)] if hinted else []
+    if isinstance(work, Dispatch):
+        checks += checks_named(active_options().checks, schedule, progress)
+    return checks
+
+
+def _keep(device: Device, record: LaunchRecord) -> None:
+    # A loop of equal launches keeps one record, and so passes users' tests for leaks.
+    is_repeat = device.launches and record._repeats(device.launches[-1])
+    device.launches.append(device.launches[-1] if is_repeat else record)
+    del device.launches[:-KEPT_LAUNCHES]
 
 
 def _publish(device: Device, checks: Iterable[Check]) -> tuple[Finding, ...]:
@@ -72,10 +81,10 @@ def _publish(device: Device, checks: Iterable[Check]) -> tuple[Finding, ...]:
 
 
 @contextmanager
-def journaling(journal: Journal, *others: Observer) -> Iterator[None]:
+def journaling(journal: Journal, *others: Observer, is_private: bool = False) -> Iterator[None]:
     """Other threads' launches wait, so that taking these back cannot undo theirs."""
     with _stream:
         if any(isinstance(observer, Journal) for observer in active_observers()):
             raise UsageError("autotuning configs cannot be compared while a graph is captured; launch once before")
-        with observing(journal, *others):
+        with observing(journal, *others, is_private=is_private):
             yield
