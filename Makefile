@@ -2,12 +2,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
-TRITON_RELEASES ?= 3.6.0 3.7.1 3.8.0 3.9.0
+OLDER_TRITON_RELEASES ?= 3.6.0 3.7.1 3.8.0
+TRITON_RELEASES ?= $(OLDER_TRITON_RELEASES) 3.9.0
 WITHOUT_TRITON := fp_formats isa layouts native
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test test-all test-triton-range lint benchmark recordings
+.PHONY: demo test test-slow test-all test-older-triton test-triton-range lint benchmark recordings
 
 demo: $(READY)
 	$(BIN)/emu run --target gfx942 -m kernels.matmul
@@ -15,15 +16,27 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -n auto -m "not slow"
 
+test-slow: $(READY)
+	$(BIN)/pytest -n auto -m slow
+
 test-all: $(READY)
 	$(BIN)/pytest -n auto
 
+# Runs pytest under each release in $(1), with the options $(2).
 # Each release is unpacked beside the environment, and shadows the one inside it.
-test-triton-range: $(READY)
-	set -e; for release in $(TRITON_RELEASES); do \
-		$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/triton-$$release triton==$$release; \
-		PYTHONPATH=$(abspath $(VENV))/triton-$$release $(BIN)/pytest -n auto $(WITHOUT_TRITON:%=--ignore tests/%); \
+define test_releases
+	set -e; for release in $(1); do \
+		folder=$(abspath $(VENV))/triton-$$release; \
+		$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $$folder triton==$$release; \
+		PYTHONPATH=$$folder $(BIN)/pytest -n auto $(WITHOUT_TRITON:%=--ignore tests/%) $(2); \
 	done
+endef
+
+test-older-triton: $(READY)
+	$(call test_releases,$(OLDER_TRITON_RELEASES),-m each_release)
+
+test-triton-range: $(READY)
+	$(call test_releases,$(TRITON_RELEASES))
 
 lint: $(READY)
 	$(BIN)/ruff check .

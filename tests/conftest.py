@@ -1,12 +1,13 @@
 import gc
+import os
 import re
 
 import pytest
+import triton
 from hypothesis import HealthCheck, settings
 
 import emu
 from tests.support.release import RELEASE, known_defect
-from tests.support.slow import is_slow
 from tests.support.targets import SIX_TARGETS
 
 pytest_plugins = ["pytester"]
@@ -16,10 +17,12 @@ settings.register_profile("emu", deadline=None, derandomize=True, suppress_healt
 settings.load_profile("emu")
 
 
+def pytest_report_header():
+    return f"Triton {triton.__version__}"
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
-        if is_slow(item.nodeid):
-            item.add_marker(pytest.mark.slow)
         if defect := known_defect(item.name):
             item.add_marker(pytest.mark.xfail(reason=f"in this release of Triton, {defect}", strict=True))
         elif RELEASE < (3, 7) and re.search(r"layout_(debugger|commands)|\[(layouts|README)\.md", item.nodeid):
@@ -34,6 +37,14 @@ def pytest_runtest_call():
         if str(refusal).startswith("Triton 3.6"):
             pytest.xfail(str(refusal))
         raise
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.get_closest_marker("browser") and os.environ.get("REQUIRE_BROWSER"):
+        report.outcome, report.longrepr = "failed", f"REQUIRE_BROWSER is set, so this may not skip: {report.longrepr}"
+    return report
 
 
 def pytest_collection_finish():

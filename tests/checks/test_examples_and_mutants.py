@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from emu.golden.recording.archive import Recording
-from tests.support.targets import SIX_TARGETS
+from tests.support.targets import EACH_WAVE_SIZE, six_targets
 from tools.mutation.mutants import changes_output, mutants_of, outputs, reports
 
 STORED = Path(__file__).parents[1] / "golden" / "recordings"
@@ -16,7 +16,7 @@ def launches(target):
         return list(recording)
 
 
-@pytest.mark.parametrize("target", SIX_TARGETS)
+@pytest.mark.parametrize("target", six_targets(quick=EACH_WAVE_SIZE))
 def test_no_false_alarm(target):
     assert [launch.kernel.name for launch in launches(target) if reports(launch)] == []
 

@@ -19,6 +19,7 @@ def copy(x, out, start, length, stride):
     tl.store(out + tl.arange(0, 64), tl.load(x + aligned(start) + i) + tl.load(out + tl.arange(0, 64)))
 
 
+@pytest.mark.each_release
 @pytest.mark.parametrize("engine", ["isa", "tl"])
 @pytest.mark.parametrize(
     ("arguments", "comment"),

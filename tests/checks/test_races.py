@@ -29,6 +29,7 @@ def reverse(x, out, WRITES_FIRST: tl.constexpr, BARRIER: tl.constexpr):
         tl.store(x + i, -i)  # write
 
 
+@pytest.mark.each_release
 @pytest.mark.parametrize("writes_first", [False, True])
 @pytest.mark.parametrize("target", SIX_TARGETS)
 def test_waves_need_a_barrier(findings, target, writes_first):
@@ -123,6 +124,7 @@ def with_lock(findings, target, *options):
     return findings(lambda: add_under_lock[(6,)](np.zeros(1, np.int32), numbers(256), *options), target, seed=3)
 
 
+@pytest.mark.each_release
 @pytest.mark.parametrize("target", SIX_TARGETS)
 def test_a_lock_orders_its_holders_only_if_it_acquires(findings, target):
     assert not with_lock(findings, target, "acquire", "release", True)
@@ -134,6 +136,7 @@ def test_a_lock_must_also_release(findings, target):
     assert ("race", "read", "write") in summary(with_lock(findings, target, "acquire", "relaxed", True))
 
 
+@pytest.mark.each_release
 def test_a_release_needs_a_barrier_which_triton_inserts_from_3_9(findings):
     assert bool(with_lock(findings, "gfx942", "acquire", "release", False)) == (RELEASE < (3, 9))
 

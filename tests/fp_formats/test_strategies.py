@@ -7,6 +7,7 @@ from hypothesis import find, given, settings
 from hypothesis import strategies as st
 
 from emu.fp_formats import FORMATS, decode, strategies
+from tests.support.marks import slow
 
 FEW = settings(max_examples=20)
 SOURCES = [np.float64, np.float32, np.float16, ml_dtypes.bfloat16]
@@ -21,7 +22,9 @@ def e4m3(value):
 
 
 @pytest.mark.parametrize("dtype", SOURCES)
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(
+    "name", [name if name.startswith(("e4m3", "e2m1", "bf16")) else slow(name) for name in FORMATS]
+)
 @FEW
 @given(data=st.data())
 def test_values_are_exact_in_their_type_and_obey_the_limits(name, dtype, data):

@@ -60,11 +60,13 @@ def path(tmp_path):
     return record(tmp_path, launch_mix)
 
 
+@pytest.mark.each_release
 @pytest.mark.parametrize("side", ["gfx942", "gfx942:tl", "gfx1201", "sm90"])
 def test_aliases_pointer_tables_descriptors_and_constants_replay(path, side):
     assert verdicts(path, side) == {"bit-equal"}
 
 
+@pytest.mark.each_release
 def test_a_recording_says_where_it_came_from(path):
     with Recording(path.parent) as recording:
         (launch,) = recording

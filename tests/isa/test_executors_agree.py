@@ -16,6 +16,7 @@ from emu.isa.amdgcn.reader import Context, Reader
 from emu.isa.amdgcn.registry import definitions_for
 from emu.isa.wave import EXEC, SCC, SGPR_COUNT, VCC
 from emu.targets import TARGETS
+from tests.support.marks import slow
 from tests.support.wave import Bench, narrow_compiler
 
 # These need valid addresses, end the wave or only ever run on the stepper; other files run them on both executors.
@@ -190,7 +191,14 @@ def check(name, chance, compiler=None):
         np.testing.assert_array_equal(native.lds, stepper.lds, str(text))
 
 
-@pytest.mark.parametrize("name", DEFINITIONS)
+# Further types, conditions and shapes of instructions that have a quick case too.
+FURTHER_FORMS = re.compile(
+    r"\w+_(u16|i16|u64) |[vs]_cmpx?_(?!lt_|eq_|class_|nge_)"
+    r"|v_(mfma|wmma)_\w*(bf8|_4x4x|_[24]b_|_32x32x)|v_cvt_scale\w*_(bf6|bf8|bf16)"
+)
+
+
+@pytest.mark.parametrize("name", [slow(name) if FURTHER_FORMS.match(name) else name for name in DEFINITIONS])
 def test_plain_and_modified_forms(name):
     check(name, 0)
     check(name, 0.3)

@@ -7,9 +7,11 @@ import torch
 
 from kernels import flash_attention, matmul, prefix_sum, recurrence, rms_norm, softmax, vector_add
 from kernels.verify import worst_error
+from tests.support.marks import each_release, slow
+from tests.support.targets import on_each_gpu
 from tools.benchmarks.cases import CASES
 
-ROWS = [(1, 1), (3, 63), (5, 257), (2, 1025), (67, 781)]
+ROWS = [(1, 1), (3, 63), slow((5, 257)), slow((2, 1025)), (67, 781)]
 
 
 @pytest.fixture(autouse=True)
@@ -52,13 +54,13 @@ def test_recurrence(shape):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (65, 33, 17), (130, 96, 208)])
+@pytest.mark.parametrize(("m", "n", "k"), [slow(1, 1, 1), (65, 33, 17), (130, 96, 208)])
 def test_matmul(m, n, k, dtype):
     a, b = normal(m, k, dtype=dtype), normal(k, n, dtype=dtype)
     assert worst_error(matmul.matmul(a, b), matmul.reference(a, b)) <= matmul.TOLERANCE[dtype]
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 16), (3, 65, 32), (2, 203, 64)])
+@pytest.mark.parametrize("shape", [slow((1, 1, 16)), slow((3, 65, 32)), each_release((2, 203, 64))])
 def test_flash_attention(shape):
     inputs = normal(3, *shape, dtype=torch.float16)
     error = worst_error(flash_attention.flash_attention(*inputs), flash_attention.reference(*inputs))
@@ -81,6 +83,7 @@ def test_benchmark_case_is_right(name):
         lambda: flash_attention.flash_attention(*normal(3, 1, 70, 32, dtype=torch.float16)),
     ],
 )
+@on_each_gpu(quick=("gfx942", "gfx1201", "gfx1250"))
 def test_stepper_gives_the_same_bits_and_counts(run, each_gpu, monkeypatch):
     native = run()
     monkeypatch.setenv("EMU_STEPPER", "1")

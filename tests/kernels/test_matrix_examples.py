@@ -23,6 +23,7 @@ from kernels import (
     mx_matmul,
 )
 from kernels.verify import worst_error
+from tests.support.marks import each_release, slow
 from tests.support.targets import SIX_TARGETS, WAVE32
 
 
@@ -46,7 +47,7 @@ def ran(gpu, pattern):
 
 
 @pytest.mark.parametrize("kind", [0, 1], ids=["e4m3", "e5m2"])
-@pytest.mark.parametrize(("m", "n", "k"), [(2, 3, 16), (70, 45, 208)])
+@pytest.mark.parametrize(("m", "n", "k"), [slow(2, 3, 16), (70, 45, 208)])
 def test_fp8_matmul(m, n, k, kind, gpu):
     dtype = fp8_matmul.fp8_types()[kind]
     a, b = (fp8_matmul.quantize(fp8_matmul.random_matrix(rows, k), dtype) for rows in (m, n))
@@ -84,9 +85,9 @@ def test_fp8_matmul_cuts_small_products_13_bits_below_the_largest(gpu):
         *(("gfx950", fmt, tile) for fmt in ("e2m1", "e4m3") for tile in (16, 32)),
         # These widen in software, which is slow to compile, so each takes every format and tile only once.
         ("gfx90a", "e2m1", 16),
-        ("gfx90a", "e4m3", 32),
+        slow("gfx90a", "e4m3", 32),
         ("gfx942", "e2m1", 32),
-        ("gfx942", "e4m3", 16),
+        slow("gfx942", "e4m3", 16),
         ("gfx1100", "e2m1", 16),
         ("gfx1201", "e4m3", 16),
         *(("gfx1250", fmt, 16) for fmt in ("e2m1", "e4m3")),
@@ -101,7 +102,7 @@ def test_mx_matmul(m, n, k, fmt, tile, gpu):
     assert ran(gpu, f"v_mfma_scale_f32_{tile}x{tile}") == (gpu.launches[-1].target == "gfx950")
 
 
-@pytest.mark.parametrize(("heads", "length"), [(1, 2), (3, 33), (2, 103)])
+@pytest.mark.parametrize(("heads", "length"), [slow(1, 2), (3, 33), slow(2, 103)])
 def test_flash_attention_backward(heads, length):
     q, k, v, d_out = normal(4, heads, length, 32)
     out = flash_attention.reference(q, k, v).half().cuda()
@@ -135,7 +136,7 @@ def test_mixture_of_experts(tokens, experts, k, n, routing):
 
 
 @on("gfx942", "gfx950")  # Triton cannot lower an asynchronous copy for gfx90a
-@pytest.mark.parametrize(("m", "n", "k"), [(2, 3, 16), (65, 63, 64), (130, 75, 208)])
+@pytest.mark.parametrize(("m", "n", "k"), [(2, 3, 16), each_release(65, 63, 64), (130, 75, 208)])
 def test_gluon_matmul(m, n, k, gpu):
     a, b = normal(m, k), normal(n, k)
     assert worst_error(gluon_matmul.gluon_matmul(a, b), gluon_matmul.reference(a, b)) <= gluon_matmul.TOLERANCE
@@ -143,7 +144,7 @@ def test_gluon_matmul(m, n, k, gpu):
 
 
 @on(*WAVE32)
-@pytest.mark.parametrize(("m", "n", "k"), [(2, 3, 5), (65, 63, 33), (130, 75, 203)])
+@pytest.mark.parametrize(("m", "n", "k"), [(2, 3, 5), each_release(65, 63, 33), (130, 75, 203)])
 def test_gluon_wmma_matmul(m, n, k, gpu):
     a, b = normal(m, k), normal(n, k)
     error = worst_error(gluon_wmma_matmul.gluon_wmma_matmul(a, b), gluon_wmma_matmul.reference(a, b))

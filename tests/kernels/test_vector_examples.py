@@ -15,6 +15,7 @@ import torch
 import emu
 from kernels import dropout, gather, half_atomics, layer_norm_backward, rms_norm_quantized, silu_multiply, top_k
 from kernels.verify import worst_error
+from tests.support.marks import each_release, slow
 from tests.support.targets import SIX_TARGETS
 
 every_target = pytest.mark.parametrize("gpu", SIX_TARGETS, indirect=True)
@@ -40,7 +41,7 @@ def assert_rounded_to_nearest(result, exact):
 
 
 @every_target
-@pytest.mark.parametrize(("rows", "columns"), [(1, 3), (5, 257), (9, 781)])
+@pytest.mark.parametrize(("rows", "columns"), [(1, 3), each_release(5, 257), (9, 781)])
 def test_silu_multiply(rows, columns, gpu):
     x = normal(rows, 2 * columns, dtype=torch.bfloat16)
     x[0, 0], x[0, 1], x[0, columns], x[0, columns + 1] = 9, 9, 9, -9
@@ -64,7 +65,7 @@ def test_rms_norm_quantized(rows, columns, gpu):
 
 
 @every_target
-@pytest.mark.parametrize("shape", [(1, 63), (7, 513), (61, 781)])
+@pytest.mark.parametrize("shape", [(1, 63), slow((7, 513)), (61, 781)])
 def test_layer_norm_backward(shape, gpu):
     inputs = normal(*shape) + 1, normal(shape[1]), normal(*shape)
     results = layer_norm_backward.layer_norm_backward(*inputs)

@@ -9,6 +9,7 @@ from triton.experimental.gluon import language as gl
 from emu.compiler.isolation import isolated
 from emu.layout_debugger import convert
 from emu.targets import TARGETS
+from tests.support.marks import each_release, slow
 
 
 def gluons_count(registers, shared):
@@ -26,7 +27,9 @@ def gluons_count(registers, shared):
     return isolated(count)
 
 
-@pytest.mark.parametrize(("target", "width"), [("gfx942", 1), ("gfx942", 2), ("gfx1201", 1), ("gfx1201", 4)])
+@pytest.mark.parametrize(
+    ("target", "width"), [each_release("gfx942", 1), slow("gfx942", 2), ("gfx1201", 1), slow("gfx1201", 4)]
+)
 @settings(max_examples=5, phases=[Phase.generate])
 @given(rows=st.sampled_from([32, 16, 8, 4]), phases=st.sampled_from([1, 2, 4, 8]), rows_first=st.booleans())
 def test_the_worst_conflict_is_gluons(target, width, rows, phases, rows_first):

@@ -30,6 +30,7 @@ def squaring_line():
     return first + next(number for number, line in enumerate(lines) if "# squares" in line)
 
 
+@pytest.mark.each_release
 def test_a_matrix_instructions_operands_as_tiles(gpu):
     a, b = np.random.default_rng(0).integers(-4, 5, (2, 16, 16)).astype(np.float16)
     seen = {}
@@ -50,6 +51,7 @@ def test_a_matrix_instructions_operands_as_tiles(gpu):
     assert (seen["result"] == (a @ b).T).all() and (out == a @ b).all()
 
 
+@pytest.mark.each_release
 def test_lds_as_a_tile(gpu):
     a, tiles = np.arange(256, dtype=np.float16).reshape(16, 16), []
     with explain() as explanation, break_at("v_mfma*", lambda wave: tiles.append(wave.lds("f16"))):

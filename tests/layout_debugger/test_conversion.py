@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 import emu
 from emu.layout_debugger import convert, show
 from tests.support.layouts import COLUMNS, ROWS, blocked, linear, register_layouts, shared_layouts, swizzled
-from tests.support.targets import SIX_TARGETS
+from tests.support.targets import six_targets
 
 LANES = [[0, 1], [0, 2], [0, 4], [0, 8], [0, 16], [1, 0]]
 WAVES = [[2, 0], [4, 0]]
 
 
-@pytest.mark.parametrize("target", SIX_TARGETS)
+@pytest.mark.parametrize("target", six_targets(quick=("gfx942", "gfx1201", "gfx1250")))
 @settings(max_examples=12, phases=[Phase.generate])
 @given(data=st.data())
 def test_random_conversions_verify(target, data):
@@ -41,6 +41,7 @@ def test_the_widest_boundary(destination, moves):
     assert bool(conversion.instructions) == (moves != "nothing")
 
 
+@pytest.mark.each_release
 def test_a_copy_in_each_wave_spares_the_crossing():
     everywhere = linear([[2, 0], [4, 0], [8, 0], [16, 0]], LANES, [[0, 0], [0, 0]])
     assert [convert(*pair, "32x32").moves for pair in ((everywhere, ROWS), (ROWS, everywhere))] == [
@@ -49,6 +50,7 @@ def test_a_copy_in_each_wave_spares_the_crossing():
     ]
 
 
+@pytest.mark.each_release
 @pytest.mark.parametrize(
     "shared", [swizzled(2, 2, 4, kind="amd_rotating"), "#ttg.padded_shared<[32:+2] {order = [0, 1], shape = [32, 32]}>"]
 )

@@ -9,6 +9,7 @@ import emu
 from emu.layout_debugger import explain
 from tests.support.layouts import COLUMNS, ROWS
 from tests.support.release import RELEASE
+from tests.support.targets import on_each_gpu
 
 IN_ROWS = gl.BlockedLayout([1, 1], [2, 32], [4, 1], [1, 0])
 IN_COLUMNS = gl.BlockedLayout([1, 1], [32, 2], [1, 4], [0, 1])
@@ -39,6 +40,7 @@ def explained(launch, target="gfx942", **options):
     return explanation.as_json()["kernels"]
 
 
+@pytest.mark.each_release
 def test_transfers_with_their_lines_layouts_and_costs():
     x = np.arange(1024, dtype=np.float32)
     (kernel,) = explained(lambda: [two_ways[(1,)](x, IN_ROWS, IN_COLUMNS, PLAIN, False) for _ in range(3)])
@@ -74,6 +76,7 @@ def product(a, b, out):
     tl.store(out + tl.arange(0, 64), tl.sum(total, 0))
 
 
+@on_each_gpu(quick=("gfx942", "gfx1201", "gfx1250"))
 def test_operations_on_one_line_are_told_apart(each_gpu):
     a, out = np.ones(4 * 4096, np.float16), np.zeros(64, np.float32)
     with explain() as explanation:

@@ -52,6 +52,7 @@ def point_at(tmp_path):
     return point
 
 
+@pytest.mark.browser
 def test_pointing_lights_up_every_place(point_at):
     seen = point_at(convert(ROWS, COLUMNS, "32x32", via=swizzled(1, 1, 32)), 3, 5, 32)
     places = ["wave 1, lane 37, register 0", "LDS byte 408, bank 6", "wave 2, lane 35, register 0"]
@@ -59,17 +60,20 @@ def test_pointing_lights_up_every_place(point_at):
     assert seen["marked"] == [True] * 6 and seen["bank"] == 6
 
 
+@pytest.mark.browser
 def test_the_compilers_own_scratch_is_shown_as_it_was_found(point_at):
     conversion = convert(ROWS, COLUMNS, "32x32", dtype="f16")
     (place,) = [place for hop in conversion.follow((9, 30)) for place in hop["places"] if "bank" in place]
     assert point_at(conversion, 9, 30, 32)["readouts"][1].endswith(f"LDS byte {place['address']}, bank {place['bank']}")
 
 
+@pytest.mark.browser
 def test_a_large_tile_needs_no_node_for_an_element(point_at):
     seen = point_at(show(ROWS, "256x256"), 203, 77, 256)
     assert seen["readouts"] == [f"[203, 77]: wave 1, lane 45, register {25 * 8 + 2}"] and seen["nodes"] < 100
 
 
+@pytest.mark.browser
 def test_source_text_stays_text(point_at, tmp_path):
     (script := tmp_path / "a <b>.py").write_text(
         "import numpy as np, triton, triton.language as tl\n@triton.jit\ndef flip(x):\n"

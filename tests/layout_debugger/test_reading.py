@@ -9,6 +9,8 @@ import emu
 from emu.layout_debugger import show, show_operand
 from tests.support.layouts import ROWS, blocked, dot_operand, linear, mfma, swizzled
 
+pytestmark = pytest.mark.each_release
+
 ROW, COLUMN = np.indices((32, 32))
 OPERAND = dot_operand("#mma", 0, 4)
 MODULE = f"""#mma = {mfma()}

@@ -7,7 +7,9 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
+from tests.support.marks import each_release
 from tests.support.release import RELEASE
+from tests.support.targets import EACH_WAVE_SIZE, FOUR_TARGETS, on_each_gpu
 
 pytestmark = pytest.mark.usefixtures("each_gpu")
 
@@ -60,6 +62,7 @@ def first(a, b):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@on_each_gpu(quick=FOUR_TARGETS)
 def test_division_is_correctly_rounded_everywhere(dtype):
     info, count = np.finfo(dtype), 1 << 18
     edges = [0, info.smallest_subnormal, info.smallest_normal, 1, 3, 1 / info.smallest_normal, info.max, np.inf, np.nan]
@@ -73,6 +76,7 @@ def test_division_is_correctly_rounded_everywhere(dtype):
         assert_same_bits(apply(divide, a, b), a / b)
 
 
+@on_each_gpu(quick=FOUR_TARGETS)
 def test_square_root_is_correctly_rounded():
     a = any_bits(np.float32, 1 << 16, 0)
     with np.errstate(all="ignore"):
@@ -82,6 +86,7 @@ def test_square_root_is_correctly_rounded():
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
+@on_each_gpu(quick=FOUR_TARGETS)
 def test_integer_division_truncates(dtype):
     a, b = any_bits(dtype, 8192, 0), any_bits(dtype, 8192, 1)
     b = b >> (np.arange(8192) % (8 * b.itemsize)).astype(dtype) | dtype(2)
@@ -90,7 +95,10 @@ def test_integer_division_truncates(dtype):
     np.testing.assert_array_equal(apply(quotient_and_remainder, a, b), (a - remainder) // b ^ remainder)
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int64, np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
+@pytest.mark.parametrize(
+    "dtype", [np.int8, np.int16, np.int64, np.float16, each_release(ml_dtypes.bfloat16), np.float32, np.float64]
+)
+@on_each_gpu(quick=FOUR_TARGETS)
 def test_unfused_arithmetic(dtype):
     a, b = any_bits(dtype, 1 << 16, 0), any_bits(dtype, 1 << 16, 1)
     with np.errstate(all="ignore"):
@@ -99,6 +107,7 @@ def test_unfused_arithmetic(dtype):
 
 @pytest.mark.parametrize("source", [np.int32, np.uint64, np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("result", [np.float16, np.float32, np.float64])
+@on_each_gpu(quick=FOUR_TARGETS)
 def test_conversions_to_float(source, result):
     a = any_bits(source, 1 << 16, 0)
     with np.errstate(all="ignore"):
@@ -106,6 +115,7 @@ def test_conversions_to_float(source, result):
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2fnuz, ml_dtypes.bfloat16])
+@on_each_gpu(quick=FOUR_TARGETS)
 def test_narrow_floats(dtype):
     codes = any_bits(dtype, 1 << 16, 0)
     if RELEASE < (3, 9) and codes.itemsize == 1:  # these decode the fnuz NaN as a number
@@ -123,6 +133,7 @@ def mixed_functions(a, b):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@on_each_gpu(quick=EACH_WAVE_SIZE)
 def test_device_library(dtype):
     a, b = np.random.default_rng(0).uniform(0.5, 2, (2, 4096)).astype(dtype)
     x, y = a.astype(np.float64), b.astype(np.float64)
@@ -135,6 +146,7 @@ def sine(a, b):
     return libdevice.sin(a)
 
 
+@on_each_gpu(quick=EACH_WAVE_SIZE)
 def test_sine_of_huge_angles():
     angles = np.ldexp(np.random.default_rng(0).uniform(1, 2, 1024), np.arange(1024))
     # Fusion would let the compiler contract the library's exact products, and so spoil its reduction.
@@ -168,6 +180,7 @@ def sort_and_count(values, ordered, counts, SIZE: tl.constexpr):
     tl.store(counts + tl.arange(0, 16), tl.histogram(row, 16))
 
 
+@on_each_gpu(quick=EACH_WAVE_SIZE)
 def test_sort_and_histogram():
     values = np.random.default_rng(0).integers(0, 16, 512, np.int32)
     ordered, counts = np.empty_like(values), np.empty(16, np.int32)
@@ -181,6 +194,7 @@ def subtract_total(source, out, SIZE: tl.constexpr):
     tl.store(out + tl.arange(0, SIZE), values - tl.sum(values))
 
 
+@on_each_gpu(quick=EACH_WAVE_SIZE)
 def test_spills_to_scratch():
     source = np.arange(1 << 16, dtype=np.int64)
     out = np.empty_like(source)
@@ -197,6 +211,7 @@ def accumulate(totals, values, count):
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
 @pytest.mark.parametrize("count", [1, 63])
+@on_each_gpu(quick=FOUR_TARGETS)
 def test_atomic_sums_up_to_the_last_element(dtype, count):
     values = np.random.default_rng(0).integers(0, 9, (20, 64))
     totals = np.zeros(count, dtype)

@@ -39,6 +39,7 @@ def message(launch, kind=emu.KernelFault):
     return str(caught.value)
 
 
+@pytest.mark.each_release
 def test_report_names_everything(gpu, executor):
     text = message(lambda: copy[(4,)](torch.ones(840, device="cuda"), torch.ones(1024, device="cuda"), 0))
     for part in ("kernel copy", "out of bounds", marked(copy), "values = tl.load(", "program id (3, 0, 0)"):
@@ -90,6 +91,7 @@ def test_pointer_table_reaches_live_tensors(gpu):
     assert torch.equal(out.cpu(), 64 * torch.arange(9000.0))
 
 
+@pytest.mark.each_release
 def test_overrun_through_a_pointer_table_shows_the_call_chain(gpu):
     rows = [torch.ones(64, device="cuda"), torch.ones(60, device="cuda")]
     text = message(lambda: gather_rows[(2,)](pointer_table(rows), torch.empty(2, device="cuda")))

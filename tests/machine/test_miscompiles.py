@@ -4,11 +4,14 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 import triton
 import triton.language as tl
 
 import emu
 from tests.support.release import RELEASE
+
+pytestmark = pytest.mark.each_release
 
 
 @triton.jit

@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 
 import emu
+from tests.support.targets import FOUR_TARGETS, on_each_gpu
 
 pytestmark = pytest.mark.usefixtures("each_gpu")
 
@@ -19,6 +20,7 @@ def show(values, HEX: tl.constexpr):
     ("dtype", "is_hex", "spell"),
     [(np.int64, False, str), (np.float32, False, "{:f}".format), (np.int32, True, lambda x: f"0x{int(x) % 2**32:08x}")],
 )
+@on_each_gpu(quick=FOUR_TARGETS)
 def test_print_gives_every_element_once(capsys, dtype, is_hex, spell):
     values = (np.arange(512) * 12345 - 99_999).astype(dtype)
     show[(2,)](values, is_hex)
@@ -32,6 +34,7 @@ def as_libc_prints(form, value):
     return text.value.decode()
 
 
+@pytest.mark.each_release
 @pytest.mark.parametrize("each_gpu", ["gfx942", "gfx1250"], indirect=True)
 @pytest.mark.parametrize(("dtype", "form"), [(np.float16, b"%a"), (np.float64, b"%a"), (np.float64, b"%f")])
 def test_floats_are_printed_as_by_the_c_library(capsys, dtype, form):
@@ -49,6 +52,8 @@ def checked(values):
     tl.store(values + index, 1)
 
 
+@pytest.mark.each_release
+@on_each_gpu(quick=FOUR_TARGETS)
 def test_failed_assert_ends_the_launch_with_its_message():
     values = np.zeros(1024, np.int32)
     checked[(4,)](values)

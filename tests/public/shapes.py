@@ -88,12 +88,7 @@ _KERNEL = {
         "launch_cooperative_grid": bool,
         "schedule_hint": str,
     },
-    "metadata": {
-        "shared": int,
-        "tensordesc_meta": list | None,
-        "global_scratch_size": int,
-        "profile_scratch_size": int,
-    },
+    "metadata": {"shared": int, "tensordesc_meta": list | None, "profile_scratch_size": int},
     "source": _FUNCTION,
     "assembly": str,
 }

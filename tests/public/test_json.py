@@ -7,6 +7,7 @@ import pytest
 
 from tests.public import shapes
 from tests.public.pins import json_breaches
+from tests.support.release import RELEASE
 
 
 def test_the_report_of_a_run(command, tmp_path):
@@ -29,13 +30,16 @@ def test_replay(command, tmp_path):
     assert json_breaches(result, shapes.REPLAY) == []
 
 
+@pytest.mark.each_release
 def test_the_entries_and_manifest_of_a_recording(command, tmp_path):
     command("record", "--target", "gfx942", "-o", tmp_path, "every_value.py")
     with zipfile.ZipFile(tmp_path / "recording.zip") as archive:
         assert {"manifest.json", "memory", "assembly"} <= {name.split("/")[0] for name in archive.namelist()}
         manifest = json.loads(archive.read("manifest.json"))
     assert json_breaches(manifest, shapes.MANIFEST) == []
-    assert manifest["kernels"][0]["source"]["function"]["path"] == "$ROOT/every_value.py"
+    (kernel,) = manifest["kernels"]
+    assert kernel["source"]["function"]["path"] == "$ROOT/every_value.py"
+    assert "global_scratch_size" in kernel["metadata"] or RELEASE < (3, 9)  # not every earlier release has it
 
 
 @pytest.mark.parametrize(

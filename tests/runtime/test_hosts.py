@@ -15,6 +15,7 @@ import triton.language as tl
 from emu.golden.compare.comparison import compare_on
 from emu.golden.compare.sides import parse_side
 from emu.golden.recording.archive import Recording
+from tests.support.marks import slow
 from tests.support.wave import narrow_compiler
 
 
@@ -29,12 +30,14 @@ def is_right(number):
     return bool((out == x.sum(1)).all())
 
 
+@pytest.mark.each_release
 def test_threads_compile_and_launch_at_once(gpu):
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(is_right, range(24)))
     assert gpu.launches
 
 
+@pytest.mark.each_release
 def test_a_parse_survives_another_that_interrupts_it(gpu):
     """A collection is where another thread gets in. Here the collector itself parses, once."""
     interruptions = []
@@ -71,7 +74,7 @@ def test_workers_that_are_forked_during_a_launch(gpu):
     assert all(results)
 
 
-@pytest.mark.parametrize("target", ["gfx950", "gfx1201"])
+@pytest.mark.parametrize("target", ["gfx950", slow("gfx1201")])
 def test_with_only_avx2_the_examples_give_the_recorded_bits(target, monkeypatch):
     assert not [name for name in narrow_compiler().cpu_features if name.startswith("avx512")]
     monkeypatch.setattr("emu.machine.executable.host_compiler", narrow_compiler)

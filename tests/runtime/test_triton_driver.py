@@ -15,6 +15,8 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import emu
 
+pytestmark = pytest.mark.each_release
+
 
 @triton.jit
 def store_value(out, value):

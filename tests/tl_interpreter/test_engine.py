@@ -14,6 +14,8 @@ from triton.experimental.gluon import language as gl
 
 import emu
 
+pytestmark = pytest.mark.each_release
+
 
 @pytest.fixture
 def gpu():

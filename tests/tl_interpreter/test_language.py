@@ -12,6 +12,8 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import emu
 
+pytestmark = pytest.mark.each_release
+
 LIMIT = tl.constexpr(3)
 
 

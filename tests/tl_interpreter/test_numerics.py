@@ -77,6 +77,7 @@ def spread(shape, dtype, seed):
     return (rng.standard_normal(shape) * 2.0 ** rng.integers(-4, 5, shape)).astype(dtype)
 
 
+@pytest.mark.each_release
 @pytest.mark.parametrize(
     ("target", "dtype", "size"),
     [
