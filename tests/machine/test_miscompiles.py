@@ -1,4 +1,4 @@
-"""Defects of released compilers show as wrong answers, as on a GPU. `make test-triton-range` runs both sides."""
+"""Defects of released compilers show as wrong answers, as on a GPU. CI runs them under each release."""
 
 import subprocess
 import sys

@@ -13,6 +13,8 @@ import emu
 from emu.compiler.python_source import parse_python, parse_until_uninterrupted
 from emu.golden.capture.sources import load_function, source_of
 
+pytestmark = pytest.mark.each_release
+
 SOURCE = """
 import triton
 import triton.language as tl

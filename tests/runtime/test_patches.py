@@ -18,6 +18,8 @@ from emu.notices import notify_once
 from emu.patches import Patches
 from emu.patches.table import EVERY_BUILTIN, TABLE, TORCH, TRITON, During
 
+pytestmark = pytest.mark.each_release
+
 LIBRARIES = {"numpy", "torch", "triton", *sys.stdlib_module_names}
 TRITON_RELEASE = ".".join(triton.__version__.split(".")[:2])
 ABSENT = object()
@@ -124,7 +126,8 @@ def test_a_patch_that_is_not_listed_is_refused(owner, name):
 
 def test_the_releases_in_the_table_are_those_that_the_suite_runs_on():
     makefile = (Path(__file__).parents[2] / "Makefile").read_text()
-    assert f"TRITON_RELEASES ?= {' '.join(TRITON.versions)}\n" in makefile
+    assert f"OLDER_TRITON_RELEASES ?= {' '.join(TRITON.versions[:-1])}\n" in makefile
+    assert f"TRITON_RELEASES ?= $(OLDER_TRITON_RELEASES) {TRITON.versions[-1]}\n" in makefile
     assert all(f"torch=={version}" in makefile for version in TORCH.versions)
     assert all(row.tried_on is TORCH or set(row.tried_on.versions) <= set(TRITON.versions) for row in TABLE)
 
