@@ -3,12 +3,22 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import groupby
 from typing import Any
 
 from emu.isa.source import SourceLine
 
 _SUPPRESSION = re.compile(r"#.*\bemu: *ignore\b(?:\[([\w, ]*)\])?")
+
+
+def _as_ranges(numbers: Iterable[int]) -> str:
+    """Writes 0, 1, 2 and 5 as "0-2, 5"."""
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and number == runs[-1][-1] + 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 @dataclass(frozen=True)
@@ -24,17 +34,27 @@ class Site:
     is_inferred: bool = False
 
     def _who(self) -> str:
-        runs = [[lane for _, lane in run] for _, run in groupby(enumerate(self.lanes), lambda pair: pair[1] - pair[0])]
-        lanes = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-        parts = [f"program id {self.program}" * bool(self.program), f"wave {self.wave}" * (self.wave is not None)]
-        return ", ".join(filter(None, [*parts, f"lane{'s' * (len(self.lanes) > 1)} {lanes}" * bool(lanes)]))
+        parts = []
+        if self.program:
+            parts.append(f"program id {self.program}")
+        if self.wave is not None:
+            parts.append(f"wave {self.wave}")
+        if self.lanes:
+            noun = "lanes" if len(self.lanes) > 1 else "lane"
+            parts.append(f"{noun} {_as_ranges(self.lanes)}")
+        return ", ".join(parts)
 
     def describe(self) -> list[str]:
-        lines = [] if self.chain else [f"{self.action} on no known line"]
-        for depth, frame in enumerate(self.chain):
-            remark = " (inferred: the compiler merged this instruction's lines)" * (self.is_inferred and not depth)
-            lines += [f"{'  called from' if depth else f'{self.action} at'} {frame}{remark}", f"    {frame.text}"]
-        return [line for line in (*lines, f"  {self._who()}", f"  {self.instruction}") if line.strip()]
+        if self.chain:
+            innermost, *callers = self.chain
+            remark = " (inferred: the compiler merged this instruction's lines)" if self.is_inferred else ""
+            lines = [f"{self.action} at {innermost}{remark}", f"    {innermost.text}"]
+            for caller in callers:
+                lines += [f"  called from {caller}", f"    {caller.text}"]
+        else:
+            lines = [f"{self.action} on no known line"]
+        lines += [f"  {self._who()}", f"  {self.instruction}"]
+        return [line for line in lines if line.strip()]
 
     def as_json(self) -> dict[str, Any]:
         chain = [{"line": str(frame), "text": frame.text} for frame in self.chain]
@@ -49,7 +69,7 @@ class Finding:
     kernel: str
     message: str
     sites: tuple[Site, ...]
-    place: str  # the tensor element, LDS byte or register
+    place: str  # the tensor element, byte of shared memory or register
     advice: str
     count: int = 1
 
@@ -69,10 +89,16 @@ class Finding:
         return any(match and (match[1] is None or self.check in re.split("[, ]+", match[1])) for match in comments)
 
     def __str__(self) -> str:
-        lines = [line for site in self.sites for line in site.describe()]
-        lines += [f"where: {self.place}"] * bool(self.place) + [f"usual mend: {self.advice}"]
-        times = f" ({self.count:,} times)" * (self.count > 1)
-        return "\n  ".join([f"{self.check}: kernel {self.kernel}: {self.message}{times}", *lines])
+        heading = f"{self.check}: kernel {self.kernel}: {self.message}"
+        if self.count > 1:
+            heading += f" ({self.count:,} times)"
+        lines = [heading]
+        for site in self.sites:
+            lines += site.describe()
+        if self.place:
+            lines.append(f"where: {self.place}")
+        lines.append(f"fix: {self.advice}")
+        return "\n  ".join(lines)
 
     def as_json(self) -> dict[str, Any]:
         facts = {name: getattr(self, name) for name in ("check", "kernel", "message", "count", "place", "advice")}

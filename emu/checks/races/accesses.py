@@ -1,199 +1,255 @@
-"""What an access does to a cell of the shadow, and when that makes a suspect. Compiled by numba."""
+"""What a touch does to a cell, and when that makes a suspect. Compiled by numba."""
 
 from typing import NamedTuple
 
 from emu.checks.races import order
-from emu.checks.races.order import Clocks, Graph, Words, compiled
+from emu.checks.races.bits import has_bit, has_several_bits
+from emu.checks.races.compiling import compiled, inlined
+from emu.checks.races.knowledge import Graph
+from emu.checks.races.order import Clocks
 from emu.checks.races.shadow import (
-    COUNT_MASK,
-    FLAGS,
-    GROUP_SHIFT,
-    HAS_ATOMIC,
-    INCOMING,
-    IS_BARRIER,
-    LANES,
-    MOST_READERS,
-    NODE,
-    OUTGOING,
-    PLACE,
-    READERS,
-    STAMP,
-    TIME_SHIFT,
-    WAVE_MASK,
-    WAVE_SHIFT,
-    WRITERS,
-    Cells,
-    Suspects,
-    Touch,
-    Trouble,
-    recall,
-    remember,
-    suspect,
+    MOST_SLOTS,
+    Atomic,
+    Cell,
+    Shadow,
+    forget_readers,
+    note_only_writer,
+    note_reader,
+    slot_of,
 )
+from emu.checks.races.suspects import Location, Suspects, Trouble, note_suspect
+from emu.checks.races.touches import NEVER, Touch, forget, recall, remember, remember_landing
 from emu.isa.wave import Role
 
+_BARRIER_BYTES = 8  # of one in shared memory
 
-class Event(NamedTuple):
-    """One instruction's access, with all that it is judged against."""
 
-    shadow: Cells
+class Access(NamedTuple):
+    """What holds for all the touches of one event, and all that they are judged against."""
+
+    role: int  # a `Role`
+    in_shared: bool
+    is_read: bool
+    is_atomic: bool
+    publishes: bool  # what its wave has released
+    is_plain: bool  # an ordinary load or store, which does not publish
+    shadow: Shadow
     graph: Graph
     clocks: Clocks
     suspects: Suspects
-    group: int
-    wave: int
-    role: int
-    in_lds: int
-    is_atomic: bool
-    publishes: bool  # what the wave has released
 
 
-@compiled
-def is_in_order(clock: Words, group: int, wave: int, stamp: int, place: int) -> bool:
-    """Whether the wave's own order, or barriers, put the touch before what it does now."""
-    other = stamp >> WAVE_SHIFT & WAVE_MASK
-    return stamp == 0 or (
-        place >> GROUP_SHIFT == group and (other == wave or stamp >> TIME_SHIFT <= clock[wave, other])
-    )
-
-
-@compiled
-def _is_before(event: Event, touch: Touch) -> bool:
-    if is_in_order(event.clocks.waves, event.group, event.wave, touch.stamp, touch.place):
-        return True
-    other, time = touch.stamp >> WAVE_SHIFT & WAVE_MASK, touch.stamp >> TIME_SHIFT
-    return order.has_learnt(event.graph, event.clocks, event.wave, touch.place >> GROUP_SHIFT, other, time)
-
-
-@compiled
-def _is_writer(event: Event, cell: Words) -> bool:
-    return cell[PLACE] >> GROUP_SHIFT == event.group and cell[WRITERS] >> event.wave % MOST_READERS & 1 != 0
-
-
-@compiled
-def note_reader(cells: Words, readers: Words, number: int, slot: int, stamp: int, place: int, lanes: int) -> None:
-    if cells[number, FLAGS] >> READERS + slot & 1:
-        if readers[slot, number, STAMP] == stamp:
-            lanes |= readers[slot, number, LANES]
-        elif readers[slot, number, PLACE] >> GROUP_SHIFT != place >> GROUP_SHIFT:
-            remember(readers[-1, number], recall(readers[slot, number]))
-            cells[number, FLAGS] |= 1 << READERS + len(readers) - 1
-    readers[slot, number, STAMP], readers[slot, number, PLACE], readers[slot, number, LANES] = stamp, place, lanes
-    cells[number, FLAGS] |= 1 << READERS + slot
-
-
-@compiled
-def is_free(cells: Words, readers: Words, number: int, clock: Words, group: int, wave: int) -> bool:
-    """Whether one wave made the last write, and all reads since are in order with what `wave` does now."""
-    slots, slot = cells[number, FLAGS] >> READERS, 0
-    while slots >> slot:
-        stamp, place = readers[slot, number, STAMP], readers[slot, number, PLACE]
-        if slots >> slot & 1 and not is_in_order(clock, group, wave, stamp, place):
+@inlined
+def _is_free_to_write(shadow: Shadow, clocks: Clocks, number: int, touch: Touch) -> bool:
+    """Whether one wave made the last write, and all reads since are in order with the touch."""
+    cell: Cell = shadow.cells[number]
+    slot = 0
+    while (cell.readers >> slot) != 0:
+        if has_bit(cell.readers, slot) and not order.is_in_order(clocks, recall(shadow.readers[slot, number]), touch):
             return False
         slot += 1
-    return bool(cells[number, WRITERS] & (cells[number, WRITERS] - 1) == 0)
+    if cell.has_displaced_reader and not order.is_in_order(clocks, recall(shadow.displaced_readers[number]), touch):
+        return False
+    return not has_several_bits(cell.writers)
 
 
-@compiled
-def note_writer(cells: Words, number: int, slot: int, stamp: int, place: int, lanes: int) -> None:
-    """Of a cell that is free."""
-    cells[number, STAMP], cells[number, PLACE], cells[number, LANES] = stamp, place, lanes
-    cells[number, WRITERS], cells[number, FLAGS] = 1 << slot, 0
+@inlined
+def try_shortcut(access: Access, number: int, touch: Touch) -> bool:
+    """Notes the touch if it is plainly harmless, and returns whether it was.
 
-
-@compiled
-def read(event: Event, number: int, where: tuple[int, int, int], touch: Touch) -> None:
-    cell, readers = event.shadow.cells[number], event.shadow.readers
-    flags, written, is_transfer = cell[FLAGS], recall(cell), touch.stamp & 1 != 0
-    is_writer, slot = _is_writer(event, cell), event.wave % MOST_READERS
-    # A wave's transfers keep their order.
-    if flags & COUNT_MASK and not (is_transfer and is_writer):
-        suspect(event.suspects, Trouble.EARLY_READ, where, touch, written)
-    elif not (is_writer or _is_before(event, written)):
-        suspect(event.suspects, Trouble.RACING_READ, where, touch, written)
-    elif flags & HAS_ATOMIC:
-        if not _is_before(event, recall(event.shadow.atomics[number])):
-            suspect(event.suspects, Trouble.RACING_READ, where, touch, recall(event.shadow.atomics[number]))
-    elif event.in_lds and written.stamp == 0:
-        suspect(event.suspects, Trouble.UNSET_READ, where, touch, written)
-    # A transfer that lands stays the instruction's that issued it.
-    place = readers[slot, number, PLACE] if event.role == Role.LANDED and flags >> READERS + slot & 1 else touch.place
-    note_reader(event.shadow.cells, readers, number, slot, touch.stamp, place, touch.lanes)
-    if event.in_lds and event.role == Role.ISSUED:
-        cell[FLAGS] += OUTGOING
-    elif event.role == Role.LANDED and flags // OUTGOING & COUNT_MASK:
-        cell[FLAGS] -= OUTGOING
-
-
-@compiled
-def _follows_all_writers(event: Event, cell: Words) -> bool:
-    """Waves that repeated the write did so after its time."""
-    clock = event.clocks.waves[event.wave]
-    if cell[WRITERS] & (cell[WRITERS] - 1) and cell[PLACE] >> GROUP_SHIFT == event.group and len(clock) <= MOST_READERS:
-        for other in range(len(clock)):
-            if cell[WRITERS] >> other & 1 and other != event.wave and clock[other] < cell[STAMP] >> TIME_SHIFT:
-                return False
-    return _is_before(event, recall(cell))
-
-
-@compiled
-def _check_readers(event: Event, number: int, where: tuple[int, int, int], touch: Touch) -> None:
-    cell, readers, is_transfer = event.shadow.cells[number], event.shadow.readers, touch.stamp & 1 != 0
-    is_outgoing = cell[FLAGS] // OUTGOING & COUNT_MASK != 0
-    for slot in range(len(readers)):
-        if cell[FLAGS] >> READERS + slot & 1:
-            reader = recall(readers[slot, number])
-            is_queued_behind = is_transfer and reader.stamp >> WAVE_SHIFT & WAVE_MASK == event.wave
-            is_under_way = is_outgoing and reader.stamp & 1 != 0 and not is_queued_behind
-            if is_under_way or not _is_before(event, reader):
-                trouble = Trouble.REFILL if is_transfer or is_under_way else Trouble.RACING_READ
-                suspect(event.suspects, trouble, where, reader, touch)
-    if not (event.is_atomic or is_outgoing):
-        cell[FLAGS] &= (1 << READERS) - 1
-
-
-@compiled
-def write(event: Event, number: int, where: tuple[int, int, int], touch: Touch, is_changed: bool) -> None:
-    cell, atomic, is_transfer = event.shadow.cells[number], event.shadow.atomics[number], touch.stamp & 1 != 0
-    flags, written = cell[FLAGS], recall(cell)
-    if event.role == Role.LANDED:
-        # It counts from now, and as the instruction's that issued it.
-        cell[STAMP], cell[FLAGS] = touch.stamp, flags - INCOMING * (flags & COUNT_MASK != 0)
-        return
-    is_unordered = not _follows_all_writers(event, cell)
-    # What two transfers bring cannot be compared while they are on their way.
-    is_repeat = is_unordered and (written.stamp & 1 != 0 if is_transfer else not is_changed)
-    if flags & COUNT_MASK and not is_transfer:
-        suspect(event.suspects, Trouble.EARLY_WRITE, where, touch, written)
-    elif is_unordered and not is_repeat:
-        suspect(event.suspects, Trouble.RACING_WRITES, where, touch, written)
-    elif flags & HAS_ATOMIC and is_changed and not event.is_atomic and not _is_before(event, recall(atomic)):
-        suspect(event.suspects, Trouble.RACING_WRITES, where, touch, recall(atomic))
-    if flags >> READERS and (is_transfer or not is_repeat):
-        _check_readers(event, number, where, touch)
-
-    if event.publishes:
-        atomic[NODE] = order.joined(event.graph.nodes, atomic[NODE], order.released(event.clocks, event.wave))
-    if event.is_atomic or event.publishes:
-        remember(atomic, Touch(touch.stamp * event.is_atomic, touch.place, touch.lanes))
-        cell[FLAGS] |= HAS_ATOMIC
-    elif not is_repeat:
-        cell[FLAGS] &= ~(HAS_ATOMIC | IS_BARRIER)
-    if event.is_atomic:
-        return
-    if not (is_repeat and written.place >> GROUP_SHIFT == event.group):
-        remember(cell, touch)
-        cell[WRITERS] = 0
-    cell[WRITERS] |= 1 << event.wave % MOST_READERS
-    cell[FLAGS] += INCOMING * (event.role == Role.ISSUED)
-
-
-@compiled
-def use_barrier(event: Event, number: int, name: int, time: int) -> None:
-    """An arrival at a barrier in LDS, or a look at one."""
-    if event.role == Role.BARRIER:
-        order.arrive(event.graph.nodes, event.clocks, name, event.wave, time)
-        order.complete(event.clocks, name)
-        event.shadow.cells[number, FLAGS] = IS_BARRIER
+    Most are: they are ordinary loads and stores of a cell that a barrier has settled. They never reach
+    `follow_touch`, so a new check must make this function decline the touches that it wants to see.
+    """
+    cell: Cell = access.shadow.cells[number]
+    if not access.is_plain or cell.incoming or cell.outgoing or cell.has_atomic or cell.is_barrier:
+        return False
+    written = recall(cell.written)
+    if not order.is_in_order(access.clocks, written, touch):
+        return False
+    if access.is_read:
+        if access.in_shared and written.time == NEVER:
+            return False
+        note_reader(access.shadow, number, touch)
     else:
-        order.leave(event.graph.nodes, event.clocks, name, event.wave)
+        if not _is_free_to_write(access.shadow, access.clocks, number, touch):
+            return False
+        note_only_writer(cell, touch)
+        forget_readers(cell)
+    return True
+
+
+@inlined
+def _is_before(access: Access, earlier: Touch, now: Touch) -> bool:
+    return order.is_before(access.graph, access.clocks, earlier, now)
+
+
+@inlined
+def _check_read(access: Access, number: int, where: Location, touch: Touch) -> None:
+    cell: Cell = access.shadow.cells[number]
+    written = recall(cell.written)
+    is_writer = written.group == touch.group and has_bit(cell.writers, slot_of(touch.wave))
+    # A wave's transfers keep their order.
+    if cell.incoming and not (touch.is_transfer and is_writer):
+        note_suspect(access.suspects, Trouble.EARLY_READ, where, touch, written)
+    elif not is_writer and not _is_before(access, written, touch):
+        note_suspect(access.suspects, Trouble.RACING_READ, where, touch, written)
+    elif cell.has_atomic:
+        atomic = recall(access.shadow.atomics[number].written)
+        if not _is_before(access, atomic, touch):
+            note_suspect(access.suspects, Trouble.RACING_READ, where, touch, atomic)
+    elif access.in_shared and written.time == NEVER:
+        note_suspect(access.suspects, Trouble.UNSET_READ, where, touch, written)
+
+
+@inlined
+def _note_landed_read(shadow: Shadow, number: int, touch: Touch) -> None:
+    """The read counts from now, but stays that of the instruction that issued the transfer."""
+    cell: Cell = shadow.cells[number]
+    slot = slot_of(touch.wave)
+    issue = recall(shadow.readers[slot, number]) if has_bit(cell.readers, slot) else touch
+    landing = Touch(touch.time, issue.group, touch.wave, issue.instruction, touch.lanes, touch.offset, True)
+    note_reader(shadow, number, landing)
+    if cell.outgoing:
+        cell.outgoing -= 1
+
+
+@inlined
+def _read(access: Access, number: int, where: Location, touch: Touch) -> None:
+    _check_read(access, number, where, touch)
+    if access.role == Role.LANDED:
+        _note_landed_read(access.shadow, number, touch)
+        return
+    note_reader(access.shadow, number, touch)
+    if access.role == Role.ISSUED and access.in_shared:
+        access.shadow.cells[number].outgoing += 1
+
+
+@inlined
+def _follows_all_writers(access: Access, cell: Cell, touch: Touch) -> bool:
+    """Whether the touch comes after the last write, and after the waves that repeated it, which they did later."""
+    written, wave_count = recall(cell.written), len(access.clocks.waves)
+    if has_several_bits(cell.writers) and written.group == touch.group and wave_count <= MOST_SLOTS:
+        for other in range(wave_count):
+            is_other_writer = other != touch.wave and has_bit(cell.writers, other)
+            if is_other_writer and access.clocks.waves[touch.wave, other] < written.time:
+                return False
+    return _is_before(access, written, touch)
+
+
+@inlined
+def _check_against_writes(access: Access, number: int, where: Location, touch: Touch, is_changed: bool) -> bool:
+    """Returns whether the write is a repeat: one that is not ordered after the last, but leaves the same value."""
+    cell: Cell = access.shadow.cells[number]
+    written = recall(cell.written)
+    is_unordered = not _follows_all_writers(access, cell, touch)
+    # What two transfers bring cannot be compared while they are on their way, so it is taken to be the same.
+    is_same_value = written.is_transfer if touch.is_transfer else not is_changed
+    if cell.incoming and not touch.is_transfer:
+        note_suspect(access.suspects, Trouble.EARLY_WRITE, where, touch, written)
+    elif is_unordered and not is_same_value:
+        note_suspect(access.suspects, Trouble.RACING_WRITES, where, touch, written)
+    elif cell.has_atomic and is_changed and not access.is_atomic:
+        atomic = recall(access.shadow.atomics[number].written)
+        if not _is_before(access, atomic, touch):
+            note_suspect(access.suspects, Trouble.RACING_WRITES, where, touch, atomic)
+    return is_unordered and is_same_value
+
+
+@inlined
+def _check_against_read(access: Access, cell: Cell, where: Location, reader: Touch, touch: Touch) -> None:
+    is_queued_behind = touch.is_transfer and reader.wave == touch.wave
+    is_under_way = cell.outgoing > 0 and reader.is_transfer and not is_queued_behind
+    if is_under_way or not _is_before(access, reader, touch):
+        trouble = Trouble.REFILL if touch.is_transfer or is_under_way else Trouble.RACING_READ
+        note_suspect(access.suspects, trouble, where, reader, touch)
+
+
+@inlined
+def _check_against_reads(access: Access, number: int, where: Location, touch: Touch) -> None:
+    cell: Cell = access.shadow.cells[number]
+    for slot in range(len(access.shadow.readers)):
+        if has_bit(cell.readers, slot):
+            _check_against_read(access, cell, where, recall(access.shadow.readers[slot, number]), touch)
+    if cell.has_displaced_reader:
+        _check_against_read(access, cell, where, recall(access.shadow.displaced_readers[number]), touch)
+    if not access.is_atomic and not cell.outgoing:
+        forget_readers(cell)
+
+
+@inlined
+def _note_atomic(access: Access, number: int, touch: Touch) -> None:
+    atomic: Atomic = access.shadow.atomics[number]
+    access.shadow.cells[number].has_atomic = True
+    if access.publishes:
+        atomic.published = order.publish(access.graph, access.clocks, touch.wave, atomic.published)
+    if access.is_atomic:
+        remember(atomic.written, touch)
+    else:
+        forget(atomic.written)
+
+
+@inlined
+def _note_write(access: Access, cell: Cell, touch: Touch, is_repeat: bool) -> None:
+    if is_repeat and cell.written.group == touch.group:
+        cell.writers |= 1 << slot_of(touch.wave)
+    else:
+        note_only_writer(cell, touch)
+    if access.role == Role.ISSUED:
+        cell.incoming += 1
+
+
+@inlined
+def _write(access: Access, number: int, where: Location, touch: Touch, is_changed: bool) -> None:
+    cell: Cell = access.shadow.cells[number]
+    if access.role == Role.LANDED:
+        remember_landing(cell.written, touch)
+        if cell.incoming:
+            cell.incoming -= 1
+        return
+
+    is_repeat = _check_against_writes(access, number, where, touch, is_changed)
+    if cell.readers and (touch.is_transfer or not is_repeat):
+        _check_against_reads(access, number, where, touch)
+
+    if access.is_atomic or access.publishes:
+        _note_atomic(access, number, touch)
+    elif not is_repeat:
+        cell.has_atomic = False
+        cell.is_barrier = False
+    if not access.is_atomic:
+        _note_write(access, cell, touch, is_repeat)
+
+
+@inlined
+def _use_barrier(access: Access, cell: Cell, name: int, touch: Touch) -> None:
+    """The touch is an arrival at a barrier in shared memory, or a look at one."""
+    if access.role != Role.BARRIER:
+        order.leave(access.graph, access.clocks, name, touch.wave)
+        return
+    order.arrive(access.graph, access.clocks, name, touch.wave, touch.time)
+    order.complete(access.clocks, name)
+    cell.is_barrier = True
+    cell.has_atomic = False
+    cell.incoming = 0
+    cell.outgoing = 0
+    forget_readers(cell)
+
+
+@compiled
+def follow_touch(access: Access, number: int, where: Location, touch: Touch, is_changed: bool) -> None:
+    """Checks a touch against the cell with that number, and notes it there. `is_changed` is for a write."""
+    cell: Cell = access.shadow.cells[number]
+    if access.in_shared and (access.role == Role.BARRIER or (access.is_read and cell.is_barrier)):
+        # Its name is negative, to differ from those of the hardware's barriers.
+        name = -1 - (number * where.width) // _BARRIER_BYTES
+        _use_barrier(access, cell, name, touch)
+        return
+    is_global_atomic = access.is_atomic and not access.in_shared
+    if is_global_atomic and cell.has_atomic:
+        order.see(access.graph, access.clocks, touch.wave, access.shadow.atomics[number].published)
+    # An atomic load never races, and an atomic that changes nothing in global memory is only polling.
+    if access.is_read:
+        if not access.is_atomic:
+            _read(access, number, where, touch)
+    elif is_changed or not is_global_atomic:
+        _write(access, number, where, touch, is_changed)

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.checks.findings import Finding, Site
-from emu.checks.races import shadow
-from emu.checks.races.order import Words
+from emu.checks.races.records import Records, Words
 from emu.checks.races.reruns import Effect, Reruns
-from emu.checks.races.shadow import Trouble
+from emu.checks.races.suspects import Trouble
 from emu.checks.sites import element_at, site_of
+from emu.isa.source import SourceLine
 from emu.machine.dispatch import Dispatch
 from emu.machine.observers.ledger import ALTERATION_TYPE
 
@@ -25,6 +25,7 @@ class _Wording(NamedTuple):
     advice: str = ""  # a race's depends on who races
 
 
+_SHARED_MEMORY = "LDS"  # as messages name it
 _WAIT = "wait for the transfer first: lower the count in wait_group or async_wait, with a barrier after it"
 _WORDINGS = {
     Trouble.RACING_READ: _Wording("race", "a read and a write of {} race", "read", "written"),
@@ -65,118 +66,144 @@ _BETWEEN_PROGRAMS = (
 
 
 def _lane_flags(masks: Words) -> NDArray[np.uint8]:
-    """[touch, lane]"""
+    """Returns a row for each mask, with a 0 or a 1 for each lane."""
     return np.unpackbits(np.ascontiguousarray(masks).view(np.uint8).reshape(-1, 8), axis=1, bitorder="little")
 
 
-def _is_doubtful(suspects: Words) -> NDArray[np.bool_]:
-    """Whether it is a read into registers. A transfer's data always arrives somewhere."""
-    reads = np.isin(suspects[:, shadow.TROUBLE], (Trouble.RACING_READ, Trouble.EARLY_READ, Trouble.REFILL))
-    return reads & (suspects[:, shadow.STAMP] & 1 == 0)
+def _is_doubtful(suspects: Records) -> NDArray[np.bool_]:
+    """Whether each is a read into registers, whose data may go nowhere. A transfer's always arrives somewhere."""
+    is_read = np.isin(suspects["trouble"], (Trouble.RACING_READ, Trouble.EARLY_READ, Trouble.REFILL))
+    return is_read & ~suspects["first"]["is_transfer"]
 
 
-def _alterations(suspects: Words) -> NDArray[Any]:
-    stamps = suspects[:, shadow.STAMP]
-    serials, which = np.unique(stamps >> shadow.TIME_SHIFT, return_inverse=True)
-    alterations = np.zeros(len(serials), ALTERATION_TYPE)
-    alterations["serial"] = serials
-    chosen = ((1 << suspects[:, shadow.WIDTH]) - 1) << (stamps >> shadow.OFFSET_SHIFT & 15)
-    rows, lanes = _lane_flags(suspects[:, shadow.LANES]).nonzero()
-    np.bitwise_or.at(alterations["bytes"], (which[rows], lanes), chosen[rows].astype(np.uint16))
+def _alterations(suspects: Records) -> NDArray[Any]:
+    """Returns what a rerun must alter: for each read, the suspect bytes of each of its lanes."""
+    reads = suspects["first"]
+    times, alteration_of = np.unique(reads["time"], return_inverse=True)
+    alterations = np.zeros(len(times), ALTERATION_TYPE)
+    alterations["serial"] = times
+    cell_bytes = (1 << suspects["width"].astype(np.int64)) - 1
+    lane_bytes = (cell_bytes << reads["offset"]).astype(np.uint16)
+    rows, lanes = _lane_flags(reads["lanes"]).nonzero()
+    np.bitwise_or.at(alterations["bytes"], (alteration_of[rows], lanes), lane_bytes[rows])
     return alterations
 
 
 class Conflicts:
-    def __init__(self, dispatch: Dispatch, reruns: Reruns, checks: frozenset[str]) -> None:
-        self._dispatch, self._reruns, self._checks = dispatch, reruns, checks
+    """All arrays of suspects here are of `Suspect`. A cause is those that have the same trouble on the same lines."""
 
-    def findings(self, suspects: Words) -> Iterator[Finding]:
+    def __init__(self, dispatch: Dispatch, reruns: Reruns, checks: frozenset[str]) -> None:
+        self._reruns, self._checks = reruns, checks
+        self._executable = dispatch.executable
+        self._kernel = dispatch.name
+        self._tensors = dispatch.tensors
+        self._program_id = dispatch.program_id
+
+    def findings(self, suspects: Records) -> Iterator[Finding]:
         wanted = [trouble for trouble, wording in _WORDINGS.items() if wording.check in self._checks]
-        suspects = suspects[np.isin(suspects[:, shadow.TROUBLE], wanted)]
-        is_doubtful, is_unset = _is_doubtful(suspects), suspects[:, shadow.TROUBLE] == Trouble.UNSET_READ
-        yield from (self._finding(cause) for cause in self._causes(suspects[~is_doubtful & ~is_unset]))
+        suspects = suspects[np.isin(suspects["trouble"], wanted)]
+        is_doubtful = _is_doubtful(suspects)
+        is_unset = suspects["trouble"] == Trouble.UNSET_READ
+        for cause in self._causes(suspects[~is_doubtful & ~is_unset]):
+            yield self._finding(cause)
+
+        doubtful = suspects[is_doubtful]
         fills = "registers lds" if "init" in self._checks else ""
         # Usually nothing matters, and one try shows that for all.
-        if (fills or is_doubtful.any()) and self._reruns.effect_of(_alterations(suspects[is_doubtful]), fills):
-            yield from self._confirmed(self._causes(suspects[is_doubtful]))
+        if (fills or len(doubtful)) and self._reruns.effect_of(_alterations(doubtful), fills):
+            yield from self._confirmed(self._causes(doubtful))
             if fills:
                 yield from self._unset(suspects[is_unset])
 
-    def _causes(self, suspects: Words) -> list[Words]:
-        """The suspects, grouped by their trouble and their lines."""
-        pairs = np.column_stack(
-            [
-                suspects[:, shadow.TROUBLE],
-                suspects[:, [shadow.PLACE, shadow.SECOND + shadow.PLACE]] & shadow.INSTRUCTION_MASK,
-            ]
+    def _causes(self, suspects: Records) -> list[Records]:
+        rows = np.column_stack(
+            [suspects["trouble"], suspects["first"]["instruction"], suspects["second"]["instruction"]]
         )
-        distinct, which = np.unique(pairs, axis=0, return_inverse=True)
-        executable, numbers = self._dispatch.executable, dict[Any, int]()
-        keys = [
-            (trouble, *(executable.trace_back(index)[0].chain for index in both))
-            for trouble, *both in distinct.tolist()
-        ]
-        causes = np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)[which.ravel()]
-        return [suspects[causes == number] for number in numbers.values()]
+        distinct_rows, row_of_suspect = np.unique(rows, axis=0, return_inverse=True)
+        numbers: dict[Any, int] = {}
+        cause_of_row = []
+        for trouble, first, second in distinct_rows.tolist():
+            key = (trouble, self._lines_of(first), self._lines_of(second))
+            cause_of_row.append(numbers.setdefault(key, len(numbers)))
+        cause_of_suspect = np.array(cause_of_row, int)[row_of_suspect.ravel()]
+        return [suspects[cause_of_suspect == number] for number in numbers.values()]
 
-    def _effect_of(self, causes: list[Words]) -> Effect | None:
+    def _lines_of(self, instruction: int) -> tuple[SourceLine, ...]:
+        return self._executable.trace_back(instruction)[0].chain
+
+    def _effect_of(self, causes: list[Records]) -> Effect | None:
         if not causes:
             return None
-        first_read = int(causes[0][0, shadow.PLACE]) & shadow.INSTRUCTION_MASK
-        return self._reruns.effect_of(_alterations(np.concatenate(causes)), after=first_read + 1)
+        suspects = np.concatenate(causes)
+        first_read = int(suspects["first"]["instruction"][0])
+        return self._reruns.effect_of(_alterations(suspects), after=first_read + 1)
 
-    def _confirmed(self, causes: list[Words]) -> list[Finding]:
-        if not (effect := self._effect_of(causes)):
+    def _confirmed(self, causes: list[Records]) -> list[Finding]:
+        """Returns a finding for each cause whose reads matter. They are found by halving."""
+        effect = self._effect_of(causes)
+        if not effect:
             return []
-        middle = len(causes) // 2
-        if middle and (alone := self._confirmed(causes[:middle]) + self._confirmed(causes[middle:])):
-            return alone
+        if len(causes) > 1:
+            middle = len(causes) // 2
+            if alone := self._confirmed(causes[:middle]) + self._confirmed(causes[middle:]):
+                return alone
         # Each may hide the others, as one NaN in a sum does. Those stay without which nothing changes.
         for cause in list(causes):
             others = [other for other in causes if other is not cause]
-            causes = others if self._effect_of(others) else causes
+            if self._effect_of(others):
+                causes = others
         return [self._finding(cause, effect) for cause in causes]
 
-    def _unset(self, reads: Words) -> Iterator[Finding]:
+    def _unset(self, reads: Records) -> Iterator[Finding]:
+        """Reports unset data that matters: at its read if that can be told, and otherwise where it shows."""
+        if effect := self._reruns.effect_of(fills="lds"):
+            yield from self._confirmed(self._causes(reads)) or [self._unset_finding(_SHARED_MEMORY, effect)]
+        if effect := self._reruns.effect_of(fills="registers"):
+            yield self._unset_finding("register data", effect)
+
+    def _unset_finding(self, what: str, effect: Effect) -> Finding:
         wording = _WORDINGS[Trouble.UNSET_READ]
-        for fill, name in (("lds", "LDS"), ("registers", "register data")):
-            if effect := self._reruns.effect_of(fills=fill):
-                traced = self._confirmed(self._causes(reads)) if fill == "lds" else []
-                message, site = wording.message.format(name), self._effect_site(effect)
-                yield from traced or [Finding("init", self._dispatch.name, message, (site,), "", wording.advice)]
+        sites = (self._effect_site(effect),)
+        return Finding(wording.check, self._kernel, wording.message.format(what), sites, "", wording.advice)
 
     def _effect_site(self, effect: Effect) -> Site:
         if effect.instruction is None:
             return Site(effect.action, ())
-        return replace(site_of(self._dispatch.executable, effect.action, effect.instruction), lanes=effect.lanes)
+        return replace(site_of(self._executable, effect.action, effect.instruction), lanes=effect.lanes)
 
-    def _site(self, action: str, touches: Words) -> Site:
-        """Of the first, with all the lanes that share its access."""
-        times, (stamp, place, _) = touches[:, shadow.STAMP] >> shadow.TIME_SHIFT, touches[0].tolist()
-        site = site_of(self._dispatch.executable, action, place & shadow.INSTRUCTION_MASK)
-        lanes = np.flatnonzero(_lane_flags(touches[times == times[0], shadow.LANES]).any(0))
-        return replace(
-            site,
-            program=self._dispatch.program_id(place >> shadow.GROUP_SHIFT),
-            wave=stamp >> shadow.WAVE_SHIFT & shadow.WAVE_MASK,
-            lanes=() if site.instruction.startswith(("s_", "tensor_")) else tuple(lanes.tolist()),
-        )
+    def _site(self, action: str, sides: Records) -> Site:
+        """Returns the site of the first side, with the lanes of all the sides that are of the same event."""
+        first = sides[0]
+        site = site_of(self._executable, action, int(first["instruction"]))
+        site = replace(site, program=self._program_id(int(first["group"])), wave=int(first["wave"]))
+        if site.instruction.startswith(("s_", "tensor_")):  # these have no lanes
+            return site
+        masks = sides["lanes"][sides["time"] == first["time"]]
+        return replace(site, lanes=tuple(np.flatnonzero(_lane_flags(masks).any(axis=0)).tolist()))
 
-    def _finding(self, suspects: Words, effect: Effect | None = None) -> Finding:
-        first = suspects[0].tolist()
-        wording, address = _WORDINGS[Trouble(first[shadow.TROUBLE])], first[shadow.ADDRESS]
-        sites = [self._site(wording.action, suspects[:, shadow.FIRST : shadow.SECOND])]
+    def _finding(self, cause: Records, effect: Effect | None = None) -> Finding:
+        first = cause[0]
+        wording = _WORDINGS[Trouble(int(first["trouble"]))]
+        sites = [self._site(wording.action, cause["first"])]
         if wording.other_action:
-            sites.append(self._site(wording.other_action, suspects[:, shadow.SECOND : shadow.TROUBLE]))
+            sites.append(self._site(wording.other_action, cause["second"]))
         elif effect:
             sites.append(self._effect_site(effect))
-        place = f"LDS byte {address}" if first[shadow.IN_LDS] else element_at(self._dispatch.tensors, address)
+
+        address = int(first["address"])
+        if first["in_shared"]:
+            memory, place = _SHARED_MEMORY, f"{_SHARED_MEMORY} byte {address}"
+        else:
+            memory, place = "global memory", element_at(self._tensors, address)
+        advice = wording.advice
+        if not advice:
+            advice = _WITHIN_A_PROGRAM if sites[0].program == sites[1].program else _BETWEEN_PROGRAMS
         return Finding(
-            wording.check,
-            self._dispatch.name,
-            wording.message.format("LDS" if first[shadow.IN_LDS] else "global memory"),
-            tuple(sites),
-            "" if wording.check == "sync" else place,
-            wording.advice or (_WITHIN_A_PROGRAM if sites[0].program == sites[1].program else _BETWEEN_PROGRAMS),
-            int(suspects[:, shadow.WEIGHT].sum()),
+            check=wording.check,
+            kernel=self._kernel,
+            message=wording.message.format(memory),
+            sites=tuple(sites),
+            place="" if wording.check == "sync" else place,
+            advice=advice,
+            count=int(cause["weight"].sum()),
         )

@@ -1,164 +1,202 @@
 """Walks the log of a launch, and hands each event to the shadow or to the clocks. Compiled by numba."""
 
-from emu.checks.races import accesses, order
-from emu.checks.races.accesses import Event
-from emu.checks.races.order import Words, compiled
-from emu.checks.races.shadow import (
-    FIRST_CELL,
-    FLAGS,
-    GROUP_SHIFT,
-    HAS_ATOMIC,
-    IS_BARRIER,
-    MOST_READERS,
-    NEEDED,
-    NODE,
-    OFFSET_SHIFT,
-    PLACE,
-    READERS,
-    SHIFT,
-    SIZE,
-    STAMP,
-    START,
-    TIME_SHIFT,
-    UNWRITTEN,
-    WAVE_SHIFT,
-    Resident,
-    Shared,
-    Touch,
-    Trouble,
-    suspect,
+from typing import NamedTuple
+
+from emu.checks.races import accesses, barriers, order
+from emu.checks.races.accesses import Access
+from emu.checks.races.bits import has_bit, has_several_bits
+from emu.checks.races.compiling import compiled, entry_point, inlined
+from emu.checks.races.events import (
+    Event,
+    active_lanes,
+    address_bounds,
+    address_of,
+    changes_bytes,
+    event_at,
+    is_atomic,
+    is_read,
 )
+from emu.checks.races.knowledge import Graph
+from emu.checks.races.order import Clocks
+from emu.checks.races.records import Record, Records, Words, clear
+from emu.checks.races.shadow import UNWRITTEN, Region, Shadow, fit_cells_to_write, holds, region_at
+from emu.checks.races.suspects import Location, Suspects
+from emu.checks.races.touches import MOST_GROUPS, MOST_LANE_BYTES, Touch
 from emu.isa.wave import Role, Sync
-from emu.machine.observers import ledger as at
-from emu.machine.observers.ledger import EventKind
+from emu.machine.observers.ledger import MOST_LANES, EventKind
+
+
+class Launch(NamedTuple):
+    """What is kept for the whole launch."""
+
+    shared_region: Region
+    global_regions: Records  # of `Region`; the last is empty, and stands for all other addresses
+    global_shadow: Shadow
+    graph: Graph
+    suspects: Suspects
+    waves_per_workgroup: int
+    shared_cells_per_workgroup: int
+    releases_by_fence: bool  # otherwise a release leaves no mark in the code, and each write that publishes is one
+    polls: bool  # whether the kernel may wait for another workgroup
+
+
+class Occupant(Record):
+    group: int
+    has_news: bool  # whether a release would have anything to publish
+
+
+class Resident(NamedTuple):
+    """What is kept for one group while it runs. The next group in its place uses it again."""
+
+    occupant: Occupant
+    clocks: Clocks
+    shared_shadow: Shadow
+    progress: Records  # of `barriers.Progress`, for each wave
 
 
 @compiled
-def _count_barriers(shared: Shared, own: Resident, sync: int, wave: int, stamp: int, place: int) -> None:
-    """A wave that has ended must have reached as many of its workgroup's barriers as any other."""
-    barriers, size = own.barriers, shared.waves_per_workgroup
-    barriers[wave, 0] += sync != Sync.END
-    barriers[wave, 2 if sync == Sync.END else 1] = place + 1
-    for other in range(wave // size * size, (wave // size + 1) * size):
-        ended, waiting = (wave, other) if sync == Sync.END else (other, wave)
-        if barriers[ended, 2] and barriers[waiting, 0] > barriers[ended, 0]:
-            reached = Touch(stamp | waiting << WAVE_SHIFT, barriers[waiting, 1] - 1, 0)
-            end = Touch(stamp | ended << WAVE_SHIFT, barriers[ended, 2] - 1, 0)
-            suspect(shared.suspects, Trouble.MISSED_BARRIER, (0, 0, 0), reached, end)
+def _start_group(resident: Resident, group: int) -> None:
+    if group >= MOST_GROUPS:
+        raise MemoryError("the launch has more programs than the checks can hold")
+    resident.occupant.group = group
+    resident.occupant.has_news = False
+    order.restart(resident.clocks)
+    clear(resident.shared_shadow.cells)
+    clear(resident.progress)
 
 
-@compiled
-def _memory_at(memories: Words, address: int) -> int:
-    """The last row is empty."""
-    for row in range(1, len(memories)):
-        if 0 <= address - memories[row, START] < memories[row, SIZE]:
-            return row
-    return len(memories) - 1
+@inlined
+def _follow_sync(event: Event, launch: Launch, resident: Resident) -> None:
+    sync, name, graph, clocks = event.role, event.size, launch.graph, resident.clocks
+    first_wave = event.wave - event.wave % launch.waves_per_workgroup
+    workgroup = range(first_wave, first_wave + launch.waves_per_workgroup)
+    if sync == Sync.SIGNAL:
+        order.arrive(graph, clocks, name, event.wave, event.time)
+    elif sync == Sync.WORKGROUP_SIGNAL or sync == Sync.BARRIER:
+        order.arrive(graph, clocks, name, event.wave, event.time)
+        barriers.note_arrival(resident.progress, launch.suspects, event, workgroup)
+        if sync == Sync.BARRIER:
+            order.block(clocks, event.wave)
+    elif sync == Sync.COMPLETION:
+        order.complete(clocks, name)
+    elif sync == Sync.WAIT:
+        order.leave(graph, clocks, name, event.wave)
+    elif sync == Sync.END:
+        barriers.note_end(resident.progress, launch.suspects, event, workgroup)
+    elif sync == Sync.ACQUIRE:
+        # What a group has acquired, it passes on.
+        if graph.totals.nodes > 0:
+            resident.occupant.has_news = True
+        order.acquire(graph, clocks, event.wave)
+    elif sync == Sync.RELEASE and resident.occupant.has_news:
+        order.release(graph, clocks, event.group, event.wave, event.time)
 
 
-@compiled
-def _reads_only_an_input(record: Words, memories: Words) -> bool:
-    """Whether every lane, active or not, is within one memory that nothing writes."""
-    addresses = record[at.ADDRESSES : record[at.LENGTH]]
-    memory, lowest, highest = _memory_at(memories, addresses[0]), addresses[0], addresses[0]
-    for lane in range(len(addresses)):
-        lowest, highest = min(lowest, addresses[lane]), max(highest, addresses[lane])
-    start = memories[memory, START]
-    return bool(memories[memory, SHIFT] == UNWRITTEN and lowest >= start and highest < start + memories[memory, SIZE])
+@inlined
+def _reads_only_an_input(event: Event, regions: Records) -> bool:
+    """Whether it is a read whose every lane, active or not, is within one region that nothing writes."""
+    if event.kind != EventKind.READ or event.in_shared:
+        return False
+    region = region_at(regions, address_of(event, 0))
+    if region.shift != UNWRITTEN:
+        return False
+    lowest, highest = address_bounds(event)
+    return lowest >= region.start and highest < region.start + region.byte_count
 
 
-@compiled
-def _access(record: Words, shared: Shared, own: Resident) -> None:
-    kind, role, size, in_lds = record[at.KIND], record[at.ROLE], record[at.SIZE], record[at.IS_SHARED]
-    group, wave, time, memories = record[at.GROUP], record[at.WAVE], record[at.NUMBER], shared.memories
-    is_span, reads = (
-        kind == EventKind.READ_SPAN or kind == EventKind.WRITE_SPAN,
-        kind == EventKind.READ or kind == EventKind.READ_SPAN,
-    )
-    mask, memory = 1 if is_span else record[at.MASK], 0 if in_lds else len(memories) - 1
-    is_atomic = kind == EventKind.UPDATE or role == Role.COHERENT
+@inlined
+def _publishes(event: Event, launch: Launch) -> bool:
+    """Whether it is a write through which other groups can acquire what its wave has released."""
+    if event.in_shared or is_read(event):
+        return False
     # Some targets store an atomic flag with a plain instruction.
-    publishes = not (in_lds or reads) and (
-        is_atomic or (shared.polls and kind == EventKind.WRITE and mask & (mask - 1) == 0)
+    may_set_a_flag = launch.polls and event.kind == EventKind.WRITE and not has_several_bits(active_lanes(event))
+    return is_atomic(event) or may_set_a_flag
+
+
+@inlined
+def _touch_of(event: Event, lane: int, offset: int) -> Touch:
+    return Touch(
+        time=event.time,
+        group=event.group,
+        wave=event.wave,
+        instruction=event.instruction,
+        lanes=1 << lane,
+        offset=offset % MOST_LANE_BYTES,
+        is_transfer=event.role == Role.ISSUED or event.role == Role.LANDED,
     )
-    if publishes and mask and own.current[1] and not shared.releases_by_fence:
-        order.release(shared.graph.nodes, own.clocks, group, wave, time)
-    shadow, clock = own.lds if in_lds else shared.cells, own.clocks.waves
-    event = Event(shadow, shared.graph, own.clocks, shared.suspects, group, wave, role, in_lds, is_atomic, publishes)
-    cells, readers, place = shadow.cells, shadow.readers, group << GROUP_SHIFT | record[at.INSTRUCTION]
-    is_plain = role == Role.PLAIN and not (is_atomic or publishes)
-    first_stamp = time << TIME_SHIFT | wave << WAVE_SHIFT | (role == Role.ISSUED or role == Role.LANDED)
-    first_in_lds = wave // shared.waves_per_workgroup * shared.lds_cells
 
-    for lane in range(at.MOST_LANES):
-        if mask >> lane == 0 or size == 0:
-            break
-        if not mask >> lane & 1:
-            continue
-        address = record[at.ADDRESSES + lane]
-        if not (in_lds or 0 <= address - memories[memory, START] < memories[memory, SIZE]):
-            memory = _memory_at(memories, address)
-        start, shift = memories[memory, START], memories[memory, SHIFT]
-        offset, first = address - start, first_in_lds if in_lds else memories[memory, FIRST_CELL]
-        while not reads and (offset | size | 1 << UNWRITTEN - 1) & (1 << memories[memory, NEEDED]) - 1:
-            memories[memory, NEEDED] -= 1
-        if shift == UNWRITTEN or shift > memories[memory, NEEDED]:
-            continue
-        own.current[1] |= not (in_lds or is_atomic)
-        changes = -1 if reads or is_span else record[at.CHANGES + lane // 2] >> lane % 2 * 32 & 0xFFFF
 
-        for number in range(
-            first + (offset >> shift), first + (min(offset + size, memories[memory, SIZE]) - 1 >> shift) + 1
-        ):
-            within, flags = max((number - first << shift) - offset, 0), cells[number, FLAGS]
-            stamp = first_stamp | (within & 15) << OFFSET_SHIFT
-            # Most accesses are plain ones to what a barrier has settled.
-            written, is_quiet = cells[number, STAMP], is_plain and flags & (1 << READERS) - 1 == 0
-            if is_quiet and accesses.is_in_order(clock, group, wave, written, cells[number, PLACE]):
-                if reads and (written != 0 or not in_lds):
-                    accesses.note_reader(cells, readers, number, wave % MOST_READERS, stamp, place, 1 << lane)
-                    continue
-                if not reads and accesses.is_free(cells, readers, number, clock, group, wave):
-                    accesses.note_writer(cells, number, wave % MOST_READERS, stamp, place, 1 << lane)
-                    continue
-            if in_lds and (role == Role.BARRIER or (reads and flags & IS_BARRIER)):
-                accesses.use_barrier(event, number, -1 - (number << shift >> 3), time)
-                continue
-            if is_atomic and flags & HAS_ATOMIC and not in_lds:
-                order.see(shared.graph.nodes, own.clocks, wave, shadow.atomics[number, NODE])
-            where, touch = (in_lds, start + (number - first << shift), 1 << shift), Touch(stamp, place, 1 << lane)
-            is_changed = changes >> min(within, 16) & (1 << (1 << shift)) - 1 != 0
-            # An atomic that changes nothing is only polling.
-            if reads and not is_atomic:
-                accesses.read(event, number, where, touch)
-            elif not reads and (is_changed or in_lds or not is_atomic):
-                accesses.write(event, number, where, touch, is_changed)
+@inlined
+def _follow_lane(event: Event, access: Access, lane: int, region: Region, first_cell: int, start: int) -> None:
+    """Touches each cell of the lane's bytes. They begin at byte `start` of the region."""
+    shift, width = region.shift, 1 << region.shift
+    last = min(start + event.size, region.byte_count) - 1
+    for index in range(start >> shift, (last >> shift) + 1):
+        number, cell_start = first_cell + index, index << shift
+        offset = max(cell_start - start, 0)
+        touch = _touch_of(event, lane, offset)
+        if not accesses.try_shortcut(access, number, touch):
+            where = Location(event.in_shared, region.start + cell_start, width)
+            is_changed = not access.is_read and changes_bytes(event, lane, offset, width)
+            accesses.follow_touch(access, number, where, touch, is_changed)
 
 
 @compiled
-def follow(log: Words, shared: Shared, own: Resident) -> None:
-    start, nodes = 0, shared.graph.nodes
-    while start < len(log):
-        record = log[start:]
-        group, wave, time, sync = record[at.GROUP], record[at.WAVE], record[at.NUMBER], record[at.ROLE]
-        start += record[at.LENGTH]
-        if group != own.current[0]:
-            own.current[0], own.current[1] = group, 0
-            order.restart(own.clocks)
-            own.lds.cells[:] = 0
-            own.barriers[:] = 0
-        order.resume(nodes, own.clocks, wave)
-        if record[at.KIND] != EventKind.SYNC:
-            if (
-                record[at.KIND] != EventKind.READ
-                or record[at.IS_SHARED]
-                or not _reads_only_an_input(record, shared.memories)
-            ):
-                _access(record, shared, own)
+def _follow_access(event: Event, launch: Launch, resident: Resident) -> None:
+    publishes = _publishes(event, launch)
+    access = Access(
+        role=event.role,
+        in_shared=event.in_shared,
+        is_read=is_read(event),
+        is_atomic=is_atomic(event),
+        publishes=publishes,
+        is_plain=event.role == Role.PLAIN and not is_atomic(event) and not publishes,
+        shadow=resident.shared_shadow if event.in_shared else launch.global_shadow,
+        graph=launch.graph,
+        clocks=resident.clocks,
+        suspects=launch.suspects,
+    )
+    lanes = active_lanes(event)
+    if access.publishes and lanes != 0 and resident.occupant.has_news and not launch.releases_by_fence:
+        order.release(launch.graph, resident.clocks, event.group, event.wave, event.time)
+    if event.size == 0:
+        return
+
+    # In a cluster, the cells of each workgroup's shared memory follow those of the one before.
+    first_shared_cell = (event.wave // launch.waves_per_workgroup) * launch.shared_cells_per_workgroup
+    region: Region = launch.shared_region if event.in_shared else launch.global_regions[-1]
+    for lane in range(MOST_LANES):
+        if (lanes >> lane) == 0:
+            break
+        if not has_bit(lanes, lane):
             continue
-        # What a workgroup has acquired, it passes on.
-        own.current[1] |= sync == Sync.ACQUIRE and nodes[0, 0] != 0
-        if sync != Sync.RELEASE or own.current[1]:
-            order.synchronise(nodes, own.clocks, sync, record[at.SIZE], group, wave, time)
-        if sync == Sync.BARRIER or sync == Sync.WORKGROUP_SIGNAL or sync == Sync.END:
-            _count_barriers(shared, own, sync, wave, time << TIME_SHIFT, group << GROUP_SHIFT | record[at.INSTRUCTION])
+        address = address_of(event, lane)
+        if not event.in_shared and not holds(region, address):
+            region = region_at(launch.global_regions, address)
+        start = address - region.start
+        if not access.is_read:
+            fit_cells_to_write(region, start, event.size)
+        # If the cells have proved too wide, the launch is run again with narrower ones.
+        if region.shift == UNWRITTEN or region.shift > region.needed_shift:
+            continue
+        if not event.in_shared and not access.is_atomic:
+            resident.occupant.has_news = True
+        first_cell = first_shared_cell if event.in_shared else region.first_cell
+        _follow_lane(event, access, lane, region, first_cell, start)
+
+
+@entry_point
+def follow(log: Words, launch: Launch, resident: Resident) -> None:
+    """Follows a stretch of the log, all of whose events happened in the resident's place."""
+    start = 0
+    while start < len(log):
+        event = event_at(log, start)
+        start += len(event.words)
+        if event.group != resident.occupant.group:
+            _start_group(resident, event.group)
+        order.resume(launch.graph, resident.clocks, event.wave)
+        if event.kind == EventKind.SYNC:
+            _follow_sync(event, launch, resident)
+        elif not _reads_only_an_input(event, launch.global_regions):
+            _follow_access(event, launch, resident)

@@ -1,105 +1,117 @@
-"""The shadow of memory, and the suspects that are noted in it.
+"""The shadow of memory, which remembers who has touched each cell. Compiled by numba.
 
-Memory is shadowed in cells, each as wide as the narrowest write to that memory. A cell remembers its last write,
-its last atomic, and each wave's last read since. An access is remembered as a `Touch`.
+A cell remembers its last write, its last atomic, and each wave's last read since that write.
 """
 
-from enum import IntEnum
 from typing import NamedTuple
 
-from emu.checks.races.order import Clocks, Graph, Words, compiled
+from emu.checks.races.bits import has_bit
+from emu.checks.races.compiling import compiled, inlined
+from emu.checks.races.records import Record, Records, Uint16, Uint32, dtype_of
+from emu.checks.races.touches import MOST_LANE_BYTES, StoredTouch, Touch, is_same_access, recall, remember
+from emu.machine.observers.ledger import sparse_zeros
+
+# A cell has a slot for each wave. In a group with more waves than this, several use one slot.
+MOST_SLOTS = 32
+# The shift of a region that nothing writes. It has no cells, and its reads are not followed.
+UNWRITTEN = 5
+# An output is usually written whole, and faulting in its cells page by page would take a third of the time.
+_DENSE_BYTES = 1 << 28
 
 
-class Trouble(IntEnum):
-    RACING_READ = 0
-    RACING_WRITES = 1
-    EARLY_READ = 2  # of what a transfer has yet to deliver
-    EARLY_WRITE = 3  # likewise
-    REFILL = 4  # of what is still being read
-    UNSET_READ = 5
-    MISSED_BARRIER = 6
+class Region(Record):
+    start: int
+    byte_count: int
+    shift: int  # its cells are `1 << shift` bytes wide
+    needed_shift: int  # the greatest that the writes so far allow
+    first_cell: int
 
 
-class Touch(NamedTuple):
-    stamp: int  # from the top: time, wave, the cell's offset in a lane's bytes, and whether it is a transfer's
-    place: int  # the workgroup, above the instruction
-    lanes: int  # a bit for each
+class Cell(Record):
+    written: StoredTouch  # the last write that was no atomic
+    writers: Uint32  # a bit for the slot of each wave that made that write, or repeated it
+    readers: Uint32  # a bit for each slot that holds a read
+    incoming: Uint16  # how many transfers to it are on their way
+    outgoing: Uint16  # how many transfers from it are
+    has_displaced_reader: bool
+    has_atomic: bool
+    is_barrier: bool
 
 
-TIME_SHIFT, WAVE_SHIFT, OFFSET_SHIFT, GROUP_SHIFT = 16, 5, 1, 24
-WAVE_MASK, INSTRUCTION_MASK = (1 << TIME_SHIFT - WAVE_SHIFT) - 1, (1 << GROUP_SHIFT) - 1
-STAMP, PLACE, LANES = range(3)
-
-# A suspect's words: two touches, of which the first is the read if there is one. It stands for `WEIGHT` like it.
-FIRST, SECOND = 0, 3
-TROUBLE, WEIGHT, IN_LDS, ADDRESS, WIDTH, SUSPECT_WORDS = range(6, 12)
-_KEPT_IN_FULL = 1 << 15  # suspects of one instruction and trouble; later ones are sampled ever more thinly
-
-# A cell's words follow the touch of its last write. `WRITERS` has a bit for each wave that wrote the same value.
-WRITERS, FLAGS, CELL_WORDS = range(3, 6)
-# The flags count transfers on their way in and out, and then have a bit for each reader.
-INCOMING, OUTGOING, IS_BARRIER, HAS_ATOMIC, READERS = 1, 1 << 12, 1 << 24, 1 << 25, 30
-COUNT_MASK = (1 << 12) - 1
-MOST_READERS = 32  # one more holds a reader that another workgroup's displaced
-NODE, ATOMIC_WORDS = 3, 4  # after the touch of the last atomic: all that atomics have published here
-
-# A memory's row. Its cells are 2^SHIFT bytes wide; `NEEDED` is what the writes seen so far allow.
-START, SIZE, SHIFT, NEEDED, FIRST_CELL = range(5)
-UNWRITTEN = 5  # as a shift: reads are not followed
+class Atomic(Record):
+    written: StoredTouch  # the cell's last atomic write
+    published: int  # the node for all that has been published in the cell
 
 
-class Cells(NamedTuple):
-    cells: Words  # [cell, word]
-    readers: Words  # [reader, cell, word]
-    atomics: Words  # [cell, word]
+class Shadow(NamedTuple):
+    """The cells of shared or of global memory. The other arrays count only where a cell says so."""
+
+    cells: Records  # of `Cell`
+    readers: Records  # of `StoredTouch`: [slot, cell]
+    displaced_readers: Records  # of `StoredTouch`: the last read that lost its slot to another group's
+    atomics: Records  # of `Atomic`
+
+    @classmethod
+    def empty(cls, cell_count: int, wave_count: int) -> "Shadow":
+        return cls(
+            cells=sparse_zeros((cell_count,), dtype_of(Cell), dense_bytes=_DENSE_BYTES),
+            readers=sparse_zeros((min(wave_count, MOST_SLOTS), cell_count), dtype_of(StoredTouch)),
+            displaced_readers=sparse_zeros((cell_count,), dtype_of(StoredTouch)),
+            atomics=sparse_zeros((cell_count,), dtype_of(Atomic)),
+        )
 
 
-class Resident(NamedTuple):
-    """What is kept for each workgroup that runs at one time."""
-
-    current: Words  # its place in the grid, and whether it has anything to publish
-    clocks: Clocks
-    lds: Cells
-    barriers: Words  # [wave]: how many it has reached, its place at the last one, and at its end
-
-
-class Suspects(NamedTuple):
-    rows: Words  # the first counts them
-    counts: Words  # [instruction, trouble]
-
-
-class Shared(NamedTuple):
-    memories: Words  # the first is LDS
-    cells: Cells
-    graph: Graph
-    suspects: Suspects
-    waves_per_workgroup: int
-    lds_cells: int  # of one workgroup in a cluster
-    releases_by_fence: bool
-    polls: bool
+@inlined
+def holds(region: Region, address: int) -> bool:
+    return 0 <= address - region.start < region.byte_count
 
 
 @compiled
-def recall(row: Words) -> Touch:
-    return Touch(row[STAMP], row[PLACE], row[LANES])
+def region_at(regions: Records, address: int) -> Region:
+    """Returns the region of global memory that holds the address, or else the last one, which is empty."""
+    for number in range(len(regions)):
+        if holds(regions[number], address):
+            return regions[number]
+    return regions[-1]
 
 
-@compiled
-def remember(row: Words, touch: Touch) -> None:
-    row[STAMP], row[PLACE], row[LANES] = touch
+@inlined
+def fit_cells_to_write(region: Region, offset: int, size: int) -> None:
+    """Lowers the needed shift until the write covers only whole cells."""
+    boundaries = offset | size | MOST_LANE_BYTES
+    while (boundaries & ((1 << region.needed_shift) - 1)) != 0:
+        region.needed_shift -= 1
 
 
-@compiled
-def suspect(suspects: Suspects, trouble: Trouble, where: tuple[int, int, int], first: Touch, second: Touch) -> None:
-    """`where` says whether it is in LDS, and gives the cell's address and width."""
-    rows, instruction = suspects.rows, first.place & INSTRUCTION_MASK
-    suspects.counts[instruction, trouble.value] += 1
-    stride = suspects.counts[instruction, trouble.value] // _KEPT_IN_FULL + 1
-    # By time, so that the lanes of one access are kept together.
-    if ((first.stamp >> TIME_SHIFT) * 0x9E3779B1 >> 16) % stride == 0 and rows[0, 0] + 1 < len(rows):
-        rows[0, 0] += 1
-        row = rows[rows[0, 0]]
-        remember(row[FIRST:], first)
-        remember(row[SECOND:], second)
-        row[TROUBLE], row[WEIGHT] = trouble.value, stride
-        row[IN_LDS], row[ADDRESS], row[WIDTH] = where
+@inlined
+def slot_of(wave: int) -> int:
+    return wave % MOST_SLOTS
+
+
+@inlined
+def note_reader(shadow: Shadow, number: int, touch: Touch) -> None:
+    cell: Cell = shadow.cells[number]
+    slot = slot_of(touch.wave)
+    reader: StoredTouch = shadow.readers[slot, number]
+    lanes = touch.lanes
+    if has_bit(cell.readers, slot):
+        if is_same_access(reader, touch):
+            lanes |= reader.lanes
+        elif reader.group != touch.group:
+            remember(shadow.displaced_readers[number], recall(reader))
+            cell.has_displaced_reader = True
+    remember(reader, touch)
+    reader.lanes = lanes
+    cell.readers |= 1 << slot
+
+
+@inlined
+def forget_readers(cell: Cell) -> None:
+    cell.readers = 0
+    cell.has_displaced_reader = False
+
+
+@inlined
+def note_only_writer(cell: Cell, touch: Touch) -> None:
+    remember(cell.written, touch)
+    cell.writers = 1 << slot_of(touch.wave)

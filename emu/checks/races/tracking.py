@@ -2,77 +2,97 @@
 
 import numpy as np
 
-from emu.checks.races import shadow
-from emu.checks.races.following import follow
-from emu.checks.races.order import Clocks, Graph, Words
-from emu.checks.races.shadow import Cells, Resident, Shared, Suspects, Touch, Trouble
+from emu.checks.races.barriers import Progress
+from emu.checks.races.following import Launch, Occupant, Resident, follow
+from emu.checks.races.knowledge import Graph
+from emu.checks.races.order import Clocks
+from emu.checks.races.records import Records, dtype_of, single
+from emu.checks.races.shadow import UNWRITTEN, Region, Shadow
+from emu.checks.races.suspects import Suspects, kept_so_far
 from emu.machine.dispatch import Dispatch
 from emu.machine.memory.address_space import Allocation
-from emu.machine.observers.ledger import Ledger, sparse_zeros
+from emu.machine.observers.ledger import Ledger
 from emu.machine.state import GroupState
 from emu.targets import Feature
 
-_MOST_SUSPECTS = 1 << 26
-# An output is usually written whole, and faulting in its cells page by page would take a third of the time.
-_DENSE_BYTES = 1 << 28
+_NO_GROUP = -1
 
 
-def _cells(count: int, wave_count: int) -> Cells:
-    readers = min(wave_count, shadow.MOST_READERS) + 1
-    return Cells(
-        sparse_zeros((count, shadow.CELL_WORDS), dense_bytes=_DENSE_BYTES),
-        sparse_zeros((readers, count, len(Touch._fields))),
-        sparse_zeros((count, shadow.ATOMIC_WORDS)),
-    )
+def _lay_out(extents: list[tuple[int, int]], shifts: list[int]) -> tuple[Records, int]:
+    """Returns a region for each start and size, and then an empty one; and how many cells they have in all."""
+    regions = np.zeros(len(extents) + 1, dtype_of(Region))
+    cell_count = 0
+    for number, ((start, byte_count), shift) in enumerate(zip(extents, shifts, strict=True)):
+        region: Region = regions[number]
+        region.start = start
+        region.byte_count = byte_count
+        region.shift = shift
+        region.needed_shift = UNWRITTEN
+        region.first_cell = cell_count
+        if shift != UNWRITTEN:
+            cell_count += (byte_count >> shift) + 1
+    regions[-1].shift = UNWRITTEN
+    return regions, cell_count
 
 
 class Tracker:
-    """`shifts` gives the width of cells: for LDS, and then for each allocation. They are only a guess."""
+    """`shifts` gives the width of cells: for shared memory, and then for each allocation.
+
+    They are only a guess. If `needed_shifts` has a lower one after the run, the suspects are not to be trusted.
+    """
 
     def __init__(self, dispatch: Dispatch, allocations: list[Allocation], shifts: list[int]) -> None:
-        executable, self._dispatch = dispatch.executable, dispatch
-        self.ledger = Ledger(len(executable.rows), logs=True)
-        extents = [(0, dispatch.geometry().lds_bytes), *((item.start, item.extent.size) for item in allocations)]
-        counts = [
-            0 if shift == shadow.UNWRITTEN else (size >> shift) + 1
-            for (_, size), shift in zip(extents, shifts, strict=True)
-        ]
-        firsts = np.cumsum([0, 0, *counts[1:]])
-        rows = [
-            (*extent, shift, shadow.UNWRITTEN, first)
-            for extent, shift, first in zip(extents, shifts, firsts, strict=False)
-        ]
-        self._shared = Shared(
-            # An empty one last, so that there is always one of global memory.
-            np.array([*rows, (0, 0, shadow.UNWRITTEN, 0, 0)], np.int64),
-            _cells(firsts[-1], dispatch.cluster_waves),
-            Graph.empty(dispatch.cluster_waves),
-            Suspects(
-                sparse_zeros((_MOST_SUSPECTS, shadow.SUSPECT_WORDS)),
-                np.zeros((len(executable.rows), len(Trouble)), np.int64),
-            ),
-            dispatch.wave_count,
-            counts[0],
-            executable.target.has(Feature.GFX940) or executable.target.has(Feature.GFX1250),
-            executable.orders_workgroups,
+        executable = dispatch.executable
+        instruction_count = len(executable.rows)
+        shared_bytes = dispatch.geometry().lds_bytes
+        releases_by_fence = executable.target.has(Feature.GFX940) or executable.target.has(Feature.GFX1250)
+        polls = executable.orders_workgroups
+        waves_per_workgroup = dispatch.wave_count
+        self._workgroups_per_group = dispatch.cluster_size
+        self._waves_per_group = dispatch.cluster_waves
+
+        shared_regions, shared_cells = _lay_out([(0, shared_bytes)], shifts[:1])
+        global_regions, global_cells = _lay_out([(item.start, item.extent.size) for item in allocations], shifts[1:])
+        self.ledger = Ledger(instruction_count, logs=True)
+        self._launch = Launch(
+            shared_region=shared_regions[0],
+            global_regions=global_regions,
+            global_shadow=Shadow.empty(global_cells, self._waves_per_group),
+            graph=Graph.empty(self._waves_per_group),
+            suspects=Suspects.empty(instruction_count),
+            waves_per_workgroup=waves_per_workgroup,
+            shared_cells_per_workgroup=shared_cells,
+            releases_by_fence=releases_by_fence,
+            polls=polls,
         )
         self._residents: dict[GroupState, Resident] = {}
 
-    def follow(self, block: GroupState) -> None:
-        if len(log := self.ledger.take_log()):
-            if block not in self._residents:
-                waves = self._dispatch.cluster_waves
-                lds = _cells(self._shared.lds_cells * self._dispatch.cluster_size, waves)
-                self._residents[block] = Resident(
-                    np.full(2, -1), Clocks.empty(waves), lds, np.zeros((waves, 3), np.int64)
-                )
-            follow(log, self._shared, self._residents[block])
+    def follow(self, state: GroupState) -> None:
+        """Follows what the group in `state` has logged since the last call."""
+        log = self.ledger.take_log()
+        if len(log) == 0:
+            return
+        if state not in self._residents:
+            self._residents[state] = self._new_resident()
+        follow(log, self._launch, self._residents[state])
+
+    def _new_resident(self) -> Resident:
+        occupant: Occupant = single(Occupant)
+        occupant.group = _NO_GROUP
+        shared_cells = self._launch.shared_cells_per_workgroup * self._workgroups_per_group
+        return Resident(
+            occupant=occupant,
+            clocks=Clocks.empty(self._waves_per_group),
+            shared_shadow=Shadow.empty(shared_cells, self._waves_per_group),
+            progress=np.zeros(self._waves_per_group, dtype_of(Progress)),
+        )
 
     @property
     def needed_shifts(self) -> list[int]:
-        return self._shared.memories[:-1, shadow.NEEDED].tolist()
+        regions = [self._launch.shared_region, *self._launch.global_regions[:-1]]
+        return [int(region.needed_shift) for region in regions]
 
     @property
-    def suspects(self) -> Words:
-        rows = self._shared.suspects.rows
-        return rows[1:][: rows[0, 0]]
+    def suspects(self) -> Records:
+        """An array of `Suspect`, in the order in which they were noted."""
+        return kept_so_far(self._launch.suspects)

@@ -1,0 +1,79 @@
+"""How numba compiles the code that follows a log, and how long it keeps the result.
+
+Python calls only an `entry_point`. The functions that it calls are marked `compiled` or `inlined`, and become part
+of its code. None of them can allocate or return an array, or return a tuple that holds a record.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from enum import EnumType
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from numba import njit
+from numba.extending import register_jitable
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_PACKAGE = __name__.partition(".")[0]
+_PACKAGE_FOLDER = Path(__file__).parents[__name__.count(".") - 1]
+_callees: list[Callable[..., Any]] = []
+
+
+def compiled(function: _Function) -> _Function:
+    return _callee(function, is_inlined=False)
+
+
+def inlined(function: _Function) -> _Function:
+    """This is for what runs for each event or cell, since a call copies every field of every tuple that it passes."""
+    return _callee(function, is_inlined=True)
+
+
+def _callee(function: _Function, is_inlined: bool) -> _Function:
+    _callees.append(function)
+    # Counting references to the arrays, which numba's runtime does, would take most of the time.
+    return register_jitable(_nrt=False, forceinline=is_inlined, no_cfunc_wrapper=True)(function)
+
+
+def entry_point(function: _Function) -> _Function:
+    """Compiles the function at its first call, and keeps the code on disk until any source of the package changes.
+
+    numba copies constants and callees into the code, but notices changes only in the function's own file. It names
+    its cache files after the function, so a digest in that name makes it notice all. A digest inside the files would
+    not do, since numba fails to read one that mentions a class which has been renamed.
+    """
+    name, digest = function.__qualname__, _digest([*_callees, function])
+    function.__qualname__ = f"{name}.{digest}"
+    dispatcher = njit(cache=True, _nrt=False, no_cfunc_wrapper=True)(function)
+    file_name = Path(function.__code__.co_filename).stem
+    for path in Path(dispatcher.stats.cache_path).glob(f"{file_name}.{name}[.-]*.nb[ci]"):
+        if digest not in path.name:
+            with suppress(OSError):  # another process may be doing the same
+                path.unlink()
+    return dispatcher
+
+
+def _digest(functions: list[Callable[..., Any]]) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(_PACKAGE_FOLDER.rglob("*.py")):
+        if path.is_file():  # an editor's lock may be a link to nothing
+            digest.update(path.read_bytes())
+    # The checks are imported late, so a file may have been edited since this process took its constants from it.
+    for function in sorted(functions, key=lambda function: function.__module__):
+        constants = _constants(function.__globals__, function.__code__.co_names)
+        digest.update(repr(list(constants)).encode())
+    return digest.hexdigest()[:16]
+
+
+def _constants(namespace: dict[str, Any], names: tuple[str, ...]) -> Iterator[Any]:
+    """Yields the integers and enumerations that the names stand for, here and in modules of the package."""
+    for name in names:
+        value = namespace.get(name)
+        if isinstance(value, int):
+            yield value
+        elif isinstance(value, EnumType):
+            yield value.__members__
+        elif isinstance(value, ModuleType) and value.__name__.startswith(f"{_PACKAGE}."):
+            yield from _constants(vars(value), tuple(other for other in names if other != name))

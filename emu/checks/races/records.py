@@ -1,0 +1,51 @@
+"""Declares NumPy's structured types as classes, so that their fields have names that mypy can check.
+
+A subclass of `Record` is never called. `dtype_of` turns it into the type of an array. An element of that array
+has the class's fields as attributes, and assigning to one changes the array.
+"""
+
+from functools import cache
+from typing import Annotated, Any, get_args, get_type_hints
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.checks.races.compiling import compiled
+
+Words = NDArray[np.int64]
+Records = NDArray[Any]
+
+# A field of type `int` has 64 bits. These are for records of which there are many.
+Uint8 = Annotated[int, np.uint8]
+Uint16 = Annotated[int, np.uint16]
+Uint32 = Annotated[int, np.uint32]
+
+
+class Record:
+    """A field is an integer, a `bool` or another record."""
+
+
+@cache
+def dtype_of(record: type) -> np.dtype[Any]:
+    hints = get_type_hints(record, include_extras=True)
+    fields = np.dtype([(name, _field_type(hint)) for name, hint in hints.items()], align=True)
+    return np.dtype((np.record, fields))
+
+
+def _field_type(hint: Any) -> Any:
+    if get_args(hint):
+        return get_args(hint)[1]
+    if issubclass(hint, Record):
+        return dtype_of(hint)
+    return {int: np.int64, bool: np.bool_}[hint]
+
+
+def single(record: type[Record]) -> Any:
+    """Returns one record of zeros. Compiled code can change its fields, which it cannot do to those of a tuple."""
+    return np.zeros(1, dtype_of(record))[0]
+
+
+@compiled
+def clear(array: NDArray[Any]) -> None:
+    """Sets all of a contiguous array to zero, whatever its type."""
+    array.view(np.uint8).fill(0)
