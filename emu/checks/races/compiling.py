@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-from numba import njit
+from numba import config, njit
 from numba.extending import register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -44,6 +44,8 @@ def entry_point(function: _Function) -> _Function:
     its cache files after the function, so a digest in that name makes it notice all. A digest inside the files would
     not do, since numba fails to read one that mentions a class which has been renamed.
     """
+    if config.DISABLE_JIT:
+        return function
     name, digest = function.__qualname__, _digest([*_callees, function])
     function.__qualname__ = f"{name}.{digest}"
     dispatcher = njit(cache=True, _nrt=False, no_cfunc_wrapper=True)(function)

@@ -142,7 +142,7 @@ def _follow_lane(event: Event, access: Access, lane: int, region: Region, first_
             accesses.follow_touch(access, number, where, touch, is_changed)
 
 
-@compiled
+@inlined
 def _follow_access(event: Event, launch: Launch, resident: Resident) -> None:
     publishes = _publishes(event, launch)
     access = Access(

@@ -79,7 +79,7 @@ def new_node(graph: Graph, first_parent: int, second_parent: int, time: int, gro
 def joined(graph: Graph, first: int, second: int) -> int:
     """Returns a node that knows all that the two do."""
     older, newer = min(first, second), max(first, second)
-    if older == NOTHING or older == newer:
+    if older == NOTHING or first == second:
         return newer
     node: _Node = graph.nodes[newer]
     if older == node.first_parent or older == node.second_parent:

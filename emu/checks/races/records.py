@@ -40,7 +40,7 @@ def _field_type(hint: Any) -> Any:
     return {int: np.int64, bool: np.bool_}[hint]
 
 
-def single(record: type[Record]) -> Any:
+def single(record: type) -> Any:
     """Returns one record of zeros. Compiled code can change its fields, which it cannot do to those of a tuple."""
     return np.zeros(1, dtype_of(record))[0]
 
