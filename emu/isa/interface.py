@@ -192,6 +192,8 @@ class Code(ABC):
     state_size: StateSize
     terms = Terms()
     kernel_start = 0  # the first statement of the kernel itself, which may come after the functions that it calls
+    # Whether each release is an instruction that announces it. If not, every atomic write is taken for one.
+    announces_releases = False
     # A mode is a wave's setting that decides what its instructions compute, such as their rounding.
     mode_count = 1
     first_mode = 0

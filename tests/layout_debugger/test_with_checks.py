@@ -10,6 +10,8 @@ import triton.language as tl
 
 import emu
 from emu.layout_debugger import break_at, explain
+from tests.public.pins import json_breaches
+from tests.public.shapes import FINDING
 from tests.support.commands import run_module
 
 pytestmark = pytest.mark.filterwarnings("ignore::emu.FindingWarning")
@@ -67,4 +69,5 @@ def test_the_command_reports_costs_and_findings(tmp_path):
     ran = run_module(["emu", "layout", "explain", "--check", "race", "--json", "racy.py"], tmp_path)
     report = json.loads(ran.stdout)
     assert (ran.returncode, [finding["check"] for finding in report["findings"]]) == (1, ["race"])
+    assert json_breaches(report["findings"], [FINDING]) == []
     assert report["kernels"][0]["cost"]["lds_passes"] > 0
