@@ -33,6 +33,7 @@ class Device:
 class _Scope:
     observers: tuple[Observer, ...]
     device: Device | None
+    is_private: bool
 
 
 # Innermost last. All threads see them, as they would a real device: Triton has one driver for the process.
@@ -40,9 +41,12 @@ _scopes: list[_Scope] = []
 
 
 @contextmanager
-def observing(*observers: Observer, device: Device | None = None) -> Iterator[None]:
-    """The observers see each launch inside the block, on any device. `device` becomes the active one."""
-    _scopes.append(scope := _Scope(observers, device))
+def observing(*observers: Observer, device: Device | None = None, is_private: bool = False) -> Iterator[None]:
+    """The observers see each launch inside the block, on any device. `device` becomes the active one.
+
+    The launches of a private block are our own and not the program's, so nothing else observes or records them.
+    """
+    _scopes.append(scope := _Scope(observers, device, is_private))
     try:
         yield
     finally:
@@ -75,7 +79,15 @@ def is_replaying() -> bool:
     return device is not None and device._addresses is not DEVICE_ADDRESSES
 
 
+def is_private() -> bool:
+    return any(scope.is_private for scope in _scopes)
+
+
 def active_observers() -> list[Observer]:
     """Those that came with a device also see the devices that are opened inside it, apart from replays."""
-    scopes = [scope for scope in _scopes if scope.device in (None, active_device())] if is_replaying() else _scopes
+    scopes = _scopes
+    if is_private():
+        scopes = [scope for scope in scopes if scope.is_private]
+    elif is_replaying():
+        scopes = [scope for scope in scopes if scope.device in (None, active_device())]
     return list({id(observer): observer for scope in scopes for observer in scope.observers}.values())

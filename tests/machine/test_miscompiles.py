@@ -1,14 +1,17 @@
-"""Defects of released compilers show as wrong answers, as on a GPU. `make test-triton-range` runs both sides."""
+"""Defects of released compilers show as wrong answers, as on a GPU. CI runs them under each release."""
 
 import subprocess
 import sys
 
 import numpy as np
+import pytest
 import triton
 import triton.language as tl
 
 import emu
 from tests.support.release import RELEASE
+
+pytestmark = pytest.mark.each_release
 
 
 @triton.jit

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emu.checks.tolerance.views import Memory
 from emu.errors import EmuError
-from emu.golden.capture.launches import CapturedLaunch, Memory
+from emu.golden.capture.launches import CapturedLaunch
 from emu.golden.compare.sides import run_on
 from emu.isa.instruction_sets import load_code
 from emu.isa.interface import Kind

@@ -68,13 +68,20 @@ class Reruns:
         if self._has_run:
             self._results = self._journal.contents()
 
-    def effect_of(self, alterations: NDArray[Any] | None = None, fills: str = "", after: int = 0) -> Effect | None:
-        """`fills` names what starts with other contents: "registers", "shared" or both. `after` is a statement."""
+    def effect_of(
+        self,
+        alterations: NDArray[Any] | None = None,
+        *,
+        fills_registers: bool = False,
+        fills_shared: bool = False,
+        after: int = 0,
+    ) -> Effect | None:
+        """What it fills starts with other contents than poison. The effect is looked for from statement `after` on."""
         # Altered data may bound a loop.
         budget = min(self._schedule.budget, 2 * int(self._baseline.counts.sum()) + 10_000)
         alters_reads = alterations is not None and len(alterations) > 0
         for pattern in (*_PATTERNS, _NAN) if alters_reads else _PATTERNS:
-            alteration = Alteration(pattern, alterations, "registers" in fills, "shared" in fills)
+            alteration = Alteration(pattern, alterations, fills_registers, fills_shared)
             if effect := self._difference(self.run(alteration=alteration, budget=budget), after):
                 return effect
         return None

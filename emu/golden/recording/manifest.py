@@ -10,8 +10,9 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
 
+from emu.checks.tolerance.views import View
 from emu.compiler.signature import Parameter
-from emu.golden.capture.launches import Descriptor, Kernel, Origin, Source, View
+from emu.golden.capture.launches import Descriptor, Kernel, Origin, Source
 from emu.golden.capture.sources import source_of
 from emu.golden.compare.sides import Opaque
 

@@ -55,6 +55,7 @@ class AmdgcnCode(Code):
         self.name, self.target, self.statements = str(metadata.get(".name", "kernel")), target, assembly.statements
         self.kernel_start = index_at(assembly.symbols.get(self.name, CODE_ADDRESS))
         self.first_mode = mode_number(Mode.at_start(assembly, target).register)
+        self.announces_releases = target.has(Feature.GFX940) or target.has(Feature.GFX1250)
         self._calls_host = any(statement.operands == "sendmsg(MSG_INTERRUPT)" for statement in self.statements)
 
         # VGPRs come first, then accumulation registers, then the hidden ones of the queues.

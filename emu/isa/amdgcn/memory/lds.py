@@ -85,8 +85,9 @@ def _read_transposed(transposition: Transposition, read: Reader) -> Action:
     def run(wave: Wave) -> None:
         if not ignores_exec and wave.unusual(~active_lanes(wave)):
             raise InstructionFault("a transposing read needs every lane to be active")
-        (access,) = _accesses(wave, address, offsets, payload.size)
-        destination.write_words(wave, transposition.apply(wave.load(replace(access, mask=access.mask | True))), None)
+        addresses = address.read(wave) + offsets[0].read(wave)
+        every_lane = Access(Space.SHARED, addresses, addresses >= 0, payload.size)
+        destination.write_words(wave, transposition.apply(wave.load(every_lane)), None)
 
     return run
 
