@@ -156,5 +156,5 @@ def test_full_queue_lands_its_oldest_copy(copying):
 
 
 def test_copy_past_the_end_of_lds_is_a_fault(copying):
-    with pytest.raises(AccessFault, match="LDS"):
+    with pytest.raises(AccessFault, match="at 0x1000 in shared memory"):
         copying.run("s_mov_b32 m0, 4000\nbuffer_load_dword v0, s[4:7], 0 offen lds")

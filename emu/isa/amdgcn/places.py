@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from types import CodeType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from emu.isa.interface import SourceLine
 
@@ -14,18 +14,29 @@ F = TypeVar("F", bound=Callable[..., Any])
 _HELPERS: set[CodeType] = set()
 
 
+class CallSite(NamedTuple):
+    """Working out the line of every call would add a tenth to the time of the import, so that waits."""
+
+    code: CodeType
+    offset: int  # in its bytecode
+
+    def line(self) -> SourceLine:
+        number = next(number for start, end, number in self.code.co_lines() if start <= self.offset < end)
+        return SourceLine(self.code.co_filename, number or self.code.co_firstlineno)
+
+
 def helper(function: F) -> F:
     """Marks a function that defines instructions on behalf of its caller, whose line says more than its own."""
     _HELPERS.add(function.__code__)
     return function
 
 
-def defining_line() -> SourceLine:
-    """The line that is running in the nearest caller that is no helper."""
+def defining_call() -> CallSite:
+    """The call that is running in the nearest caller that is no helper."""
     frame = sys._getframe(1)
     while frame.f_code in _HELPERS and frame.f_back:
         frame = frame.f_back
-    return SourceLine(frame.f_code.co_filename, frame.f_lineno)
+    return CallSite(frame.f_code, frame.f_lasti)
 
 
 def lines_of_heading(function: Callable[..., Any]) -> list[SourceLine]:

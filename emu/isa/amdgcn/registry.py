@@ -7,9 +7,9 @@ from typing import Any
 
 from emu.errors import UnsupportedError
 from emu.isa.amdgcn.generations import Targets
-from emu.isa.amdgcn.places import defining_line, helper, lines_of_heading
+from emu.isa.amdgcn.places import CallSite, defining_call, helper, lines_of_heading
 from emu.isa.amdgcn.reader import Reader
-from emu.isa.interface import EXACT, Action, Description, Fidelity, SourceLine
+from emu.isa.interface import EXACT, Action, Description, Fidelity
 from emu.targets import TARGETS, Target
 
 Decoder = Callable[[Reader], Action]
@@ -24,16 +24,16 @@ class Definition:
     needs: Targets  # one of these
     fidelity: Fidelity
     # These three only lead a person to the code.
-    line: SourceLine
+    site: CallSite
     compute: Callable[..., Any]
     original: "Definition | None"
 
     def describe(self) -> Description:
-        heading = lines_of_heading(self.compute)
+        line, heading = self.site.line(), lines_of_heading(self.compute)
         if not heading and self.original:
-            heading = [self.original.line]
-        arithmetic = heading[-1] if heading and self.line not in heading else None
-        return Description(self.name, _in_order(self.needs), self.fidelity, self.line, arithmetic)
+            heading = [self.original.site.line()]
+        arithmetic = heading[-1] if heading and line not in heading else None
+        return Description(self.name, _in_order(self.needs), self.fidelity, line, arithmetic)
 
 
 _DEFINITIONS: dict[str, list[Definition]] = {}
@@ -54,7 +54,7 @@ def define(
     if any(needs & other.needs for other in others):
         raise ValueError(f"{name} is defined twice for one target")
     compute = original.compute if original else compute or decode
-    others.append(Definition(name, decode, needs, fidelity, defining_line(), compute, original))
+    others.append(Definition(name, decode, needs, fidelity, defining_call(), compute, original))
     return others[-1]
 
 
