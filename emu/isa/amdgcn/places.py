@@ -11,11 +11,11 @@ from emu.isa.interface import SourceLine
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_HELPERS: set[CodeType] = set()
+_HELPERS: dict[int, CodeType] = {}  # by id, since the hash of code goes through all of it
 
 
 class CallSite(NamedTuple):
-    """Working out the line of every call would add a tenth to the time of the import, so that waits."""
+    """Working out the line of every call would slow the import, so that waits until one is asked for."""
 
     code: CodeType
     offset: int  # in its bytecode
@@ -27,14 +27,14 @@ class CallSite(NamedTuple):
 
 def helper(function: F) -> F:
     """Marks a function that defines instructions on behalf of its caller, whose line says more than its own."""
-    _HELPERS.add(function.__code__)
+    _HELPERS[id(function.__code__)] = function.__code__
     return function
 
 
 def defining_call() -> CallSite:
     """The call that is running in the nearest caller that is no helper."""
     frame = sys._getframe(1)
-    while frame.f_code in _HELPERS and frame.f_back:
+    while id(frame.f_code) in _HELPERS and frame.f_back:
         frame = frame.f_back
     return CallSite(frame.f_code, frame.f_lasti)
 
