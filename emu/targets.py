@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import Flag, auto
+from functools import cached_property
 
 from emu.errors import UsageError
 
@@ -48,7 +49,7 @@ class Target:
     threads_per_unit: int = 2048
     registers_per_unit: int = 512 * 64 * 4  # 32-bit words of vector registers
 
-    @property
+    @cached_property
     def wave_size(self) -> int:
         return 64 if self.has(Feature.GFX9) else 32
 

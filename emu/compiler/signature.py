@@ -48,17 +48,21 @@ def map_arguments(
 
     `constants` are the paths of those that count as constants, whatever the signature says.
     """
-
-    def visit(name: str, path: Place, kind: Any, value: Any) -> Any:
-        if path in constants:
-            return convert(Parameter(name, path, "constexpr"), value)
-        if not isinstance(kind, tuple):
-            return convert(Parameter(name, path, kind), value)
-        items = enumerate(zip(kind, value, strict=True))
-        return getattr(kind, "_make", tuple)(visit(f"{name}[{n}]", (*path, n), *item) for n, item in items)
-
     pairs = enumerate(zip(signature.items(), arguments, strict=True))
-    return tuple(visit(str(name), (position,), kind, value) for position, ((name, kind), value) in pairs)
+    return tuple(_visit(convert, constants, str(name), (n,), kind, value) for n, ((name, kind), value) in pairs)
+
+
+# Not nested: a function that calls itself through its closure would keep the tensors alive until a collection.
+def _visit(
+    convert: Callable[[Parameter, Any], Any], constants: Container[Place], name: str, path: Place, kind: Any, value: Any
+) -> Any:
+    if path in constants:
+        return convert(Parameter(name, path, "constexpr"), value)
+    if not isinstance(kind, tuple):
+        return convert(Parameter(name, path, kind), value)
+    pairs = enumerate(zip(kind, value, strict=True))
+    items = (_visit(convert, constants, f"{name}[{n}]", (*path, n), *pair) for n, pair in pairs)
+    return getattr(kind, "_make", tuple)(items)
 
 
 def flat_arguments(signature: Mapping[Any, Any], arguments: Sequence[Any]) -> list[tuple[Parameter, Any]]:

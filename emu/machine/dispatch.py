@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
-from emu.isa.interface import LaunchShape
+from emu.isa.interface import LaunchShape, StateSize
 from emu.machine.executable import Executable
 from emu.machine.memory.address_space import DEVICE_ADDRESSES, Addresses, Allocation
 from emu.machine.state import Geometry
@@ -43,16 +44,9 @@ class Dispatch(LaunchShape):
 
     def geometry(self) -> Geometry:
         code = self.executable.code
-        return Geometry(
-            self.target.wave_size,
-            self.cluster_waves,
-            code.state_size.scalar_words,
-            code.state_size.vector_registers,
-            code.state_size.scratch_bytes,
-            code.state_size.shared_bytes + self.shared_bytes,
-            self.cluster_size,
-            code.cluster_word_count(self.cluster_size),
-        )
+        cluster_words = code.cluster_word_count(self.cluster_size)
+        shape = self.cluster_waves, self.shared_bytes, self.cluster_size
+        return _geometry(self.target.wave_size, code.state_size, *shape, cluster_words)
 
     def residency(self) -> int:
         """How many workgroups, or clusters, the device holds at once."""
@@ -63,3 +57,12 @@ class Dispatch(LaunchShape):
             target.shared_bytes // max(code.state_size.shared_bytes + self.shared_bytes, 1),
         )
         return target.compute_units * max(per_unit, 1) // self.cluster_size
+
+
+@lru_cache(maxsize=256)
+def _geometry(
+    wave_size: int, size: StateSize, wave_count: int, shared_bytes: int, cluster_size: int, cluster_words: int
+) -> Geometry:
+    """Equal launches get one object, which works its offsets out once."""
+    waves = wave_size, wave_count, size.scalar_words, size.vector_registers, size.scratch_bytes
+    return Geometry(*waves, size.shared_bytes + shared_bytes, cluster_size, cluster_words)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Generator, Iterable
+from functools import reduce
 
 import numpy as np
 
@@ -86,7 +87,7 @@ class Run:
         if failure is not None and not isinstance(failure, EmuError):
             raise failure
         digests = self._setup.ledger.digests if self._setup.ledger else None
-        return Outcome(np.stack(self._counts).sum(axis=0), failure, self._failed_at, digests, self._was_stepped)
+        return Outcome(reduce(np.add, self._counts), failure, self._failed_at, digests, self._was_stepped)
 
     def _fail(self, ticket: int, error: BaseException) -> None:
         self._setup.next_ticket.value = _NO_MORE_TICKETS

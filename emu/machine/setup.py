@@ -90,4 +90,6 @@ def _shuffled(count: int, shuffler: random.Random | None) -> list[int]:
 def _unset_state(geometry: Geometry, alteration: Alteration | None) -> GroupState:
     registers = alteration.pattern if alteration and alteration.fills_registers else POISON
     shared_memory = alteration.pattern if alteration and alteration.fills_shared_memory else POISON
-    return GroupState(geometry, registers, shared_memory)
+    state = GroupState(geometry)
+    state.fill(registers, shared_memory)
+    return state

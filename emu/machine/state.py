@@ -9,6 +9,7 @@ own shared memory.
 import ctypes
 from ctypes import c_int64, c_uint32, c_uint64
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -100,40 +101,44 @@ class Geometry:
     cluster_size: int = 1
     cluster_words: int = 0
 
-    @property
+    @cached_property
     def scratch_offset(self) -> int:
         return vectors_offset(self.scalar_words) + 4 * self.wave_size * self.vector_registers
 
-    @property
+    @cached_property
     def wave_bytes(self) -> int:
         return aligned(self.scratch_offset + self.wave_size * self.scratch_bytes)
 
     def shared_offset(self, workgroup: int) -> int:
         return WAVES_OFFSET + self.wave_count * self.wave_bytes + workgroup * aligned(self.shared_bytes)
 
-    @property
+    @cached_property
     def cluster_words_offset(self) -> int:
         return self.shared_offset(self.cluster_size)
 
-    @property
+    @cached_property
     def state_bytes(self) -> int:
         return aligned(self.cluster_words_offset + 4 * self.cluster_words)
 
 
 class GroupState:
-    """Starts full of poison, with a header of zeros. Waves are indexed by their place in the running order."""
+    """Starts with a header of zeros, and nothing else set. Waves are indexed by their place in the running order."""
 
-    def __init__(self, geometry: Geometry, registers: int = POISON, shared_memory: int = POISON) -> None:
+    def __init__(self, geometry: Geometry) -> None:
         self.geometry = geometry
-        size = geometry.state_bytes
-        padded = np.full((size + ALIGNMENT) // 4, registers, np.uint32)
+        padded = np.empty(geometry.state_bytes + ALIGNMENT, np.uint8)
         unaligned = padded.ctypes.data
         self.address = aligned(unaligned)
-        self.bytes = padded.view(np.uint8)[self.address - unaligned :][:size]
+        self.bytes = padded[self.address - unaligned :][: geometry.state_bytes]
         self.bytes[:WAVES_OFFSET] = 0
-        self.bytes[geometry.shared_offset(0) :].view(np.uint32)[:] = shared_memory
         self.header: Any = GroupHeader.from_buffer(self.bytes.data)
         self._waves = self.bytes[WAVES_OFFSET : geometry.shared_offset(0)].reshape(geometry.wave_count, -1)
+
+    def fill(self, registers: int = POISON, shared_memory: int = POISON) -> None:
+        """With the words that stand for unset data."""
+        end_of_waves = self.geometry.shared_offset(0)
+        self.bytes[WAVES_OFFSET:end_of_waves].view(np.uint32).fill(registers)
+        self.bytes[end_of_waves:].view(np.uint32).fill(shared_memory)
 
     def wave_address(self, place: int) -> int:
         return self.address + WAVES_OFFSET + place * self.geometry.wave_bytes
@@ -141,12 +146,12 @@ class GroupState:
     def wave_header(self, place: int) -> Any:
         return WaveHeader.from_buffer(self._waves[place])
 
-    @property
+    @cached_property
     def scalars(self) -> NDArray[np.uint32]:
         """[wave, word]"""
         return self._waves[:, SCALARS_OFFSET : SCALARS_OFFSET + 4 * self.geometry.scalar_words].view(np.uint32)
 
-    @property
+    @cached_property
     def vectors(self) -> NDArray[np.uint32]:
         """[wave, register, lane]"""
         geometry = self.geometry
@@ -160,6 +165,6 @@ class GroupState:
     def shared_memory(self, place: int) -> NDArray[np.uint8]:
         return self.bytes[self.wave_header(place).shared_offset :][: self.geometry.shared_bytes]
 
-    @property
+    @cached_property
     def cluster_words(self) -> NDArray[np.uint32]:
         return self.bytes[self.geometry.cluster_words_offset :].view(np.uint32)

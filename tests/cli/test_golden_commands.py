@@ -116,7 +116,7 @@ STAND_IN_GPU = """\
 import runpy, sys, emu, emu.golden.capture.interception, emu.golden.capture.storages
 from emu.cli.main import main
 
-emu.golden.capture.interception.DEVICES = emu.golden.capture.storages.DEVICES = []
+emu.golden.capture.interception.is_emulating = emu.golden.capture.storages.is_emulating = lambda: False
 with emu.device("gfx942"):
     main(sys.argv[1:])
 """

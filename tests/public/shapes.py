@@ -247,3 +247,15 @@ ROUNDINGS = [
         "down": float,
     }
 ]
+INSTRUCTIONS = [
+    {
+        "name": str,
+        "targets": [str],
+        "fidelity": str,
+        "note": str,
+        "file": str,
+        "line": int,
+        "arithmetic_file": str,
+        "arithmetic_line": int,
+    }
+]

@@ -38,6 +38,7 @@ OPTIONS = {
     "layout convert": {"--via": None, "--save-assembly": None, "--assembly": None, **TILE, **PAGE},
     "layout explain": {"--target": "gfx942", "--check": None, "--seed": 0, "--budget": 250_000_000, "-m": FLAG, **PAGE},
     "targets": {"--json": FLAG},
+    "instruction": {"--target": None, "--json": FLAG},
     "formats": {"--saturate": FLAG, "--json": FLAG},
 }
 ARGUMENTS = {
@@ -49,6 +50,7 @@ ARGUMENTS = {
     "layout convert": [ONE, ONE],
     "layout explain": [ONE, ANY_NUMBER],
     "formats": [ANY_NUMBER],
+    "instruction": [ANY_NUMBER],
 }
 PYTEST_OPTIONS = {
     "--emu": None,

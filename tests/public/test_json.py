@@ -46,6 +46,7 @@ def test_the_entries_and_manifest_of_a_recording(command, tmp_path):
     ("line", "shape"),
     [
         pytest.param("targets", shapes.TARGETS, id="targets"),
+        pytest.param("instruction ds_read_b128", shapes.INSTRUCTIONS, id="instruction"),
         pytest.param("formats", shapes.FORMATS, id="formats"),
         pytest.param("formats e2m1", shapes.CODES, id="codes"),
         pytest.param("formats 0.3", shapes.ROUNDINGS, id="roundings"),

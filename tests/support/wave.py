@@ -37,6 +37,7 @@ class Bench:
         self.state = GroupState(
             Geometry(self.size, 1, SCALAR_WORDS, 1024, scratch_bytes=64, shared_bytes=4096, cluster_words=first_word(1))
         )
+        self.state.fill()
         self.memory = GlobalMemory()
         header, geometry = self.state.header, self.state.geometry
         header.regions, header.shared_bytes = self.memory.table_address, 4096

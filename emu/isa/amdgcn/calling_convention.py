@@ -1,6 +1,7 @@
 """What the hardware sets up before a kernel's first instruction (CDNA3 manual, 3.13; CDNA5, 3.5; AMDHSA ABI)."""
 
 import struct
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from emu.isa.amdgcn.memory.addressing import PRIVATE_DESCRIPTOR
 from emu.isa.amdgcn.mode import Mode
 from emu.isa.amdgcn.parse.assembly import DATA_ADDRESS, Assembly, index_at
 from emu.isa.amdgcn.parse.syntax import find_symbol
-from emu.isa.amdgcn.reader import Context
 from emu.isa.amdgcn.registers import CLUSTER_STATUS, EXEC, MODE, OWN_BARRIERS, SCC, TTMP0
 from emu.isa.interface import WINDOW_BITS, FreshWaves, IdPlace, LaunchShape, OwnMemory, Start
 from emu.targets import Feature, Target
@@ -24,41 +24,56 @@ _PADDING_BYTES = 64  # the widest scalar load may start at the last word
 _ZERO_ARGUMENTS = ("global_offset", "remainder", "heap", "queue", "default_queue", "completion", "multigrid", "none")
 
 
-def start_waves(name: str, context: Context, shape: LaunchShape, waves: FreshWaves, host: Hostcall | None) -> Start:
-    assembly, target, scalars = context.assembly, context.target, waves.scalars
-    segment = _argument_segment(name, assembly, shape, shape.wave_count * target.wave_size)
-    user = _user_registers(assembly, segment)
-    scalars[:, : len(user)] = user
-    id_places = _id_places(assembly, target)
-    if assembly.setting("user_sgpr_private_segment_buffer"):
-        # The wave's offset into scratch follows the ids. Every wave has its own scratch here, so it is 0.
-        last_used = max([len(user) - 1, *(place.scalar_word for place in id_places if place)])
-        scalars[:, last_used + 1] = 0
-    scalars[:, EXEC : EXEC + target.wave_size // 32] = 0xFFFFFFFF
-    scalars[:, SCC:] = 0
-    scalars[:, MODE] = Mode.at_start(assembly, target).register
-    workgroups, numbers = np.divmod(waves.numbers, shape.wave_count)
-    waves.vectors[:, 0] = numbers[:, None] * target.wave_size + np.arange(target.wave_size)
-    if target.has(Feature.GFX12):
-        _start_gfx12(shape, waves, workgroups, numbers)
-    memories = [
-        OwnMemory(ARGUMENTS_ADDRESS, np.frombuffer(segment, np.uint8)),
-        OwnMemory(DATA_ADDRESS, np.frombuffer(assembly.data + bytes(_PADDING_BYTES), np.uint8)),
-    ]
-    if host:
-        memories.append(OwnMemory(HOSTCALL_ADDRESS, host.words.view(np.uint8), is_writable=True))
-    return Start(_entry(name, assembly, target), id_places, memories, host)
+class CallingConvention:
+    """Of one kernel. It reads the directives once, for all launches."""
+
+    def __init__(self, name: str, assembly: Assembly, target: Target) -> None:
+        setting = assembly.setting
+        if setting("user_sgpr_private_segment_size"):
+            raise UnsupportedError("unknown directive .amdhsa_user_sgpr_private_segment_size")
+        self._name, self._metadata, self._target = name, assembly.metadata, target
+        self._id_places, self._entry = _id_places(assembly, target), _entry(name, assembly, target)
+        self._mode, self._pointers = Mode.at_start(assembly, target), _user_pointers(assembly)
+        first_preloaded = 4 * setting("user_sgpr_kernarg_preload_offset")
+        self._preloaded = slice(first_preloaded, first_preloaded + 4 * setting("user_sgpr_kernarg_preload_length"))
+        self._gets_scratch_offset = bool(setting("user_sgpr_private_segment_buffer"))
+        self._constants = OwnMemory(DATA_ADDRESS, np.frombuffer(assembly.data + bytes(_PADDING_BYTES), np.uint8))
+
+    def start(self, shape: LaunchShape, waves: FreshWaves, host: Hostcall | None) -> Start:
+        scalars, size = waves.scalars, self._target.wave_size
+        segment = _argument_segment(self._name, self._metadata, shape, shape.wave_count * size)
+        user = np.frombuffer(self._pointers + segment[self._preloaded], np.uint32)
+        scalars[:, : len(user)] = user
+        if self._gets_scratch_offset:
+            # It follows the ids. Every wave has its own scratch here, so it is 0.
+            last_used = max([len(user) - 1, *(place.scalar_word for place in self._id_places if place)])
+            scalars[:, last_used + 1] = 0
+        scalars[:, EXEC : EXEC + size // 32] = 0xFFFFFFFF
+        scalars[:, SCC:] = 0
+        scalars[:, MODE] = self._mode.register
+        workgroups, numbers = np.divmod(waves.numbers, shape.wave_count)
+        waves.vectors[:, 0] = numbers[:, None] * size + np.arange(size)
+        if self._target.has(Feature.GFX12):
+            _start_gfx12(shape, waves, workgroups, numbers)
+        memories = [OwnMemory(ARGUMENTS_ADDRESS, np.frombuffer(segment, np.uint8)), self._constants]
+        if host:
+            memories.append(OwnMemory(HOSTCALL_ADDRESS, host.words.view(np.uint8), is_writable=True))
+        return Start(self._entry, self._id_places, memories, host)
+
+
+def _packet_offset(metadata: dict[str, Any]) -> int:
+    size = int(metadata.get(".kernarg_segment_size", 0))
+    return size + (-size % _PACKET_BYTES) + _PADDING_BYTES
 
 
 def _hardware_grid(shape: LaunchShape) -> tuple[int, int, int]:
     return shape.grid[0] * shape.cluster_size, shape.grid[1], shape.grid[2]
 
 
-def _argument_segment(name: str, assembly: Assembly, shape: LaunchShape, threads: int) -> bytearray:
+def _argument_segment(name: str, metadata: dict[str, Any], shape: LaunchShape, threads: int) -> bytearray:
     """The kernel's arguments, padded for wide loads, and then the dispatch packet."""
-    size = assembly.metadata.get(".kernarg_segment_size", 0)
-    segment = bytearray(size + -size % _PACKET_BYTES + _PADDING_BYTES)
-    slots = assembly.metadata.get(".args", [])
+    segment = bytearray(_packet_offset(metadata))
+    slots = metadata.get(".args", [])
     explicit = [slot for slot in slots if not slot[".value_kind"].startswith("hidden_")]
     if [slot[".size"] for slot in explicit] != [len(argument) for argument in shape.arguments]:
         raise UnsupportedError(f"the arguments of {name} do not match its assembly")
@@ -93,22 +108,19 @@ def _start_gfx12(shape: LaunchShape, waves: FreshWaves, workgroups: np.ndarray, 
     barrier_state.initialise(waves.cluster_words, shape.cluster_size, shape.wave_count)
 
 
-def _user_registers(assembly: Assembly, segment: bytearray) -> np.ndarray:
+def _user_pointers(assembly: Assembly) -> bytes:
+    """What the first SGPRs hold, before any preloaded arguments."""
     setting = assembly.setting
-    if setting("user_sgpr_private_segment_size"):
-        raise UnsupportedError("unknown directive .amdhsa_user_sgpr_private_segment_size")
     pointers = {
         "private_segment_buffer": PRIVATE_DESCRIPTOR,
-        "dispatch_ptr": [ARGUMENTS_ADDRESS + len(segment) - _PACKET_BYTES],
+        "dispatch_ptr": [ARGUMENTS_ADDRESS + _packet_offset(assembly.metadata)],
         "queue_ptr": [0],
         "kernarg_segment_ptr": [ARGUMENTS_ADDRESS],
         "dispatch_id": [0],
         "flat_scratch_init": [0],
     }
     chosen = [value for name, values in pointers.items() if setting(f"user_sgpr_{name}") for value in values]
-    given = np.array(chosen, np.uint64).tobytes()
-    preloaded = segment[4 * setting("user_sgpr_kernarg_preload_offset") :]
-    return np.frombuffer(given + preloaded[: 4 * setting("user_sgpr_kernarg_preload_length")], np.uint32)
+    return np.array(chosen, np.uint64).tobytes()
 
 
 def _id_places(assembly: Assembly, target: Target) -> list[IdPlace | None]:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emu.errors import UsageError
-from emu.isa.amdgcn.calling_convention import start_waves
+from emu.isa.amdgcn.calling_convention import CallingConvention
 from emu.isa.amdgcn.control import barrier_state
 from emu.isa.amdgcn.decode import decode
 from emu.isa.amdgcn.host_descriptors import encode_host_descriptor
@@ -79,7 +80,11 @@ class AmdgcnCode(Code):
 
     def start(self, shape: LaunchShape, waves: FreshWaves, resident_waves: int) -> Start:
         host = Hostcall(resident_waves) if self._calls_host else None
-        return start_waves(self.name, self._context, shape, waves, host)
+        return self._convention.start(shape, waves, host)
+
+    @cached_property
+    def _convention(self) -> CallingConvention:
+        return CallingConvention(self.name, self._assembly, self.target)
 
     def cluster_word_count(self, cluster_size: int) -> int:
         return barrier_state.first_word(cluster_size) if self.target.has(Feature.GFX12) else 0

@@ -92,30 +92,37 @@ def _start_workgroup(function: Function, group: Record) -> None:
 
 def _run_wave(function: Function, group: Record, wave: Record, counts: Lanes) -> Lanes:
     """Until it has to wait, or a jump finds its quantum spent. Returns the last status."""
-    position, quantum, executed, answer, status = (
-        Variable(function, value)
-        for value in (wave.next_instruction, group.quantum, group.executed, group.answer, group.answer)
+    position, quantum, executed, status = (
+        Variable(function, value) for value in (wave.next_instruction, group.quantum, group.executed, group.answer)
     )
     rows = group.rows
+
+    def row() -> Lanes:
+        return function.load(rows + 8 * position.get(), np.uint64)
+
+    def move_on(past: Lanes) -> None:
+        count = counts + 8 * position.get()
+        function.store(count, function.load(count, np.uint64) + 1)
+        executed.set(executed.get() + 1)
+        quantum.set(quantum.get() - function.load(past + ROW_COST, np.uint32))
+        position.set(position.get() + 1)
+
     with function.loop() as yield_if:
-        handlers = function.load(group.tables + 8 * wave.mode, np.uint64)
-        with function.loop() as leave_if:
-            row = function.load(rows + 8 * position.get(), np.uint64)
-            status.set(answer.get())
-            with function.when(answer.get() == UNANSWERED):
-                handler = function.load(handlers + 8 * position.get(), np.uint64)
-                status.set(function.call(handler, wave.address, row, group.address))
-            answer.set(UNANSWERED)
-            leave_if((status.get() == DECLINED) | (status.get() == Status.BLOCKED))
-            count = counts + 8 * position.get()
-            function.store(count, function.load(count, np.uint64) + 1)
-            executed.set(executed.get() + 1)
-            quantum.set(quantum.get() - function.load(row + ROW_COST, np.uint32))
-            position.set(position.get() + 1)
-            leave_if(status.get() != Status.NEXT)
-        yield_if(status.get() != Status.JUMP)
-        position.set(wave.jump_target)
-        yield_if(quantum.get() <= 0)
+        # Unless the stepper has just answered for an instruction, handlers run until one needs more than NEXT.
+        with function.when(status.get() == UNANSWERED):
+            handlers = function.load(group.tables + 8 * wave.mode, np.uint64)
+            with function.loop() as leave_if:
+                current, handler = row(), function.load(handlers + 8 * position.get(), np.uint64)
+                status.set(function.call(handler, wave.address, current, group.address))
+                leave_if(status.get() != Status.NEXT)
+                move_on(current)
+        yield_if((status.get() == DECLINED) | (status.get() == Status.BLOCKED))
+        move_on(row())
+        with function.when(status.get() != Status.NEXT):
+            yield_if(status.get() != Status.JUMP)
+            position.set(wave.jump_target)
+            yield_if(quantum.get() <= 0)
+        status.set(UNANSWERED)
     wave.next_instruction, group.quantum, group.executed = position.get(), quantum.get(), executed.get()
     group.answer = UNANSWERED
     return status.get()

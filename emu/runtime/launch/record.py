@@ -2,8 +2,6 @@
 
 from collections import Counter
 
-import numpy as np
-
 from emu.checks.findings import Finding
 from emu.machine.dispatch import Dispatch
 from emu.machine.executable import Operations
@@ -23,10 +21,11 @@ class LaunchRecord:
         return self._executable.operations(self._counts) if self._executable else self._counts
 
     def _repeats(self, other: "LaunchRecord") -> bool:
-        facts = ("kernel", "grid", "findings", "_executable")
-        if any(getattr(self, fact) != getattr(other, fact) for fact in facts):
+        if (self.kernel, self.grid, self.findings) != (other.kernel, other.grid, other.findings):
             return False
-        return bool(np.all(self._counts == other._counts))
+        if self._executable is not other._executable:
+            return False
+        return bool((self._counts == other._counts).all() if self._executable else self._counts == other._counts)
 
     def __repr__(self) -> str:
         return f"<launch of {self.kernel}{list(self.grid)} on {self.target}: {self.instructions:,} instructions>"

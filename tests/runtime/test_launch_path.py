@@ -1,0 +1,34 @@
+"""What a launch leaves behind."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import triton
+import triton.language as tl
+
+import emu
+
+
+@triton.jit
+def copy(pair):
+    i = tl.arange(0, 64)
+    tl.store(pair[1] + i, tl.load(pair[0] + i))
+
+
+@pytest.mark.parametrize("check", [None, "all"])
+def test_tensors_are_freed_without_a_collection(check):
+    """Otherwise a loop of launches would keep asking the system for fresh memory."""
+    with emu.device(check=check):
+        copy[(1,)]((np.ones(64, np.float32), np.zeros(64, np.float32)))
+        out = np.zeros(64, np.float32)
+        reference = weakref.ref(out)
+        gc.disable()
+        try:
+            copy[(1,)]((np.ones(64, np.float32), out))
+            assert out.all()
+            del out
+            assert reference() is None
+        finally:
+            gc.enable()
