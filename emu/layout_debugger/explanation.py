@@ -42,12 +42,12 @@ class Explanation(Drawable):
         return sorted(self._reports.values(), key=lambda report: -sum(item.cost.total for item in report.transfers()))
 
     def __str__(self) -> str:
-        texts = (describe_kernel(report.as_json(), report.moving) for report in self._costliest_first())
+        texts = (describe_kernel(report.as_json(), report.movers()) for report in self._costliest_first())
         return "\n\n".join("\n".join(lines) for lines in texts)
 
     def _page(self) -> Page:
         reports = self._costliest_first()
-        views = [_view(report, transfer) for report in reports for transfer in report.transfers()]
+        views = [view for report in reports for view in _views(report)]
         heat = [
             HeatRow(
                 f"{report.executable.name}, line {line.number if line else '?'}: {name}", cost.waiting_by_bank.tolist()
@@ -59,13 +59,18 @@ class Explanation(Drawable):
         return Page("Layout conversions", views, heat, [item for report in reports for item in _listings(report)])
 
 
-def _view(report: KernelReport, transfer: Transfer) -> View:
-    facts = transfer.as_json()
+def _views(report: KernelReport) -> list[View]:
+    movers = report.movers()
+    return [_view(report, transfer, movers) for transfer in report.transfers()]
+
+
+def _view(report: KernelReport, transfer: Transfer, movers: set[str]) -> View:
+    notes = describe_transfer(transfer.as_json(), movers)
     line = transfer.lines[0].number if transfer.lines else "?"
     title = f"{report.executable.name}, line {line}: {transfer.kind}, cost {transfer.cost.total:,}"
     with suppress(EmuError):
-        return View(title, *transfer.panels(), describe_transfer(facts, report.moving))
-    return View(title, (), [], [*describe_transfer(facts, report.moving), "These layouts cannot be drawn."])
+        return View(title, *transfer.panels(), notes)
+    return View(title, (), [], [*notes, "These layouts cannot be drawn."])
 
 
 def _listings(report: KernelReport) -> Iterator[Listing]:

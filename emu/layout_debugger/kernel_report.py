@@ -77,8 +77,7 @@ class KernelReport:
         self.executable, self._links = profile.executable, profile.traffic.links
         self._profile, self._kernel = profile, kernel
 
-    @property
-    def moving(self) -> set[str]:
+    def movers(self) -> set[str]:
         return summed(self._profile.costs().values()).moving
 
     @cached_property

@@ -26,7 +26,7 @@ class Executable:
         # One more row than statements, for a wave that runs off the end.
         self.row_count = len(self.statements) + 1
         self.native_tables, self.observed_tables = self.new_tables(False), self.new_tables(True)
-        self._decoded: dict[tuple[int, int | None], Instruction] = {}
+        self._decoded: dict[tuple[int, int], Instruction] = {}
         self._late_rows: dict[int, Words] = {}
         self._decode_all()
         self.orders_workgroups = any(declaration.orders_workgroups for declaration in self._declarations)
@@ -59,7 +59,7 @@ class Executable:
         marks[list(stepped)] = True
         return HandlerTables(marks, self.code.mode_count, declining_handler(self.compiler), observes)
 
-    def instruction(self, index: int, mode: int | None = None) -> Instruction:
+    def instruction(self, index: int, mode: int) -> Instruction:
         if (index, mode) not in self._decoded:
             self._decoded[index, mode] = self.code.decode(index, mode)
         return self._decoded[index, mode]
