@@ -48,6 +48,7 @@ class Snapshot:
 
 
 def listed(*scopes):
+    """Call this outside the span of two snapshots: on its first use, `pkgutil` changes an attribute of its own."""
     attributes = set()
     for row in TABLE:
         if row.during not in scopes or (row.tried_on is not TORCH and TRITON_RELEASE not in row.tried_on.releases):
@@ -74,9 +75,10 @@ def test_a_device_changes_what_is_listed_and_restores_it():
 
 
 def test_a_capture_changes_what_is_listed_and_restores_it():
+    expected = listed(During.CAPTURE)
     before = Snapshot()
     with capturing(print):
-        assert Snapshot().changes_since(before) == listed(During.CAPTURE)
+        assert Snapshot().changes_since(before) == expected
     assert not Snapshot().changes_since(before)
 
 
@@ -96,7 +98,7 @@ def stops(x):
     ids=["launch", "breakpoint"],
 )
 def test_the_tl_engine_changes_what_is_listed_and_restores_it(kernel, scopes, monkeypatch):
-    inside = []
+    inside, expected = [], listed(*scopes)
 
     class Terminal:
         def write(self, text):
@@ -111,7 +113,7 @@ def test_the_tl_engine_changes_what_is_listed_and_restores_it(kernel, scopes, mo
         kernel[(1,)](np.zeros(1))  # the first launch imports modules
         before = Snapshot()
         kernel[(1,)](np.zeros(1))
-        assert inside[-1].changes_since(before) == listed(*scopes)
+        assert inside[-1].changes_since(before) == expected
         assert not Snapshot().changes_since(before)
 
 
