@@ -141,16 +141,14 @@ TABLE = (
                 "is_available is_initialized init device_count current_device set_device device device_of "
                 "get_device_properties get_device_name get_device_capability get_arch_list is_bf16_supported "
                 "Event Stream ExternalStream stream current_stream default_stream set_stream synchronize "
-                "mem_get_info memory_allocated max_memory_allocated memory_reserved max_memory_reserved "
-                "reset_peak_memory_stats reset_max_memory_allocated empty_cache ipc_collect "
+                "ipc_collect "
                 "CUDAGraph graph graph_pool_handle is_current_stream_capturing"
             ),
             "torch.cuda.nvtx": "range_push range_pop mark",
             "torch.accelerator": (
                 "current_accelerator is_available device_count device_index get_device_capability "
                 "current_device_index current_device_idx set_device_index set_device_idx "
-                "current_stream set_stream synchronize empty_cache reset_peak_memory_stats "
-                "memory_allocated max_memory_allocated memory_reserved max_memory_reserved"
+                "current_stream set_stream synchronize"
             ),
             "torch.version": "hip cuda",
         },
@@ -166,6 +164,21 @@ TABLE = (
             "torch.cuda.random": _RANDOM_FUNCTIONS,
         },
         "The device has a generator of its own. torch makes those for `cuda` in C++, with no hook.",
+    ),
+    Row(
+        During.DEVICE,
+        TORCH,
+        {
+            "torch.cuda": (
+                "mem_get_info memory_allocated max_memory_allocated memory_reserved max_memory_reserved "
+                "reset_peak_memory_stats reset_max_memory_allocated empty_cache"
+            ),
+            "torch.accelerator": (
+                "empty_cache reset_peak_memory_stats "
+                "memory_allocated max_memory_allocated memory_reserved max_memory_reserved"
+            ),
+        },
+        "These ask the GPU's allocator.",
     ),
     Row(
         During.DEVICE,

@@ -1,7 +1,6 @@
 """`torch.cuda` for one GPU whose work is always finished by the time a call returns."""
 
 import time
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
@@ -29,12 +28,6 @@ _ACCELERATOR_FUNCTIONS = {
     "current_stream": "current_stream",
     "set_stream": "set_stream",
     "synchronize": "synchronize",
-    "empty_cache": "empty_cache",
-    "reset_peak_memory_stats": "reset_peak_memory_stats",
-    "memory_allocated": "memory_allocated",
-    "max_memory_allocated": "max_memory_allocated",
-    "memory_reserved": "memory_reserved",
-    "max_memory_reserved": "max_memory_reserved",
 }
 
 
@@ -120,19 +113,6 @@ def _scope(*args: Any, **kwargs: Any) -> AbstractContextManager[None]:
     return nullcontext()
 
 
-def _with_host_autocast(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    on_host = ["cpu" if isinstance(arg, str) and arg == "cuda" else arg for arg in args]
-    return original(*on_host, **kwargs)
-
-
-def _start_autocast(
-    start: Callable[..., None], scope: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any
-) -> None:
-    if device_type == "cuda":
-        device_type, dtype = "cpu", dtype or torch.float16
-    start(scope, device_type, dtype, *args, **kwargs)
-
-
 def name_vendor(patches: Patches) -> None:
     """For each device, since a nested one may have another."""
     is_nvidia = active_options().target.has(Feature.NVIDIA)
@@ -155,7 +135,6 @@ def _cuda_replacements() -> dict[str, Any]:
         "get_device_name": lambda device=None: _properties(device).name,
         "get_device_capability": lambda device=None: active_options().target.version,
         "get_arch_list": lambda: [active_options().target.name],
-        "mem_get_info": lambda device=None: (_properties(device).total_memory,) * 2,
         "Event": Event,
         "Stream": Stream,
         "ExternalStream": Stream,
@@ -163,18 +142,7 @@ def _cuda_replacements() -> dict[str, Any]:
         "current_stream": lambda device=None: stream,
         "default_stream": lambda device=None: stream,
     }
-    idle = (
-        "init",
-        "synchronize",
-        "set_stream",
-        "empty_cache",
-        "ipc_collect",
-        "reset_peak_memory_stats",
-        "reset_max_memory_allocated",
-    )
-    replacements |= dict.fromkeys(idle, _nothing)
-    untracked = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
-    replacements |= dict.fromkeys(untracked, lambda device=None: 0)
+    replacements |= dict.fromkeys(("init", "synchronize", "set_stream", "ipc_collect"), _nothing)
     return replacements
 
 
@@ -189,6 +157,3 @@ def install(patches: Patches) -> None:
             patches.set(torch.accelerator, name, replacements[cuda_name])
     for name in ("range_push", "range_pop", "mark"):
         patches.set(torch.cuda.nvtx, name, _nothing)
-    patches.wrap(torch.autocast, "__init__", _start_autocast)
-    patches.wrap(torch, "get_autocast_dtype", _with_host_autocast)
-    patches.wrap(torch, "is_autocast_enabled", lambda ask, device_type="cuda": _with_host_autocast(ask, device_type))

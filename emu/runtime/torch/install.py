@@ -8,7 +8,7 @@ import torch
 from emu.notices import notify_once
 from emu.patches import Patches
 from emu.patches.table import TORCH, minor_release
-from emu.runtime.torch import callbacks, cuda_module, graphs, randomness
+from emu.runtime.torch import autocast, callbacks, cuda_module, graphs, memory_queries, randomness
 from emu.runtime.torch.placement import is_tagged, names_device, storage_address, tag
 
 
@@ -43,6 +43,8 @@ def _notify_if_untried() -> None:
 def install(patches: Patches) -> None:
     _notify_if_untried()  # first, so that it also explains a patch that fails
     cuda_module.install(patches)
+    memory_queries.install(patches)
+    autocast.install(patches)
     randomness.install(patches)
     callbacks.install(patches)
     graphs.install(patches)
