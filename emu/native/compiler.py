@@ -22,7 +22,7 @@ Tracer = Callable[[Function], None]
 _NEVER_TRACED = (
     "checks",
     "cli",
-    "pytest_plugin.py",
+    "pytest_plugin",
     "compiler",
     "golden",
     "layout_debugger",

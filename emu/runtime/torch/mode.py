@@ -9,6 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils import _device as default_device
 
+from emu import clock
 from emu.errors import UsageError
 from emu.runtime.active import is_emulating
 from emu.runtime.torch.graphs import is_capturing
@@ -29,6 +30,7 @@ operator_hooks: list[Callable[[Any], None]] = []
 class DeviceMode(TorchFunctionMode):
     """torch turns a mode off while it handles a call, so code inside torch sees plain CPU tensors."""
 
+    @clock.charged_to(clock.TORCH)
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or ())
         if func in _PLAIN_QUESTIONS or not is_emulating():

@@ -28,6 +28,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="first runs the first config that fits; all runs every config and compares their results.",
     )
     group.addoption("--emu-budget", type=int, metavar="N", help="The most instructions that one program may execute.")
+    group.addoption("--emu-sample", type=int, metavar="N", help="Keep the N cheapest cases of each test function.")
+    group.addoption("--emu-time-limit", type=float, metavar="SECONDS", help="Skip a case once it has run this long.")
     group.addoption(
         "--emu-golden-update", action="store_true", help="Write the recordings that emu_golden compares with."
     )
@@ -92,6 +94,17 @@ def pytest_configure(config: pytest.Config) -> None:
     _activate(config, config.option)
     if len(targets) > 1:
         config.pluginmanager.register(_each_target(targets, _options(config.option)))
+    if config.option.emu_sample:
+        from emu.pytest_plugin.sampling import Sampler
+
+        config.pluginmanager.register(Sampler(config.option.emu_sample, config.option.emu_seed or 0))
+    if config.option.emu_time_limit:
+        from emu.pytest_plugin.time_limit import TimeLimit
+        from emu.runtime.active import observing
+
+        config.pluginmanager.register(limit := TimeLimit(config.option.emu_time_limit))
+        config.add_cleanup((stack := ExitStack()).close)
+        stack.enter_context(observing(limit))
 
 
 def _each_target(targets: list[str], options: dict[str, Any]) -> object:
