@@ -4,10 +4,12 @@ import re
 from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cached_property
+from typing import NamedTuple
 
 from emu.errors import UsageError
 
 KIB = 1024
+MIB = 1024**2
 GIB = 1024**3
 
 
@@ -35,6 +37,16 @@ class Feature(Flag):
     MATRIX_RDNA4 = auto()
 
 
+class Board(NamedTuple):
+    """What a product's driver reports besides its size. Nothing in the emulator is timed or cached by these."""
+
+    l2_mib: int  # on a product of several dies, that of one die
+    clock_mhz: int  # at its peak
+    memory_clock_mhz: int
+    memory_bus_bits: int
+    is_integrated: bool = False  # it is part of the CPU, and uses the host's memory
+
+
 @dataclass(frozen=True)
 class Target:
     name: str
@@ -45,6 +57,7 @@ class Target:
     memory_bytes: int
     features: Feature
     nicknames: str  # products with this instruction set
+    board: Board = Board(0, 0, 0, 0)  # noqa: RUF009 (a tuple cannot change)
     max_threads: int = 1024  # in one workgroup
     threads_per_unit: int = 2048
     registers_per_unit: int = 512 * 64 * 4  # 32-bit words of vector registers
@@ -102,11 +115,27 @@ _ROWS = (
     ("gfx1201", "RDNA4", "Radeon RX 9070 XT", _RDNA4, "r9700 rx9070 rx9070xt", 64, 32, 16),
     ("gfx1250", "CDNA5", "Instinct MI450", _CDNA5, "mi450 mi455x", 320, 256, 432),
 )
+# The driver's memory clock is a quarter of the data rate for HBM3, a 16th for GDDR6 and an 8th for LPDDR5X.
+_BOARDS = {
+    "gfx90a": Board(8, 1700, 1600, 4096),
+    "gfx942": Board(4, 2100, 1300, 8192),
+    "gfx950": Board(4, 2400, 2000, 8192),
+    "gfx1100": Board(6, 2500, 1250, 384),
+    "gfx1101": Board(4, 2430, 1219, 256),
+    "gfx1102": Board(2, 2655, 1125, 128),
+    "gfx1150": Board(2, 2900, 1000, 128, is_integrated=True),
+    "gfx1151": Board(2, 2900, 1000, 256, is_integrated=True),
+    "gfx1200": Board(4, 3130, 1258, 128),
+    "gfx1201": Board(8, 2970, 1258, 256),
+    "gfx1250": Board(4, 2400, 2000, 8192),  # a guess: these are gfx950's
+}
 TARGETS = {
-    name: Target(name, family, f"AMD {product}", lds * KIB, units, memory * GIB, features, nicknames)
+    name: Target(name, family, f"AMD {product}", lds * KIB, units, memory * GIB, features, nicknames, _BOARDS[name])
     for name, family, product, features, nicknames, lds, units, memory in _ROWS
 }
-TARGETS["sm90"] = Target("sm90", "Hopper", "NVIDIA H100", 227 * KIB, 132, 80 * GIB, Feature.NVIDIA, "h100 h200")
+TARGETS["sm90"] = Target(
+    "sm90", "Hopper", "NVIDIA H100", 227 * KIB, 132, 80 * GIB, Feature.NVIDIA, "h100 h200", Board(50, 1980, 2619, 5120)
+)
 _BY_ANY_NAME = {name: target for target in TARGETS.values() for name in (target.name, *target.nicknames.split())}
 # Neither setting changes the code that Triton compiles.
 _SPELLING = re.compile(r"(?:amd|nvidia)?(?:instinct|radeon)?(?:ai)?(?:pro)?(\w+)(?::(?:sramecc|xnack)[+-])*")

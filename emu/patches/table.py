@@ -137,23 +137,64 @@ TABLE = (
         During.DEVICE,
         TORCH,
         {
+            "torch._C": (
+                "_has_cuda _get_accelerator _cuda_init _cuda_getDeviceCount _cuda_getDevice _cuda_setDevice "
+                "_cuda_exchangeDevice _cuda_maybeExchangeDevice _cuda_synchronize _cuda_sleep _cuda_ipc_collect "
+                "_cuda_canDeviceAccessPeer _cuda_getArchFlags _cuda_getCompiledVersion "
+                "_cuda_CUDAAllocator_AllocatorState _set_cached_tensors_enabled "
+                "_accelerator_getAccelerator _accelerator_getDeviceIndex _accelerator_setDeviceIndex "
+                "_accelerator_exchangeDevice _accelerator_maybeExchangeDevice _accelerator_synchronizeDevice "
+                "_accelerator_getDeviceCapability"
+            ),
             "torch.cuda": (
-                "is_available is_initialized init device_count current_device set_device device device_of "
-                "get_device_properties get_device_name get_device_capability get_arch_list is_bf16_supported "
-                "Event Stream ExternalStream stream current_stream default_stream set_stream synchronize "
-                "ipc_collect "
-                "CUDAGraph graph graph_pool_handle is_current_stream_capturing"
+                "_initialized _cached_device_count _get_device_properties _exchange_device _maybe_exchange_device "
+                "_cudart"
             ),
-            "torch.cuda.nvtx": "range_push range_pop mark",
-            "torch.accelerator": (
-                "current_accelerator is_available device_count device_index get_device_capability "
-                "current_device_index current_device_idx set_device_index set_device_idx "
-                "current_stream set_stream synchronize"
-            ),
-            "torch.version": "hip cuda",
+            "torch.cuda.nvtx": "_nvtx",
+            "torch.version": "hip rocm cuda",
         },
         "These describe the build, or go to the GPU's runtime without passing a mode. torch's hook for a new device, "
         "PrivateUse1, cannot take the name `cuda`, which is the one that scripts use.",
+    ),
+    Row(
+        During.DEVICE,
+        TORCH,
+        {
+            "torch": "Stream Event",
+            "torch._C": (
+                "_cuda_getCurrentStream _cuda_getCurrentRawStream _cuda_getDefaultStream _cuda_getStreamFromExternal "
+                "_cuda_setStream _accelerator_getStream _accelerator_setStream"
+            ),
+            "torch.cuda": "Stream ExternalStream Event",
+            "torch.cuda.streams.Stream": "__new__",
+            "torch.cuda.streams.ExternalStream": "__new__",
+            "torch.cuda.streams.Event": "__new__",
+        },
+        "torch makes streams and events in C++, with no hook. Its own classes lead to ours, for modules that imported "
+        "them before the device was active.",
+    ),
+    Row(
+        During.DEVICE,
+        TORCH,
+        {
+            "torch._C": (
+                "_has_cudnn _cuda_getCurrentBlasHandle _cuda_clearCublasWorkspaces "
+                "_cuda_getCublasWorkspaceSize _cuda_setCublasWorkspaceSize _cuda_resetCublasWorkspaceSize "
+                "_cuda_getCublasLtWorkspaceSize _cuda_setCublasLtWorkspaceSize _cuda_resetCublasLtWorkspaceSize "
+                "_cuda_get_cudnn_benchmark_limit _cuda_set_cudnn_benchmark_limit "
+                "_cuda_get_sync_debug_mode _cuda_set_sync_debug_mode "
+                "_cuda_tunableop_is_enabled _cuda_tunableop_enable "
+                "_cuda_tunableop_tuning_is_enabled _cuda_tunableop_tuning_enable"
+            ),
+            "torch.backends.cudnn": "version is_acceptable",
+        },
+        "A CPU build lacks the settings of the GPU's libraries, and a GPU build would load those libraries.",
+    ),
+    Row(
+        During.DEVICE,
+        TORCH,
+        {"torch.cuda": "CUDAGraph graph graph_pool_handle is_current_stream_capturing"},
+        "torch captures a graph in the GPU's runtime, with no hook.",
     ),
     Row(
         During.DEVICE,

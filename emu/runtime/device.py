@@ -9,6 +9,7 @@ from typing import Any
 
 from emu.machine.memory.address_space import DEVICE_ADDRESSES, Addresses
 from emu.patches import Patches
+from emu.runtime import vendor_tools
 from emu.runtime.active import Device, Reporter, is_emulating, observing
 from emu.runtime.options import DEFAULT_BUDGET, DEFAULT_TARGET, Options, make_options
 from emu.runtime.triton import hooks
@@ -62,6 +63,8 @@ def activated(
             if is_first:
                 DEVICE_ADDRESSES.rewind()
                 hooks.install(_installed)
+            if options.for_real_gpu:
+                undo.enter_context(vendor_tools.on_path(options.target))
             if addresses is DEVICE_ADDRESSES and _has_torch():
                 from emu.runtime.torch import cuda_module, install, mode
 

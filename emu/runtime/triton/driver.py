@@ -13,6 +13,8 @@ from emu.runtime.active import active_options
 
 
 class Utilities:
+    """What AMD's and NVIDIA's drivers tell of the device. Those that load and launch binaries are left out."""
+
     def get_device_properties(self, device: int | None = None) -> dict[str, Any]:
         target = active_options().target
         return {
@@ -23,22 +25,13 @@ class Utilities:
             "warpSize": target.wave_size,
             "max_threads_per_sm": target.threads_per_unit,
             "cooperativeLaunch": 1,
-            # Nominal, for scripts that divide by them. Nothing is timed.
-            "sm_clock_rate": 2_100_000,
-            "mem_clock_rate": 1_300_000,
-            "mem_bus_width": 8192,
+            "sm_clock_rate": 1000 * target.board.clock_mhz,
+            "mem_clock_rate": 1000 * target.board.memory_clock_mhz,
+            "mem_bus_width": target.board.memory_bus_bits,
         }
 
-
-class EmulatedDriver(DriverBase):
-    utils = Utilities()
-
-    @classmethod
-    def is_active(cls) -> bool:
-        return True
-
-    def get_current_target(self) -> GPUTarget:
-        return compiler_target(active_options().target)
+    def get_device_capability(self, device: int | None = None) -> tuple[int, int]:
+        return active_options().target.version
 
     def get_current_device(self) -> int:
         return 0
@@ -47,11 +40,26 @@ class EmulatedDriver(DriverBase):
         if device != 0:
             raise UsageError(f"invalid device ordinal {device}: there is one emulated GPU")
 
-    def get_current_stream(self, device: int | None = None) -> int:
+    def get_default_stream(self, device: int | None = None) -> int:
         return 0
 
-    def get_device_capability(self, device: int | None = None) -> tuple[int, int]:
-        return active_options().target.version
+    def set_printf_fifo_size(self, size: int) -> None:
+        """A kernel's output has no limit here."""
+
+
+class EmulatedDriver(DriverBase):
+    utils = Utilities()
+    get_current_device = utils.get_current_device
+    set_current_device = utils.set_current_device
+    get_current_stream = utils.get_default_stream
+    get_device_capability = utils.get_device_capability
+
+    @classmethod
+    def is_active(cls) -> bool:
+        return True
+
+    def get_current_target(self) -> GPUTarget:
+        return compiler_target(active_options().target)
 
     def get_active_torch_device(self) -> Any:
         import torch

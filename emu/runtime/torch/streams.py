@@ -1,0 +1,207 @@
+"""Streams and events of a GPU whose work is always finished by the time that a call returns."""
+
+import ctypes
+import itertools
+import threading
+import time
+from typing import Any, Self
+
+import torch
+
+from emu.patches import Patches
+from emu.runtime.torch.graphs import is_capturing
+from emu.runtime.torch.placement import CUDA, names_device
+
+_CUDA_DEVICE_TYPE = 1  # c10::DeviceType::CUDA
+_DEFAULT_STREAM_ID = 0
+_stream_ids = itertools.count(_DEFAULT_STREAM_ID + 1)
+_priorities: dict[int, int] = {}  # by the stream's id, where it is not 0
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.stream_id = _DEFAULT_STREAM_ID
+        self.outer_stream_ids: list[int] = []  # of the open `with stream:` blocks
+
+
+_thread = _Thread()
+
+
+def _require_device(device: Any) -> None:
+    if device is not None and not names_device(device):
+        raise ValueError(f"Expected a cuda device, but got: {device}")
+
+
+class Event(torch._C.Event):
+    """In place of `torch.cuda.Event`. It times the emulator, not a GPU."""
+
+    device = CUDA
+    cuda_event = 0
+    _is_timed: bool
+    _recorded_at: float | None
+
+    def __new__(
+        cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False, external: bool = False
+    ) -> Self:
+        event = super().__new__(cls, "cpu")
+        event._is_timed, event._recorded_at = enable_timing, None
+        return event
+
+    def record(self, stream: Any = None) -> None:
+        self._recorded_at = time.perf_counter()
+
+    def wait(self, stream: Any = None) -> None:
+        pass
+
+    def synchronize(self) -> None:
+        pass
+
+    def query(self) -> bool:
+        return True
+
+    def elapsed_time(self, end_event: Any) -> float:
+        if not (self._is_timed and end_event._is_timed):
+            raise ValueError("Both events must be created with argument 'enable_timing=True'.")
+        if self._recorded_at is None or end_event._recorded_at is None:
+            raise ValueError("Both events must be recorded before calculating elapsed time.")
+        return 1000 * (end_event._recorded_at - self._recorded_at)
+
+    def __repr__(self) -> str:
+        return f"<torch.cuda.Event {id(self):#x}>"
+
+
+class Stream(torch._C.Stream):
+    """In place of `torch.cuda.Stream`. Its id also serves as its handle."""
+
+    def __new__(cls, device: Any = None, priority: int = 0, *, stream_id: int | None = None, **_: Any) -> Self:
+        _require_device(device)
+        if stream_id is None:
+            stream_id = next(_stream_ids)
+            if priority < 0:
+                _priorities[stream_id] = priority
+        return super().__new__(cls, stream_id, 0, _CUDA_DEVICE_TYPE)
+
+    @property
+    def cuda_stream(self) -> int:
+        return self.stream_id
+
+    native_handle = cuda_stream
+
+    @property
+    def priority(self) -> int:
+        return _priorities.get(self.stream_id, 0)
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        """The least and the greatest."""
+        return 0, -1
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self) -> None:
+        pass
+
+    def wait_event(self, event: Any) -> None:
+        pass
+
+    def wait_stream(self, stream: Any) -> None:
+        pass
+
+    def record_event(self, event: Any = None) -> Any:
+        event = event or Event()
+        event.record(self)
+        return event
+
+    def is_capturing(self) -> bool:
+        return is_capturing()
+
+    def __enter__(self) -> Self:
+        _thread.outer_stream_ids.append(_thread.stream_id)
+        _thread.stream_id = self.stream_id
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _thread.stream_id = _thread.outer_stream_ids.pop()
+
+    @property
+    def _as_parameter_(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self.cuda_stream)
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.cuda_stream
+
+    def __repr__(self) -> str:
+        return f"<torch.cuda.Stream device={self.device} cuda_stream={self.cuda_stream:#x}>"
+
+
+class ExternalStream(Stream):
+    def __new__(cls, stream_ptr: int, device: Any = None, **_: Any) -> Self:
+        return super().__new__(cls, device, stream_id=stream_ptr)
+
+
+class _StandsForItsBase(type):
+    """For a class that replaces its base: whatever is an instance of the base counts as its own."""
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return cls.__subclasscheck__(type(instance))
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        if cls in (AnyStream, AnyEvent):
+            return issubclass(subclass, cls.__bases__)
+        return super().__subclasscheck__(subclass)
+
+
+class AnyStream(torch._C.Stream, metaclass=_StandsForItsBase):
+    """In place of `torch.Stream`, whose device is the accelerator unless another is named."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        if len(args) > 1 or "stream_id" in kwargs:
+            stream = torch._C.Stream(*args, **kwargs)
+            return Stream(stream_id=stream.stream_id) if stream.device_type == _CUDA_DEVICE_TYPE else stream
+        device = args[0] if args else kwargs.get("device")
+        if device is None or names_device(device):
+            return Stream(*args, **kwargs)
+        return torch._C.Stream(*args, **kwargs)
+
+
+class AnyEvent(torch._C.Event, metaclass=_StandsForItsBase):
+    """In place of `torch.Event`."""
+
+    def __new__(cls, device: Any = None, **options: bool) -> Any:
+        if device is None or names_device(device):
+            return Event(**options)
+        return torch._C.Event(device, **options)
+
+
+def _packed(stream_id: int, device: int) -> tuple[int, int, int]:
+    _require_device(device)
+    return stream_id, 0, _CUDA_DEVICE_TYPE
+
+
+def _set_stream(stream_id: int, device_index: int = 0, device_type: int = _CUDA_DEVICE_TYPE) -> None:
+    _thread.stream_id = stream_id
+
+
+def _lead_to(replacement: type) -> Any:
+    return staticmethod(lambda _, *args, **kwargs: replacement(*args, **kwargs))
+
+
+def install(patches: Patches) -> None:
+    functions = {
+        "_cuda_getCurrentStream": lambda device: _packed(_thread.stream_id, device),
+        "_cuda_getCurrentRawStream": lambda device: _thread.stream_id,
+        "_cuda_getDefaultStream": lambda device: _packed(_DEFAULT_STREAM_ID, device),
+        "_cuda_getStreamFromExternal": _packed,
+        "_cuda_setStream": _set_stream,
+        "_accelerator_getStream": lambda device: Stream(device, stream_id=_thread.stream_id),
+        "_accelerator_setStream": lambda stream: _set_stream(stream.stream_id),
+    }
+    for name, function in functions.items():
+        patches.set(torch._C, name, function)
+    for replacement in (Stream, ExternalStream, Event):
+        patches.set(torch.cuda, replacement.__name__, replacement)
+        patches.set(getattr(torch.cuda.streams, replacement.__name__), "__new__", _lead_to(replacement))
+    patches.set(torch, "Stream", AnyStream)
+    patches.set(torch, "Event", AnyEvent)
+    patches.callback(_set_stream, _DEFAULT_STREAM_ID)
