@@ -188,3 +188,19 @@ def test_short_products_need_both_the_target_and_the_operation():
 def test_the_tolerance_loads_no_large_library():
     script = "import sys, emu.checks.tolerance.differences; print({'torch', 'triton', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("policy", ["first", "all"])
+def test_a_subclass_may_time_configs_in_a_search_of_its_own(policy):
+    class OwnSearch(triton.runtime.Autotuner):
+        def run(self, *args, **kwargs):
+            self.nargs = dict(zip(self.arg_names, args, strict=False))
+            self.best_config = min(self.configs, key=lambda config: self._bench(*args, config=config, **kwargs))
+            return self.fn.run(*args, **kwargs, **self.best_config.all_kwargs())
+
+    too_many_threads, fitting = triton.Config({"BLOCK": 64}, num_warps=32), triton.Config({"BLOCK": 64}, num_warps=1)
+    tuned = OwnSearch(add_up, add_up.arg_names, [too_many_threads, fitting], [], None, None)
+    out = np.zeros(1, np.float32)
+    with emu.device(autotune=policy):
+        tuned[(1,)]((np.full(64, 10, np.float32),), out, 64)
+    assert tuned.best_config is fitting and out[0] == 64

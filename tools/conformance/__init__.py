@@ -1,1 +1,1 @@
-"""Runs a seeded sample of someone else's tests on the emulator, and sorts the failures by cause."""
+"""Runs a sample of someone else's tests on the emulator, and sorts the failures by cause."""

@@ -1,9 +1,6 @@
-"""The part of the runner that lives inside pytest: sampling, time limits and causes."""
+"""The part of the runner that lives inside pytest: it chooses test functions, and logs each outcome with its cause."""
 
-import json
 import random
-import signal
-from collections import defaultdict
 from collections.abc import Generator
 from pathlib import Path
 from traceback import extract_tb
@@ -12,50 +9,39 @@ from typing import Any
 import pytest
 
 import emu
+from tools.conformance import outcomes
+from tools.conformance.outcomes import Outcome
 
-
-class TimeLimit(BaseException):
-    """Not an Exception, so that the code under test cannot swallow it."""
+_TOO_LARGE = "too large for the emulator"  # in the reason with which --emu-time-limit skips a case
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--sample-size", type=int)
-    parser.addoption("--sample-seed", type=int)
-    parser.addoption("--time-limit", type=float)
+    parser.addoption("--function-count", type=int)
     parser.addoption("--outcomes", type=Path)
 
 
-@pytest.hookimpl(trylast=True)
+def _function_of(item: pytest.Item) -> str:
+    return item.nodeid.partition("[")[0]
+
+
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """A function's sample depends on the seed and its own cases alone."""
-    by_function = defaultdict(list)
-    for item in items:
-        by_function[item.nodeid.partition("[")[0]].append(item)
-    size, seed = config.option.sample_size, config.option.sample_seed
-    items[:] = [
-        item
-        for name, cases in by_function.items()
-        for item in random.Random(f"{seed} {name}").sample(cases, min(size, len(cases)))
-    ]
+    """A function's rank depends on the seed and its own name alone, so most of a choice outlasts a change of suite."""
+    if count := config.option.function_count:
+        seed = config.option.emu_seed or 0
+        ranked = sorted(set(map(_function_of, items)), key=lambda name: random.Random(f"{seed} {name}").random())
+        chosen = set(ranked[:count])
+        items[:] = [item for item in items if _function_of(item) in chosen]
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
-    def expire(*_: Any) -> None:
-        raise TimeLimit(f"over {item.config.option.time_limit} s")
-
-    signal.signal(signal.SIGALRM, expire)
-    signal.setitimer(signal.ITIMER_REAL, item.config.option.time_limit)
-    try:
-        return (yield)
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """This comes after --emu-sample, which would otherwise take other cases in place of those that are done."""
+    done = outcomes.read(session.config.option.outcomes)
+    session.items[:] = [item for item in session.items if item.nodeid not in done]
 
 
 def cause_of(error: BaseException) -> str:
     files = [frame.filename for frame in extract_tb(error.__traceback__)]
-    if isinstance(error, TimeLimit):
-        return "time-out"
     if isinstance(error, emu.UnsupportedError):
         return "unsupported instruction"
     if isinstance(error, emu.KernelFault):
@@ -77,34 +63,43 @@ def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> Generator[None, An
     return report
 
 
-class _Outcomes:
+def _failure(report: Any) -> Outcome:
+    text = str(report.longrepr)
+    if text.startswith("emu: "):
+        return Outcome(report.nodeid, "finding", text.splitlines()[0], text)
+    cause = getattr(report, "cause", "crash" if "crashed" in text else "other")
+    return Outcome(report.nodeid, cause, getattr(report, "headline", ""), text)
+
+
+def _skip(report: Any) -> Outcome:
+    reason = report.longrepr[2].removeprefix("Skipped: ") if isinstance(report.longrepr, tuple) else ""
+    return Outcome(report.nodeid, outcomes.TIME_OUT if _TOO_LARGE in reason else outcomes.SKIPPED, reason)
+
+
+class _Log:
     """Runs beside the workers, so that it also hears of one that crashed."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._results: dict[str, dict[str, str]] = {}
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.failed:
-            cause = getattr(report, "cause", "crash" if "crashed" in str(report.longrepr) else "other")
-            message = getattr(report, "headline", "")
-            if str(report.longrepr).startswith("emu: "):
-                cause, message = "finding", str(report.longrepr).splitlines()[0]
-            self._results[report.nodeid] = {"outcome": cause, "message": message}
-        elif report.skipped or report.when == "call":
-            self._results[report.nodeid] = {"outcome": report.outcome, "message": ""}
+            outcomes.append(self._path, _failure(report))
+        elif report.skipped:
+            outcomes.append(self._path, _skip(report))
+        elif report.when == "call":
+            kind = outcomes.PASSED if report.emu_has_launched else outcomes.PASSED_WITHOUT_LAUNCH
+            outcomes.append(self._path, Outcome(report.nodeid, kind))
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:
-            self._results[report.nodeid] = {
-                "outcome": "not collected",
-                "message": str(report.longrepr).splitlines()[-1],
-            }
+            text = str(report.longrepr)
+            outcomes.append(self._path, Outcome(report.nodeid, outcomes.NOT_COLLECTED, text.splitlines()[-1], text))
 
-    def pytest_sessionfinish(self) -> None:
-        self._path.write_text(json.dumps(self._results))
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        session.config.option.tbstyle = "no"  # the log has the tracebacks, so pytest need not print them
 
 
 def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(_Outcomes(config.option.outcomes))
+        config.pluginmanager.register(_Log(config.option.outcomes))

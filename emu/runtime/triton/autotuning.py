@@ -47,9 +47,15 @@ def _begin_tuning(prune: Callable[..., Any], tuner: Autotuner, keywords: dict[st
     return configs
 
 
+def _tuning_of(tuner: Autotuner) -> _Tuning:
+    """A subclass may time a config outside any search that we know of. That is then a search among one."""
+    tuning = getattr(tuner, "_tuning", None)
+    return tuning if tuning and tuning.untried else _Tuning(1)
+
+
 def _rank_config(tuner: Autotuner, /, *args: Any, config: triton.Config, **meta: Any) -> list[float]:
     """In place of timing it."""
-    tuning, tries_all = tuner._tuning, active_options().autotune == "all"
+    tuning, tries_all = _tuning_of(tuner), active_options().autotune == "all"
     if conflicts := meta.keys() & config.kwargs.keys():
         raise ValueError(f"Conflicting meta-parameters: {', '.join(conflicts)}. The autotuner sets them itself.")
     if tries_all:
