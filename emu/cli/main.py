@@ -93,15 +93,18 @@ _page = _options(_json, click.option("--html", type=_FILE, help="Also write an i
     help="first runs the first config that fits; all runs every config and compares their results.",
 )
 @click.option("--report", type=_FILE, help="Write instruction counts and findings to FILE as JSON.")
+@click.option("-v", "--verbose", is_flag=True, help="List every instruction that ran and is not exact, with its lines.")
 @_script
-def run(script: str, arguments: tuple[str, ...], is_module: bool, report: Path | None, **options: Any) -> None:
+def run(
+    script: str, arguments: tuple[str, ...], is_module: bool, report: Path | None, verbose: bool, **options: Any
+) -> None:
     """Run a Python script, unchanged, with an emulated GPU as its `cuda` device.
 
     The exit status is the script's own, 1 after a fault or a check's finding, or 2 if the command line is wrong.
     """
     from emu.cli.run import run_script
 
-    sys.exit(run_script(Script(script, arguments, is_module), report, options))
+    sys.exit(run_script(Script(script, arguments, is_module), report, options, verbose))
 
 
 @main.command(short_help="Compare a script's launches on two sides.", context_settings=_SCRIPT_SETTINGS)

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from emu.profile.tally import Tally
 
 
-def show_ending(tally: "Tally", error: str | None) -> None:
-    if summary := tally.fidelity_summary():
+def show_ending(tally: "Tally", error: str | None, is_verbose: bool = True) -> None:
+    if summary := tally.fidelity_summary(is_verbose):
         click.echo("emu: " + "\n".join(summary), err=True)
     for finding in tally.findings:
         click.echo(f"emu: {finding}", err=True)
@@ -23,7 +23,7 @@ def show_ending(tally: "Tally", error: str | None) -> None:
         click.echo(error, err=True)
 
 
-def run_script(script: Script, report_path: Path | None, options: dict[str, Any]) -> Any:
+def run_script(script: Script, report_path: Path | None, options: dict[str, Any], is_verbose: bool) -> Any:
     """Returns what `sys.exit` takes. Raises UsageError only before the script has started."""
     checks = make_options(**options).checks
     script.prepare()
@@ -36,7 +36,7 @@ def run_script(script: Script, report_path: Path | None, options: dict[str, Any]
     tally = Tally()
     with stand_in_device(tally, **options) as gpu:
         status, error = script.run()
-    show_ending(tally, error)
+    show_ending(tally, error, is_verbose)
     if report_path:
         contents: dict[str, Any] = {"target": gpu.target, "error": error, "kernels": tally.kernels()}
         contents["checks"] = {"always": ALWAYS_ON, "chosen": [name for name in CHECKS if name in checks]}

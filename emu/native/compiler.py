@@ -22,6 +22,7 @@ Tracer = Callable[[Function], None]
 _NEVER_TRACED = (
     "checks",
     "cli",
+    "clock.py",
     "pytest_plugin",
     "compiler",
     "golden",

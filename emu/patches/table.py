@@ -83,6 +83,13 @@ TABLE = (
     Row(
         During.DEVICE,
         TRITON,
+        {"triton": "compile"},
+        "Its time counts as the compiler's. `knobs.compilation.listener` has room for one listener, which is the "
+        "program's, and does not hear of a compilation that fails.",
+    ),
+    Row(
+        During.DEVICE,
+        TRITON,
         {"triton.JITFunction": "run", "triton.runtime.Autotuner": "run"},
         "NumPy arrays become device arguments. A pre-run hook belongs to one kernel, and cannot replace an argument.",
     ),

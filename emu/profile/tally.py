@@ -9,7 +9,7 @@ from emu.machine.observers.observer import Hooks, Work
 from emu.profile.profile import Profile
 
 _KERNELS_KEPT = 32
-_LINES_SHOWN = 3
+_SHOWN = 3  # of a list of lines or instructions
 NO_LINE = "(no line)"
 
 
@@ -28,11 +28,13 @@ class Tally:
 
     def __init__(self) -> None:
         self.findings: list[Finding] = []
+        self.activity = 0  # rises whenever a kernel is launched, here or in a process whose rows are merged
         self._profile = Profile()
         self._launches: Counter[str] = Counter()
         self._executions: Counter[_Key] = Counter()
 
     def observe(self, work: Work) -> Hooks:
+        self.activity += 1
         if len(self._profile.kernels) > _KERNELS_KEPT:
             self._fold()
         return self._profile.observe(work)
@@ -56,6 +58,7 @@ class Tally:
         return [[*key, count] for key, count in self._executions.items()]
 
     def merge(self, rows: list[list[Any]]) -> None:
+        self.activity += len(rows)
         self._executions.update({_Key._make(row[:-1]): row[-1] for row in rows})
 
     def kernels(self) -> dict[str, Any]:
@@ -76,22 +79,43 @@ class Tally:
             totals["matrix"] += count if is_matrix else 0
         return kernels
 
-    def fidelity_summary(self) -> list[str]:
-        """Empty if nothing ran."""
-        totals: Counter[str] = Counter()
-        doubts: defaultdict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
+    def fidelity_summary(self, is_verbose: bool = True) -> list[str]:
+        """Empty if nothing ran. Unless verbose, it has one line of totals and one for each kind that is not exact."""
         self._fold()
-        for (_, line, name, kind, note, *_), count in self._executions.items():
-            totals[kind] += count
-            if kind != "exact":
-                doubts[kind, name, note][line] += count
-        if not totals:
+        if not self._executions:
             return []
-        summary = ["instructions run: " + ", ".join(f"{totals[kind]:,} {kind}" for kind in FIDELITY_KINDS)]
+        totals: Counter[str] = Counter()
+        for key, count in self._executions.items():
+            totals[key.fidelity] += count
+        heading = "instructions run: " + ", ".join(f"{totals[kind]:,} {kind}" for kind in FIDELITY_KINDS)
+        return [heading, *(self._doubts_by_instruction() if is_verbose else self._doubts_by_kind())]
+
+    def _doubts_by_instruction(self) -> list[str]:
+        doubts: defaultdict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
+        for key, count in self._executions.items():
+            if key.fidelity != "exact":
+                doubts[key.fidelity, key.name, key.note][key.line] += count
+        summary = []
         for (kind, name, note), lines in sorted(doubts.items()):
-            more = f" and {len(lines) - _LINES_SHOWN} more" if len(lines) > _LINES_SHOWN else ""
-            summary += [
-                f"  {kind}: {name}, {note}",
-                f"    at {', '.join(line for line, _ in lines.most_common(_LINES_SHOWN))}{more}",
-            ]
+            summary += [f"  {kind}: {name}, {note}", f"    at {_commonest(lines)}"]
         return summary
+
+    def _doubts_by_kind(self) -> list[str]:
+        names: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        lines: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for key, count in self._executions.items():
+            if key.fidelity != "exact":
+                names[key.fidelity][key.name] += count
+                lines[key.fidelity][key.line] += count
+        summary = [
+            f"  {kind}: {_commonest(names[kind])}; most often at {lines[kind].most_common(1)[0][0]}"
+            for kind in sorted(names)
+        ]
+        if summary:
+            summary[-1] += " (-v says more)"
+        return summary
+
+
+def _commonest(counts: Counter[str]) -> str:
+    shown = ", ".join(name for name, _ in counts.most_common(_SHOWN))
+    return f"{shown} and {len(counts) - _SHOWN} more" if len(counts) > _SHOWN else shown

@@ -1,5 +1,6 @@
 """`pytest --emu TARGET`: runs a test suite, unchanged, on an emulated GPU. Also has the fixtures for diffs."""
 
+import math
 from argparse import Namespace
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack
@@ -13,6 +14,7 @@ from emu.runtime.options import make_options
 
 _OPTIONS = ("engine", "check", "seed", "threads", "autotune", "budget")
 _TALLY = pytest.StashKey[Any]()  # present once the device is active
+_PARTS = pytest.StashKey[list[Any]]()  # further plugins, each with its lines of the summary
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -20,7 +22,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--emu", metavar="TARGET[,TARGET]", help="Run the tests on these targets, such as gfx942.")
     group.addoption("--emu-engine", metavar="NAME", help="isa runs the compiled assembly; tl the kernel's Python.")
     group.addoption("--emu-check", metavar="NAMES", help="Checks to run: all, or any of race,wait,init,sync,hint.")
-    group.addoption("--emu-seed", type=int, metavar="N", help="If not 0, shuffle the order of programs and warps.")
+    group.addoption(
+        "--emu-seed",
+        type=int,
+        metavar="N",
+        help="If not 0, shuffle the order of programs and warps. It also rotates the choice of --emu-sample.",
+    )
     group.addoption("--emu-threads", type=int, metavar="N", help="The most host threads that a launch uses.")
     group.addoption(
         "--emu-autotune",
@@ -91,20 +98,43 @@ def pytest_configure(config: pytest.Config) -> None:
     targets = _targets(config.option)
     if not targets and _options(config.option):
         raise pytest.UsageError(f"--emu-{next(iter(_options(config.option)))} needs --emu TARGET")
+    _require_sound_limits(config.option)
     _activate(config, config.option)
     if len(targets) > 1:
         config.pluginmanager.register(_each_target(targets, _options(config.option)))
-    if config.option.emu_sample:
-        from emu.pytest_plugin.sampling import Sampler
+    if targets:
+        config.stash[_PARTS] = _parts(config)
+        for part in config.stash[_PARTS]:
+            config.pluginmanager.register(part)
 
-        config.pluginmanager.register(Sampler(config.option.emu_sample, config.option.emu_seed or 0))
-    if config.option.emu_time_limit:
-        from emu.pytest_plugin.time_limit import TimeLimit
-        from emu.runtime.active import observing
 
-        config.pluginmanager.register(limit := TimeLimit(config.option.emu_time_limit))
-        config.add_cleanup((stack := ExitStack()).close)
-        stack.enter_context(observing(limit))
+def _require_sound_limits(given: Namespace) -> None:
+    count, seconds = given.emu_sample, given.emu_time_limit
+    for option, value in (("--emu-sample", count), ("--emu-time-limit", seconds)):
+        if value is not None and not _targets(given):
+            raise pytest.UsageError(f"{option} needs --emu TARGET")
+    if count is not None and count < 1:
+        raise pytest.UsageError(f"--emu-sample must be at least 1, not {count}")
+    if seconds is not None and not 0 < seconds < math.inf:
+        raise pytest.UsageError(f"--emu-time-limit must be a finite number of seconds above 0, not {seconds:g}")
+
+
+def _parts(config: pytest.Config) -> list[Any]:
+    from emu.pytest_plugin.sampling import Sampler
+    from emu.pytest_plugin.summary import IdlePasses, TimeSpent
+    from emu.pytest_plugin.time_limit import TimeLimit
+
+    given = config.option
+    parts: list[Any] = []
+    if given.emu_sample:
+        parts.append(Sampler(given.emu_sample, given.emu_seed or 0))
+    if given.emu_time_limit:
+        parts.append(TimeLimit(given.emu_time_limit))
+    return [*parts, IdlePasses(config.stash[_TALLY], _is_verbose(config)), TimeSpent()]
+
+
+def _is_verbose(config: pytest.Config) -> bool:
+    return bool(config.getoption("verbose", 0) > 0)
 
 
 def _each_target(targets: list[str], options: dict[str, Any]) -> object:
@@ -147,6 +177,7 @@ def pytest_testnodedown(node: Any) -> None:
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    if _TALLY in config.stash and (summary := config.stash[_TALLY].fidelity_summary()):
+    if _PARTS in config.stash:
+        summary = [line for part in config.stash[_PARTS] for line in part.summary()]
         terminalreporter.section("emu")
-        terminalreporter.line("\n".join(summary))
+        terminalreporter.line("\n".join(summary + config.stash[_TALLY].fidelity_summary(_is_verbose(config))))

@@ -27,6 +27,8 @@ OPTIONS = {
         "--seed": 0,
         "--autotune": "first",
         "--report": None,
+        "-v": FLAG,
+        "--verbose": FLAG,
         "-m": FLAG,
         **LIMITS,
     },
@@ -60,6 +62,8 @@ PYTEST_OPTIONS = {
     "--emu-threads": None,
     "--emu-autotune": None,
     "--emu-budget": None,
+    "--emu-sample": None,
+    "--emu-time-limit": None,
     "--emu-golden-update": False,
 }
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
+from emu import clock
 from emu.errors import UsageError
 from emu.golden.capture.interception import capturing, require_gpu
 from emu.golden.capture.launches import CapturedLaunch
@@ -35,6 +36,9 @@ def comparing(
     def on_launch(launch: CapturedLaunch) -> None:
         comparison = compare_on(other, launch, side_name(own) if own else GPU, reporter)
         report.add(comparison if sides[1] else _swapped(comparison))
+        if report.failed:
+            # The caller hears of it only at the end of the block.
+            stack.enter_context(clock.unstoppable())
 
     with ExitStack() as stack:
         if own:

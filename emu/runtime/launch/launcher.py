@@ -6,6 +6,7 @@ from typing import Any
 
 from triton.compiler.compiler import make_backend
 
+from emu import clock
 from emu.compiler.signature import Parameter, map_arguments
 from emu.compiler.targets import compiler_target
 from emu.errors import UnsupportedError, UsageError
@@ -39,6 +40,7 @@ class Launcher:
         # Why it cannot be interpreted, once that is known.
         self.obstacle = "has no Python source" if function is None else "is Gluon" if function.is_gluon() else ""
 
+    @clock.charged_to(clock.EMULATOR)
     def __call__(self, *given: Any) -> None:
         (*grid, stream, _, _, details, on_enter, on_exit), arguments = given[:9], given[9:]
         options = active_options()

@@ -1,11 +1,12 @@
-"""A progress bar for a launch that takes long, on a terminal only."""
+"""Attends a launch that takes long: shows a progress bar on a terminal, and lets a time limit stop it."""
 
 import sys
 import time
 from contextlib import ExitStack
 from typing import Any
 
-from emu.machine.observers.observer import Hooks, Work
+from emu import clock
+from emu.machine.observers.observer import Hooks, Outcome, Work
 
 QUIET_SECONDS = 2.0
 
@@ -20,9 +21,15 @@ class LaunchProgress(ExitStack):
 
     def observe(self, work: Work) -> Hooks:
         self._kernel, self._programs = work.name, work.workgroups
-        return Hooks(on_progress=self._update)
+        return Hooks(on_progress=self._update, on_end=self._end)
+
+    def _end(self, outcome: Outcome) -> None:
+        if outcome.failure:
+            # The fault is raised only after the checks' own runs.
+            self.enter_context(clock.unstoppable())
 
     def _update(self, started: int) -> None:
+        clock.stopping_point()
         if self._bar is None:
             if time.monotonic() - self._start < QUIET_SECONDS or not (sys.stderr and sys.stderr.isatty()):
                 return

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from emu import clock
 from emu.checks.check import Check, checks_named
 from emu.checks.findings import Finding, folded
 from emu.errors import FindingWarning, UsageError
@@ -33,6 +34,7 @@ def _renew_stream() -> None:
 os.register_at_fork(after_in_child=_renew_stream)
 
 
+@clock.charged_to(clock.EMULATOR)
 def run_launch(work: Dispatch | Call, hinted: Call | None = None) -> None:
     """`hinted` is the same launch for the tl engine, if it has hints to check."""
     if not work.workgroups:
@@ -43,11 +45,14 @@ def run_launch(work: Dispatch | Call, hinted: Call | None = None) -> None:
     with _stream, LaunchProgress() as progress:
         checks = [] if is_private() else _checks_of(work, hinted, schedule, progress)
         observers = [progress, *checks, *active_observers()]
-        if isinstance(work, Dispatch):
-            outcome = Run(work, schedule, observers).finish()
-        else:
-            outcome = interpret(work, schedule, observers)
-        findings = _publish(device, checks)
+        try:
+            if isinstance(work, Dispatch):
+                outcome = Run(work, schedule, observers).finish()
+            else:
+                outcome = interpret(work, schedule, observers)
+        finally:
+            # A check may have finished before the launch was interrupted.
+            findings = _publish(device, checks)
         if outcome.failure:
             raise outcome.failure
         if not is_private():

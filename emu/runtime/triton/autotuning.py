@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import triton
 from triton.runtime.autotuner import Autotuner
 
+from emu import clock
 from emu.checks.tolerance.differences import Difference
 from emu.compiler.narrow_rounding import rounds_below_float32
 from emu.errors import KernelFault
@@ -53,7 +55,9 @@ def _rank_config(tuner: Autotuner, /, *args: Any, config: triton.Config, **meta:
     if conflicts := meta.keys() & config.kwargs.keys():
         raise ValueError(f"Conflicting meta-parameters: {', '.join(conflicts)}. The autotuner sets them itself.")
     if tries_all:
-        fits = _run_and_compare(tuner, tuning, config, Trials(tuner, args, meta))
+        # Problems are reported only after the last config.
+        with clock.unstoppable() if tuning.problems else nullcontext():
+            fits = _run_and_compare(tuner, tuning, config, Trials(tuner, args, meta))
     else:
         fits = tuning.winner is None and attempt(tuner, config, args, meta, runs=False).fits
     if fits and tuning.winner is None:

@@ -10,6 +10,7 @@ from triton.compiler.compiler import CompiledKernel
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITCallable, JITFunction
 
+from emu import clock
 from emu.compiler import releases
 from emu.compiler.python_source import parse_until_uninterrupted
 from emu.errors import UsageError
@@ -31,6 +32,7 @@ def install(patches: Patches) -> None:
     patches.set(CompiledKernel, "_init_handles", load_on_emulator)
     patches.wrap(triton.runtime.cache, "triton_key", remembered_key)
     patches.wrap(JITFunction, "_do_compile", compile_for_engine)
+    patches.set(triton, "compile", clock.charged_to(clock.COMPILER)(triton.compile))
     patches.wrap(JITFunction, "warmup", compile_on_request)
     patches.wrap(JITCallable, "parse", parse_until_uninterrupted)
     autotuning.install(patches)

@@ -12,6 +12,7 @@ from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
+from emu import clock
 from emu.compiler.releases import require_cluster_ids_set
 from emu.errors import UsageError
 from emu.isa.instruction_sets import instruction_set_of, load_code
@@ -59,6 +60,7 @@ class EmulatedKernel(CompiledKernel):
         if hooks.kernel_load_end_hook is not None:
             hooks.kernel_load_end_hook(self.module, self.function, self.name, self.metadata_group, self.hash)
 
+    @clock.charged_to(clock.EMULATOR)
     def _load_assembly(self, target: Target) -> None:
         require_cluster_ids_set(self)
         executable = Executable(load_code(self.asm[instruction_set_of(target).text_key], target))
@@ -132,6 +134,7 @@ class UncompiledKernel(CompiledKernel):
             pass  # Python that only this engine runs, such as a breakpoint
 
 
+@clock.charged_to(clock.COMPILER)
 def compile_for_engine(original: Callable[..., Any], function: JITFunction, /, *args: Any, **kwargs: Any) -> Any:
     """In place of `JITFunction._do_compile`."""
     if active_options().engine != "tl" or function.is_gluon():
