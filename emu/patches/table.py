@@ -3,8 +3,9 @@
 What a hook does serve is not a patch, and has no row:
 - `triton.runtime.driver.set_active` gives Triton the emulated driver;
 - a `TorchFunctionMode` sees the calls that make, move and ask about tensors;
-- a `TorchDispatchMode` sees the operators of a backward pass, and of a graph's capture;
-- torch's dispatcher takes a CPU kernel for each custom operator that was registered for the GPU.
+- a `TorchDispatchMode` sees the operators of those calls, of a backward pass, and of a graph's capture;
+- torch's dispatcher takes kernels for autocast, for the operators that a GPU takes apart in another way, and for each
+  custom operator that was registered for the GPU.
 """
 
 from enum import Enum, auto
@@ -169,13 +170,13 @@ TABLE = (
         During.DEVICE,
         TORCH,
         {
-            "torch.cuda": (
-                "mem_get_info memory_allocated max_memory_allocated memory_reserved max_memory_reserved "
-                "reset_peak_memory_stats reset_max_memory_allocated empty_cache"
-            ),
-            "torch.accelerator": (
-                "empty_cache reset_peak_memory_stats "
-                "memory_allocated max_memory_allocated memory_reserved max_memory_reserved"
+            "torch.cuda": "memory_stats_as_nested_dict empty_cache mem_get_info",
+            "torch.cuda.memory": "memory_stats_as_nested_dict empty_cache mem_get_info",
+            "torch._C": (
+                "_cuda_resetPeakMemoryStats _cuda_resetAccumulatedMemoryStats _cuda_getAllocatorBackend "
+                "_cuda_setMemoryFraction _cuda_getMemoryFraction _accelerator_isAllocatorInitialized "
+                "_accelerator_getDeviceStats _accelerator_resetPeakStats _accelerator_resetAccumulatedStats "
+                "_accelerator_emptyCache _accelerator_getMemoryInfo"
             ),
         },
         "These ask the GPU's allocator.",
@@ -183,15 +184,21 @@ TABLE = (
     Row(
         During.DEVICE,
         TORCH,
-        {"torch.autocast": "__init__", "torch": "get_autocast_dtype is_autocast_enabled"},
-        "Autocast for `cuda` becomes that for the CPU, where the tensors really are. No mode sees these calls.",
+        {"torch.UntypedStorage": "__new__ device data_ptr resize_ _share_cuda_ _new_shared_cuda"},
+        "No mode sees a storage's methods. `register_package` would serve `torch.load`, but not `storage.cuda()`, and "
+        "cannot be undone.",
     ),
     Row(
         During.DEVICE,
         TORCH,
-        {"torch.UntypedStorage": "data_ptr to"},
-        "No mode sees a storage's methods. `register_package` would serve `torch.load`, but not `storage.cuda()`, and "
-        "cannot be undone.",
+        {"torch._C": "_from_dlpack"},
+        "A capsule is not a tensor, so no mode sees it imported.",
+    ),
+    Row(
+        During.DEVICE,
+        TORCH,
+        {"torch._C._autograd": "_push_saved_tensors_default_hooks"},
+        "The hook that packs a saved tensor runs inside an operator, where torch has turned the mode off.",
     ),
     Row(
         During.DEVICE,

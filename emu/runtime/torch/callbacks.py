@@ -3,36 +3,32 @@
 import threading
 import warnings
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from emu.patches import Patches
-from emu.runtime.torch import mode
-from emu.runtime.torch.placement import any_on_device, place_results, tensors_in
+from emu.runtime.torch import dispatch, mode
+from emu.runtime.torch.operators.arguments import written_tensors
+from emu.runtime.torch.placement import any_on_device, place, place_results, tensors_in
 
 Function = Callable[..., Any]
 
 
-class _GradientPlacement(TorchDispatchMode):
-    """Built-in gradients are computed in C++, out of the function mode's sight."""
+class _BackwardMode(dispatch.OperatorMode):
+    """Built-in gradients are computed in C++, out of the function mode's sight, so their inputs tell where they run."""
 
-    supports_higher_order_operators = True
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or torch would import its compiler
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+    def run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         is_from_engine = mode.is_on()
         with torch._C.DisableTorchFunction():
-            results = func(*args, **kwargs)
-            inputs = (args, list(kwargs.values()))
-            if is_from_engine and any_on_device(inputs):
-                place_results(results, inputs)
-        return results
+            if not (is_from_engine and any_on_device((args, list(kwargs.values())))):
+                return operator(*args, **kwargs)
+            if isinstance(operator, torch._ops.OpOverload):
+                # A formula makes its buffers from no tensor, and then writes into them.
+                for buffer in written_tensors(operator, args, kwargs):
+                    place(buffer)
+            return dispatch.run_on_device(operator, args, kwargs)
 
 
 def _run_backward(run: Function, outputs: Any, gradients: Any, *args: Any, **kwargs: Any) -> Any:
@@ -41,8 +37,19 @@ def _run_backward(run: Function, outputs: Any, gradients: Any, *args: Any, **kwa
             # The implicit gradient of a scalar was made with the mode off.
             if any_on_device(output) and output.numel() == 1:
                 place_results(gradient, ())
-    with mode.on_this_thread(), _GradientPlacement():
-        return run(outputs, gradients, *args, **kwargs)
+    with mode.on_this_thread():
+        return dispatch.under(_BackwardMode(), run, outputs, gradients, *args, **kwargs)
+
+
+def _push_saving_hooks(push: Function, pack: Function, unpack: Function) -> None:
+    """`pack` is called from inside an operator, where the device is off."""
+
+    @wraps(pack)
+    def pack_on_device(tensor: torch.Tensor) -> Any:
+        with mode.on_this_thread():
+            return dispatch.under(None, pack, tensor)
+
+    push(pack_on_device, unpack)
 
 
 def _run_function_backward(run: Function, context: Any, *gradients: Any) -> Any:
@@ -103,6 +110,7 @@ class _CustomOperators:
 def install(patches: Patches) -> None:
     patches.wrap(torch.autograd, "_engine_run_backward", _run_backward)
     patches.wrap(torch.autograd.function.BackwardCFunction, "apply", _run_function_backward)
+    patches.wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", _push_saving_hooks)
     patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
     if hasattr(torch.library, "get_kernel"):
         adopt = _CustomOperators(patches)

@@ -14,8 +14,8 @@ from emu.machine.memory.journal import Journal
 from emu.machine.observers.observer import Hooks, Outcome, Work
 from emu.patches import Patches
 from emu.runtime.launch.stream import journaling, run_launch
-from emu.runtime.torch.placement import any_on_device, is_on_device, storage_of, tensor_argument, tensors_in
-from emu.runtime.torch.randomness import draw_on_device
+from emu.runtime.torch.dispatch import run_on_device
+from emu.runtime.torch.placement import any_on_device, is_on_device, storages_of, tensor_argument, tensors_in
 
 _captures: list["_Capture"] = []
 
@@ -26,8 +26,11 @@ def is_capturing() -> bool:
 
 def _repeat(operator: Any, args: Any, kwargs: Any, outputs: list[torch.Tensor]) -> None:
     """New results go to the memory that they had in the capture, where later steps look for them."""
-    draws = torch.Tag.nondeterministic_seeded in operator.tags
-    results = draw_on_device(operator, *args, **kwargs) if draws else operator(*args, **kwargs)
+    with torch._C.DisableTorchFunction():
+        is_built_in_work = operator.namespace == "aten" and any_on_device((args, outputs))
+        results = run_on_device(operator, args, kwargs) if is_built_in_work else None
+    if not is_built_in_work:
+        results = operator(*args, **kwargs)
     for output, result in zip(outputs, tensors_in(results), strict=True):
         if output.shape != result.shape:
             raise UsageError(f"the shape that {operator} gives depends on data, so a graph cannot hold it")
@@ -74,11 +77,11 @@ class _Capture(TorchDispatchMode):
                 # Aliases keep the shapes and strides of this moment.
                 args, kwargs, kept = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs, results))
                 self.steps.append(partial(_repeat, func, args, kwargs, list(tensors_in(kept))))
-                self.storages += map(storage_of, tensors_in(kept))
+                self.storages += [storage for tensor in tensors_in(kept) for storage in storages_of(tensor)]
         return results
 
     def _is_in_graph(self, tensor: torch.Tensor) -> bool:
-        return is_on_device(tensor) or any(storage_of(tensor) is storage for storage in reversed(self.storages))
+        return is_on_device(tensor) or any(own is kept for own in storages_of(tensor) for kept in self.storages)
 
 
 class CUDAGraph:

@@ -8,21 +8,8 @@ import torch
 from emu.notices import notify_once
 from emu.patches import Patches
 from emu.patches.table import TORCH, minor_release
-from emu.runtime.torch import autocast, callbacks, cuda_module, graphs, memory_queries, randomness
-from emu.runtime.torch.placement import is_tagged, names_device, storage_address, tag
-
-
-def _storage_pointer(original: Callable[..., int], storage: torch.UntypedStorage) -> int:
-    return storage_address(storage) if is_tagged(storage) and storage.nbytes() else original(storage)
-
-
-def _move_storage(original: Callable[..., Any], storage: torch.UntypedStorage, *, device: Any, **kwargs: Any) -> Any:
-    """`torch.load` places tensors with this."""
-    if not names_device(device):
-        return original(storage, device=device, **kwargs)
-    moved = storage if is_tagged(storage) else storage.clone()
-    tag(moved)
-    return moved
+from emu.runtime.torch import autocast, callbacks, cuda_module, dlpack, graphs, memory_queries, randomness, storages
+from emu.runtime.torch.operators import registry
 
 
 def _run_eagerly(_: Callable[..., Any], model: Any = None, **options: Any) -> Any:
@@ -48,6 +35,7 @@ def install(patches: Patches) -> None:
     randomness.install(patches)
     callbacks.install(patches)
     graphs.install(patches)
+    storages.install(patches)
+    dlpack.install(patches)
+    registry.install(patches)
     patches.wrap(torch, "compile", _run_eagerly)
-    patches.wrap(torch.UntypedStorage, "data_ptr", _storage_pointer)
-    patches.wrap(torch.UntypedStorage, "to", _move_storage)

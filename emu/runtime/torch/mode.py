@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -11,10 +11,10 @@ from torch.utils import _device as default_device
 
 from emu.errors import UsageError
 from emu.runtime.active import is_emulating
+from emu.runtime.torch import autocast
+from emu.runtime.torch.dispatch import seeing_operators
 from emu.runtime.torch.graphs import is_capturing
-from emu.runtime.torch.operators import OPERATORS
-from emu.runtime.torch.placement import any_on_device, names_device, place_results
-from emu.runtime.torch.randomness import draw_on_device, draws_numbers
+from emu.runtime.torch.placement import Host, any_on_device, bind_to_host, names_device, place_results
 from emu.runtime.torch.tensor_methods import METHODS
 
 # Asked for constantly, and never a tensor.
@@ -22,7 +22,7 @@ _PLAIN_QUESTIONS = frozenset(
     [getattr(torch.Tensor, name).__get__ for name in ("dtype", "shape", "ndim", "requires_grad")]
     + [getattr(torch.Tensor, name) for name in ("size", "stride", "numel", "dim", "element_size", "untyped_storage")]
 )
-# Called with each operator from `torch.ops` that is about to run on the device.
+# Called with each custom operator that is about to run on the device.
 operator_hooks: list[Callable[[Any], None]] = []
 
 
@@ -31,36 +31,67 @@ class DeviceMode(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or ())
-        if func in _PLAIN_QUESTIONS or not is_emulating():
+        if func in _PLAIN_QUESTIONS or not is_emulating() or _is_faking():
             return func(*args, **kwargs)
-        if (
-            kwargs.get("device") is None
-            and default_device.CURRENT_DEVICE
-            and func in default_device._device_constructors()
-        ):
+        if kwargs.get("device") is None and default_device.CURRENT_DEVICE and func in _constructors():
             kwargs["device"] = default_device.CURRENT_DEVICE
-        if kwargs.get("pin_memory"):
-            kwargs["pin_memory"] = False
         if is_capturing() and func in (torch.Tensor.tolist, torch.Tensor.cpu) and any_on_device(args):
             raise UsageError(f"{func.__name__}() reads the device, which is not permitted while a graph is captured")
+        if kwargs.get("pin_memory"):
+            created = self.__torch_function__(func, types, args, kwargs | {"pin_memory": False})
+            if any_on_device(created):
+                raise RuntimeError("Only dense CPU tensors can be pinned")
+            return bind_to_host(created, Host.PINNED)
         if func in METHODS:
             return _with_host_default(METHODS[func], func, *args, **kwargs)
         inputs = (args, list(kwargs.values()))
-        requested = kwargs.get("device")
-        is_for_device = any_on_device(inputs) if requested is None else names_device(requested)
-        if not is_for_device:
-            return func(*args, **kwargs)
-        if requested is not None:
+        if (requested := kwargs.get("device")) is not None:
+            if not names_device(requested):
+                return func(*args, **kwargs)
             kwargs["device"] = "cpu"
-        if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        elif not any_on_device(inputs) or (func in _made_from_numbers() and kwargs.get("out") is None):
+            return func(*args, **kwargs)
+        run = self._way_to_run(func, types)
+        if torch.is_autocast_enabled("cuda"):
+            run = partial(autocast.casting, run)
+        results = _with_host_default(run, *args, **kwargs)
+        place_results(results, inputs)  # some are made by no operator
+        return results
+
+    def _way_to_run(self, func: Any, types: Any) -> Callable[..., Any]:
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            return func
+        if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket) and not _is_built_in(func):
             for hook in operator_hooks:
                 hook(func)
-        run = partial(OPERATORS[func], func) if func in OPERATORS else func
-        if draws_numbers(func):
-            run = partial(draw_on_device, run)
-        results = _with_host_default(run, *args, **kwargs)
-        place_results(results, inputs)
-        return results
+            return partial(self._run_custom_operator, func, types)
+        return partial(seeing_operators, func)
+
+    def _run_custom_operator(self, operator: Any, types: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Its rules for autocast and autograd are the user's Python, so the mode stays on."""
+        if not hasattr(torch.overrides, "redispatch_function"):
+            return operator(*args, **kwargs)
+        with self:
+            return torch.overrides.redispatch_function(operator, types, args, kwargs)
+
+
+def _is_built_in(operator: Any) -> bool:
+    return str(operator).startswith(("aten.", "prims."))
+
+
+def _is_faking() -> bool:
+    """A fake tensor can be on `cuda` without our help."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
+_constructors = default_device._device_constructors
+
+
+@cache
+def _made_from_numbers() -> set[Any]:
+    """A tensor among the arguments of these stands for a number, and has no say in where the result is."""
+    from_tensors = ("sparse_", "nested_", "vander")
+    return {function for function in _constructors() if not function.__name__.startswith(from_tensors)}
 
 
 def _with_host_default(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -5,17 +5,37 @@ Apart from `tensor_argument`, these expect the device's function mode to be off.
 
 import warnings
 from collections.abc import Iterator
+from enum import Enum, auto
 from typing import Any
 
 import torch
+from torch._C import _functorch
 
 from emu.errors import UsageError
 from emu.machine.dispatch import TensorArgument
 from emu.machine.memory.address_space import DEVICE_ADDRESSES, Extent
 from emu.runtime.active import active_options
+from emu.runtime.torch import memory
+from emu.runtime.torch.memory import Block
 
 CUDA = torch.device("cuda", 0)
-_TAG = "_on_emulated_device"
+_TAG = "_emulated_place"  # a `Block` on the device, or a `Host`
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_HOST_DEVICE = torch._C.StorageBase.device.__get__  # type: ignore[attr-defined]
+_BY_ROWS = (torch.Tensor.values, torch.Tensor.crow_indices, torch.Tensor.col_indices)
+_BY_COLUMNS = (torch.Tensor.values, torch.Tensor.ccol_indices, torch.Tensor.row_indices)
+_SPARSE_PARTS = {
+    torch.sparse_coo: (torch.Tensor._values, torch.Tensor._indices),
+    torch.sparse_csr: _BY_ROWS,
+    torch.sparse_bsr: _BY_ROWS,
+    torch.sparse_csc: _BY_COLUMNS,
+    torch.sparse_bsc: _BY_COLUMNS,
+}
+
+
+class Host(Enum):
+    PAGEABLE = auto()
+    PINNED = auto()
 
 
 def names_device(device: Any) -> bool:
@@ -28,22 +48,66 @@ def names_device(device: Any) -> bool:
     return parsed.type == "cuda"
 
 
-def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
-    """None for sparse, meta and other tensors without plain host memory."""
-    return tensor.untyped_storage() if tensor.is_cpu and torch._C._has_storage(tensor) else None
+def _parts(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """The tensors that hold the data of one that has no storage, or an empty one for show."""
+    if _functorch.is_functorch_wrapped_tensor(tensor):
+        return [_functorch.get_unwrapped(tensor)]
+    if hasattr(tensor, "__tensor_flatten__"):
+        members = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+        return list(tensors_in(members))[:1]  # its values; sizes and the like may be on the host
+    with torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch(), torch.no_grad():
+        return [part(tensor) for part in _SPARSE_PARTS.get(tensor.layout, ())]
 
 
-def is_tagged(storage: torch.UntypedStorage | None) -> bool:
-    return hasattr(storage, _TAG)
+def storages_of(tensor: torch.Tensor) -> list[torch.UntypedStorage]:
+    """Several for a sparse tensor, and none for meta and other tensors without host memory."""
+    if type(tensor) in _PLAIN_TYPES:
+        return _storages_of(tensor)
+    with torch._C.DisableTorchFunctionSubclass():  # a lazy module's parameters refuse to be asked
+        if hasattr(tensor, "__tensor_flatten__"):
+            return [storage for part in _parts(tensor) for storage in storages_of(part)]
+        return [storage for storage in _storages_of(tensor) if _HOST_DEVICE(storage).type == "cpu"]
 
 
-def tag(storage: torch.UntypedStorage | None) -> None:
-    if storage is not None:
-        setattr(storage, _TAG, True)
+def _storages_of(tensor: torch.Tensor) -> list[torch.UntypedStorage]:
+    if not tensor.is_cpu:
+        return []
+    if torch._C._has_storage(tensor) and not _functorch.is_functorch_wrapped_tensor(tensor):
+        return [tensor.untyped_storage()]
+    return [storage for part in _parts(tensor) for storage in storages_of(part)]
+
+
+def is_tagged(storage: torch.UntypedStorage) -> bool:
+    return type(getattr(storage, _TAG, None)) is Block
+
+
+def tag(storage: torch.UntypedStorage) -> None:
+    """Puts a storage on the device, unless it is bound to the host. If it is there already, counts it anew."""
+    place = getattr(storage, _TAG, None)
+    if place is None:
+        setattr(storage, _TAG, memory.allocate(storage))
+    elif type(place) is Block and place.size != storage.nbytes():
+        setattr(storage, _TAG, memory.reallocate(place, storage))
+
+
+def place(tensor: torch.Tensor) -> None:
+    for storage in storages_of(tensor):
+        tag(storage)
 
 
 def is_on_device(tensor: torch.Tensor) -> bool:
-    return is_tagged(storage_of(tensor))
+    return any(map(is_tagged, storages_of(tensor)))
+
+
+def bind_to_host(tensor: torch.Tensor, kind: Host = Host.PAGEABLE) -> torch.Tensor:
+    """For a new tensor that stays on the host although an operator on the device gives it."""
+    for storage in storages_of(tensor):
+        setattr(storage, _TAG, kind)
+    return tensor
+
+
+def is_pinned(tensor: torch.Tensor) -> bool:
+    return any(getattr(storage, _TAG, None) is Host.PINNED for storage in storages_of(tensor))
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
@@ -61,18 +125,22 @@ def any_on_device(value: Any) -> bool:
 
 def place_results(results: Any, inputs: Any) -> None:
     """Results that are, or are views of, an input stay where that input is."""
-    given = [storage_of(tensor) for tensor in tensors_in(inputs)]
-    for storage in map(storage_of, tensors_in(results)):
-        if not any(storage is other for other in given):
-            tag(storage)
+    for result in tensors_in(results):
+        for storage in storages_of(result):
+            if not hasattr(storage, _TAG) and not _is_among(storage, inputs):
+                tag(storage)
 
 
-def _measure(storage: torch.UntypedStorage) -> Extent:
+def _is_among(storage: torch.UntypedStorage, inputs: Any) -> bool:
+    return any(storage is other for tensor in tensors_in(inputs) for other in storages_of(tensor))
+
+
+def host_extent(storage: torch.UntypedStorage) -> Extent:
     return Extent(torch._C.StorageBase.data_ptr(storage), storage.nbytes())  # type: ignore[attr-defined]
 
 
 def storage_address(storage: torch.UntypedStorage) -> int:
-    return DEVICE_ADDRESSES.allocation(storage, _measure).start
+    return DEVICE_ADDRESSES.allocation(storage, host_extent).start
 
 
 def _elements_spanned(tensor: torch.Tensor) -> int:
@@ -84,12 +152,12 @@ def _elements_spanned(tensor: torch.Tensor) -> int:
 
 def tensor_argument(name: str, tensor: torch.Tensor) -> TensorArgument:
     with torch._C.DisableTorchFunction():
-        storage = storage_of(tensor)
-        if storage is None or (storage.nbytes() and not _measure(storage).address):
+        storage = tensor.untyped_storage() if tensor.is_cpu and torch._C._has_storage(tensor) else None
+        if storage is None or (storage.nbytes() and not host_extent(storage).address):
             raise UsageError(f"argument {name} is a {tensor.device.type} tensor without memory that a kernel can reach")
         if not is_tagged(storage) and active_options().for_real_gpu:
             warnings.warn(f"kernel argument {name} is a CPU tensor, which a real GPU would refuse", stacklevel=1)
-        allocation = DEVICE_ADDRESSES.allocation(storage, _measure)
+        allocation = DEVICE_ADDRESSES.allocation(storage, host_extent)
         element_size = tensor.element_size()
         address = allocation.start + int(tensor.storage_offset()) * element_size
         return TensorArgument(name, allocation, address, _elements_spanned(tensor) * element_size, element_size)

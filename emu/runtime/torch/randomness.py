@@ -1,10 +1,10 @@
 """The device's own random generator. Its numbers repeat for a seed, but are not those that a GPU would draw."""
 
-import re
 import secrets
 import struct
 from collections.abc import Callable
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import torch
 
@@ -12,12 +12,11 @@ from emu.patches import Patches
 from emu.runtime.torch.placement import CUDA, names_device
 
 _HostGenerator = torch.Generator
-_DRAWS = re.compile(
-    r"rand|normal_?$|uniform_$|bernoulli|multinomial|poisson$|dropout|exponential|geometric|cauchy|gumbel|rrelu|gamma$"
-)
 _STATE = struct.Struct("<QQ")
 _OFFSET_STEP = 4
 _ODD_STEP = 0x9E3779B9
+# By the address of the C++ object, since torch's dispatcher hands an operator a new Python object for it.
+_generators: "WeakValueDictionary[int, DeviceGenerator]" = WeakValueDictionary()
 
 
 class DeviceGenerator(_HostGenerator):
@@ -27,6 +26,7 @@ class DeviceGenerator(_HostGenerator):
 
     def __init__(self) -> None:
         self.manual_seed(super().initial_seed())
+        _generators[self._cdata] = self  # type: ignore[attr-defined]
 
     def _move_to(self, seed: int, offset: int) -> Self:
         self._seed, self._offset = seed, offset
@@ -87,20 +87,21 @@ class Generator(metaclass=_GeneratorType):
             return DeviceGenerator() if names_device(device) else _HostGenerator(device)
 
 
-def draws_numbers(function: Any) -> bool:
-    return bool(_DRAWS.search(getattr(function, "__name__", "")))
-
-
 def draw_on_device(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    given = kwargs.get("generator")
-    generator = given if isinstance(given, DeviceGenerator) else _default
+    """For an operator that may draw. It may also not, as attention without dropout, and then no offset moves."""
+    given: Any = next((value for value in (*args, *kwargs.values()) if isinstance(value, _HostGenerator)), None)
+    generator = _default if given is None else _generators.get(given._cdata)
+    if generator is None:
+        return function(*args, **kwargs)  # with a generator of the host
     # Many of these take no generator, so they draw from the host's, which takes this one's state meanwhile.
-    host_state = torch.default_generator.get_state()
-    torch.default_generator.set_state(_HostGenerator.get_state(generator))
+    host_state, before = torch.default_generator.get_state(), _HostGenerator.get_state(generator)
+    torch.default_generator.set_state(before)
     try:
         return function(*args, **kwargs)
     finally:
-        generator.set_offset(generator.get_offset() + _OFFSET_STEP)
+        after = _HostGenerator.get_state(torch.default_generator if given is None else generator)
+        if not torch.equal(before, after):
+            generator.set_offset(generator.get_offset() + _OFFSET_STEP)
         torch.default_generator.set_state(host_state)
 
 

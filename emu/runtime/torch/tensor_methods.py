@@ -6,7 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from emu.runtime.torch.placement import CUDA, is_on_device, names_device, storage_address, storage_of, tag
+from emu.runtime.torch import dlpack, memory
+from emu.runtime.torch.placement import (
+    CUDA,
+    Host,
+    bind_to_host,
+    is_on_device,
+    is_pinned,
+    names_device,
+    place,
+    storage_address,
+    tensors_in,
+)
 
 Function = Callable[..., Any]
 
@@ -14,31 +25,47 @@ Function = Callable[..., Any]
 class _Transfer(torch.autograd.Function):
     """Copies across, and sends the gradient back across."""
 
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(ctx: Any, tensor: Tensor, to_device: bool) -> Tensor:
-        ctx.to_device = to_device
-        return _copy(tensor, to_device)
+    def forward(tensor: Tensor, to_device: bool) -> Tensor:
+        return _converted(tensor, to_device, copy=True)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        ctx.to_device = inputs[1]
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return gradient.cpu() if ctx.to_device else gradient.cuda(), None
 
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:
+        return _converted(tangent, ctx.to_device, copy=True)
 
-def _copy(tensor: Tensor, to_device: bool) -> Tensor:
-    copied = tensor.clone()
-    if to_device:
-        tag(storage_of(copied))
-    return copied
+
+def _converted(tensor: Tensor, to_device: bool, **conversion: Any) -> Tensor:
+    if not to_device:
+        return tensor.to("cpu", **conversion)
+    try:
+        converted = tensor.to("cpu", **conversion)
+    except RuntimeError as error:
+        memory.raise_if_out_of_memory(error)
+        raise
+    place(converted)
+    return converted
 
 
 def _moved(tensor: Tensor, to_device: bool, **conversion: Any) -> Tensor:
-    if is_on_device(tensor) != to_device:
-        tensor = _Transfer.apply(tensor, to_device) if tensor.requires_grad else _copy(tensor, to_device)
-        conversion.pop("copy", None)
-    converted = tensor.to("cpu", **conversion)
-    if to_device:
-        tag(storage_of(converted))
-    return converted
+    if is_on_device(tensor) == to_device:
+        return _converted(tensor, to_device, **conversion)
+    if tensor.requires_grad and torch.is_grad_enabled():
+        moved = _converted(_Transfer.apply(tensor, to_device), to_device, **conversion | {"copy": False})
+    else:
+        moved = _converted(tensor, to_device, **conversion | {"copy": True})
+    if conversion.get("non_blocking") and not to_device:
+        bind_to_host(moved, Host.PINNED)
+    return moved
 
 
 def _to(to: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -69,7 +96,7 @@ def _as_tensor(create: Function, data: Any = None, *args: Any, **kwargs: Any) ->
     was_on_device = isinstance(data, Tensor) and is_on_device(data)
     tensor = create(data, *args[:1], **kwargs)
     if was_on_device:
-        tag(storage_of(tensor))
+        place(tensor)
     if device is None:
         return tensor
     moved = _to(Tensor.to, tensor, device)
@@ -136,6 +163,27 @@ def _new_device(create: Function, *args: Any, **kwargs: Any) -> torch.device:
     return create(*args, **kwargs)
 
 
+def _pin(_: Function, tensor: Tensor, device: Any = None) -> Tensor:
+    if is_on_device(tensor):
+        raise RuntimeError(f"cannot pin '{_type(Tensor.type, tensor)}' only dense CPU tensors can be pinned")
+    return tensor if is_pinned(tensor) else bind_to_host(tensor.clone(), Host.PINNED)
+
+
+def _run_as_it_is(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """A backward pass may be partly on the host, so each of its operators is placed by itself."""
+    return original(*args, **kwargs)
+
+
+def _gradients(original: Function, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    gradients = original(outputs, inputs, *args, **kwargs)
+    if isinstance(gradients, tuple) and len(gradients) == len(tensors := list(tensors_in(inputs))):
+        return tuple(
+            None if gradient is None else _moved(gradient, is_on_device(tensor))
+            for tensor, gradient in zip(tensors, gradients, strict=True)
+        )
+    return gradients
+
+
 def _getter(name: str) -> Any:
     return getattr(Tensor, name).__get__
 
@@ -157,7 +205,15 @@ METHODS: dict[Any, Function] = {
     Tensor.numpy: _to_numpy,
     Tensor.__array__: _to_numpy,
     Tensor.__repr__: _describe,
-    Tensor.pin_memory: lambda _, tensor, device=None: tensor.clone(),
+    Tensor.pin_memory: _pin,
+    Tensor.is_pinned: lambda _, tensor, device=None: is_pinned(tensor),
+    Tensor.share_memory_: lambda original, tensor: tensor if is_on_device(tensor) else original(tensor),
+    Tensor.is_shared: lambda original, tensor: is_on_device(tensor) or original(tensor),
+    Tensor.__dlpack__: dlpack.export,
+    Tensor.__dlpack_device__: dlpack.name_device,
+    Tensor.backward: _run_as_it_is,
+    torch.autograd.backward: _run_as_it_is,
+    torch.autograd.grad: _gradients,
     Tensor.record_stream: lambda _, tensor, stream: None,
     torch._C._nn._parse_to: _parse_destination,
     torch.device: _new_device,

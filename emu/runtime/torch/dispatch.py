@@ -1,0 +1,94 @@
+"""Sees the operators that a call on the device comes down to, and those of a backward pass."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from emu.runtime.torch import memory
+from emu.runtime.torch.operators import composite_for, kernel_for
+from emu.runtime.torch.operators.arguments import written_tensors
+from emu.runtime.torch.placement import is_on_device, place, place_results
+
+
+def run_on_device(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Expects the function mode to be off."""
+    if not isinstance(operator, OpOverload):
+        return operator(*args, **kwargs)  # of a higher order: the operators inside it come one by one
+    if composite := composite_for(operator):
+        # Autograd takes these apart, so they come this far only in inference mode.
+        return seeing_operators(composite, *args, **kwargs)
+    if operator.is_view:
+        return operator(*args, **kwargs)
+    written = list(filter(is_on_device, written_tensors(operator, args, kwargs)))
+    try:
+        results = kernel_for(operator)(*args, **kwargs)
+    except RuntimeError as error:
+        memory.raise_if_out_of_memory(error)
+        raise
+    for tensor in written:
+        place(tensor)  # it may have grown, or been given another storage
+    place_results(results, (args, list(kwargs.values())))
+    return results
+
+
+@cache
+def _wraps_tensors(kind: Any) -> bool:
+    return kind.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl
+
+
+class OperatorMode(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch would import its compiler
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(map(_wraps_tensors, types)):
+            return NotImplemented  # the subclass goes first, and we then see what it does with its parts
+        return self.run(func, args, kwargs or {})
+
+    def run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        with torch._C.DisableTorchFunction():
+            return run_on_device(operator, args, kwargs)
+
+
+_DEVICE_CALL = OperatorMode()
+
+
+def _take_modes() -> list[Any]:
+    """Empties the stack of dispatch modes, and gives them with the lowest first."""
+    modes = [torch._C._pop_torch_dispatch_stack(None) for _ in range(torch._C._len_torch_dispatch_stack())]
+    return modes[::-1]
+
+
+def _push_modes(modes: list[Any]) -> None:
+    for mode in modes:
+        torch._C._push_on_torch_dispatch_stack(mode)
+
+
+def under(lowest: OperatorMode | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls with `lowest` as our only mode. It goes below the user's, which then see what they would on a GPU."""
+    before = _take_modes()
+    theirs = [mode for mode in before if not isinstance(mode, OperatorMode)]
+    _push_modes([lowest, *theirs] if lowest else theirs)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _take_modes()
+        _push_modes(before)
+
+
+def seeing_operators(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Every operator inside the call runs on the device."""
+    if torch._C._len_torch_dispatch_stack():
+        return under(_DEVICE_CALL, function, *args, **kwargs)
+    torch._C._push_on_torch_dispatch_stack(_DEVICE_CALL)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        torch._C._pop_torch_dispatch_stack(None)

@@ -1,0 +1,47 @@
+"""DLPack. A capsule holds the host's address, and importing one leads back to the storage on the device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.dlpack import DLDeviceType
+
+from emu.patches import Patches
+from emu.runtime.torch.memory import live_storages
+from emu.runtime.torch.placement import host_extent, is_on_device, is_pinned, place
+
+Function = Callable[..., Any]
+
+
+def name_device(original: Function, tensor: Tensor) -> tuple[DLDeviceType, int]:
+    if is_on_device(tensor):
+        return DLDeviceType.kDLROCM if torch.version.hip else DLDeviceType.kDLCUDA, 0
+    return (DLDeviceType.kDLCUDAHost, 0) if is_pinned(tensor) else original(tensor)
+
+
+def export(original: Function, tensor: Tensor, **options: Any) -> Any:
+    if not is_on_device(tensor):
+        return original(tensor, **options)
+    destination = options.get("dl_device")
+    if destination is not None and destination[0] == DLDeviceType.kDLCPU:
+        if options.get("copy") is False:
+            raise ValueError("cannot move (i.e. copy=False) tensor from cuda:0 to cpu without copying.")
+        tensor = tensor.clone()
+    elif options.get("copy"):
+        place(tensor := tensor.clone())
+    return original(tensor, max_version=options.get("max_version"))
+
+
+def _import(original: Function, capsule: Any) -> Tensor:
+    with torch._C.DisableTorchFunction():
+        tensor = original(capsule)
+        for storage in live_storages():
+            extent = host_extent(storage)
+            if 0 <= (offset := tensor.data_ptr() - extent.address) < extent.size:
+                return tensor.set_(storage, offset // tensor.element_size(), tensor.shape, tensor.stride())
+        return tensor
+
+
+def install(patches: Patches) -> None:
+    patches.wrap(torch._C, "_from_dlpack", _import)

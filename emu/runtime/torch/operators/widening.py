@@ -1,0 +1,60 @@
+"""Runs an operator on copies of its tensors in another type, and converts what it gives and writes back."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from emu.runtime.torch.operators.arguments import written_tensors
+
+Conversion = Callable[[Tensor], Tensor]
+
+
+def converted(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """An expanded tensor stays expanded, which saves memory and keeps the strides of results."""
+    if tensor.layout != torch.strided or tensor.is_nested or 0 not in tensor.stride():
+        return tensor.to(dtype)
+    distinct = [
+        min(size, 1) if stride == 0 else size for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
+    ]
+    return tensor.as_strided(distinct, tensor.stride()).to(dtype).expand(tensor.shape)
+
+
+def map_tensors(convert: Conversion, value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return convert(value)
+    if isinstance(value, tuple | list):
+        return type(value)([map_tensors(convert, item) for item in value])
+    return value
+
+
+def run_converted(
+    operator: OpOverload, args: Any, kwargs: dict[str, Any], there: Conversion, back: Conversion | Sequence[Conversion]
+) -> Any:
+    """`back` is for all the results, or has a conversion for each."""
+    copies: dict[int, Tensor] = {}
+
+    def copy_of(tensor: Tensor) -> Tensor:
+        if id(tensor) not in copies:
+            copies[id(tensor)] = there(tensor)
+        return copies[id(tensor)]
+
+    keywords = {name: map_tensors(copy_of, value) for name, value in kwargs.items()}
+    results = operator(*map_tensors(copy_of, args), **keywords)
+    originals = {}
+    for tensor in written_tensors(operator, args, kwargs):
+        copy = copies[id(tensor)]
+        originals[id(copy)] = tensor
+        if copy is not tensor:
+            if not tensor.is_nested and copy.shape != tensor.shape:
+                tensor.resize_(copy.shape).as_strided_(copy.shape, copy.stride())
+            tensor.copy_(copy)
+
+    def restored(convert: Conversion, value: Any) -> Any:
+        return map_tensors(lambda result: originals[id(result)] if id(result) in originals else convert(result), value)
+
+    if callable(back):
+        return restored(back, results)
+    return tuple(map(restored, back, results))

@@ -1,0 +1,70 @@
+"""Storages on the device. Saving, loading, pickling and passing a tensor to another process all go by these."""
+
+import os
+from collections.abc import Callable
+from multiprocessing.reduction import DupFd
+from typing import Any
+
+import torch
+from torch import UntypedStorage
+
+from emu.patches import Patches
+from emu.runtime.torch import memory, mode
+from emu.runtime.torch.placement import CUDA, is_tagged, names_device, storage_address, tag
+
+Function = Callable[..., Any]
+_HostStorage: Any = torch._C.StorageBase  # type: ignore[attr-defined]
+
+
+def _device(storage: UntypedStorage) -> torch.device:
+    """As with tensors, code inside torch sees the CPU."""
+    is_seen = is_tagged(storage) and torch._C._is_torch_function_mode_enabled() and mode.is_on()
+    return CUDA if is_seen else _HostStorage.device.__get__(storage)
+
+
+def _create(kind: type, *args: Any, **kwargs: Any) -> UntypedStorage:
+    if not names_device(kwargs.get("device")):
+        return _HostStorage.__new__(kind, *args, **kwargs)
+    if args and isinstance(args[0], int):
+        memory.require_room(args[0])
+    storage = _HostStorage.__new__(kind, *args, **kwargs | {"device": "cpu"})
+    tag(storage)
+    return storage
+
+
+def _pointer(original: Function, storage: UntypedStorage) -> int:
+    return storage_address(storage) if is_tagged(storage) and storage.nbytes() else original(storage)
+
+
+def _resize(original: Function, storage: UntypedStorage, size: int) -> UntypedStorage:
+    if is_tagged(storage):
+        memory.require_room(size)
+    original(storage, size)
+    if is_tagged(storage):
+        tag(storage)
+    return storage
+
+
+def _share(storage: UntypedStorage) -> tuple[Any, ...]:
+    """Gives the device, a handle, the size and the offset, and then what a GPU needs for counting and waiting."""
+    descriptor, size = storage._share_fd_cpu_()
+    return 0, DupFd(descriptor), size, 0, None, None, None, False
+
+
+def _open_shared(device: int, handle: Any, size: int, *_: Any) -> UntypedStorage:
+    descriptor = handle.detach()
+    try:
+        storage = _HostStorage._new_shared_fd_cpu(descriptor, size)
+    finally:
+        os.close(descriptor)
+    tag(storage)
+    return storage
+
+
+def install(patches: Patches) -> None:
+    patches.set(UntypedStorage, "device", property(_device))
+    patches.set(UntypedStorage, "__new__", staticmethod(_create))
+    patches.wrap(UntypedStorage, "data_ptr", _pointer)
+    patches.wrap(UntypedStorage, "resize_", _resize)
+    patches.set(UntypedStorage, "_share_cuda_", _share)
+    patches.set(UntypedStorage, "_new_shared_cuda", staticmethod(_open_shared))
