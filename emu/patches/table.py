@@ -191,6 +191,13 @@ TABLE = (
     Row(
         During.DEVICE,
         TORCH,
+        {"torch.library.Library": "impl", "torch._ops.OpOverload": "redispatch"},
+        "A program's own GPU kernels for torch's operators must run. Nothing tells when one is registered, and no mode "
+        "sees it hand a call back to torch.",
+    ),
+    Row(
+        During.DEVICE,
+        TORCH,
         {"torch._C": "_from_dlpack"},
         "A capsule is not a tensor, so no mode sees it imported.",
     ),

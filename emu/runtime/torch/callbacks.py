@@ -1,7 +1,6 @@
-"""Turns the device back on where torch calls the user's code: backward passes, custom operators and threads."""
+"""Turns the device back on where torch calls the user's code: backward passes, hooks and threads."""
 
 import threading
-import warnings
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -46,8 +45,7 @@ def _push_saving_hooks(push: Function, pack: Function, unpack: Function) -> None
 
     @wraps(pack)
     def pack_on_device(tensor: torch.Tensor) -> Any:
-        with mode.on_this_thread():
-            return dispatch.under(None, pack, tensor)
+        return mode.call_back(pack, tensor)
 
     push(pack_on_device, unpack)
 
@@ -66,53 +64,8 @@ def _run_thread(run: Function, thread: threading.Thread) -> None:
         run(thread)
 
 
-class _CustomOperators:
-    """Gives each operator that Python code registered for the GPU a CPU kernel that leads there."""
-
-    def __init__(self, patches: Patches) -> None:
-        self._patches = patches
-        self._seen: set[Any] = set()
-
-    def __call__(self, operator: Any) -> None:
-        if isinstance(operator, torch._ops.OpOverloadPacket):
-            overloads = [getattr(operator, name) for name in operator.overloads()]
-        else:
-            overloads = [operator]
-        for overload in overloads:
-            if overload not in self._seen:
-                self._seen.add(overload)
-                self._adopt(overload)
-
-    def _adopt(self, operator: Any) -> None:
-        namespace, name = operator.name().split("::")
-        registrations = [f"{namespace}/{name}/{key}" for key in ("CUDA", "CompositeExplicitAutograd")]
-        if torch.library._impls.isdisjoint(registrations):
-            return
-        has_host_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.name(), "CPU")
-        device_kernel = torch.library.get_kernel(operator, "CUDA")
-        host_kernel = torch.library.get_kernel(operator, "CPU") if has_host_kernel else None
-
-        def run(keys: Any, *args: Any, **kwargs: Any) -> Any:
-            with torch._C.DisableTorchFunction():
-                on_device = any_on_device((args, list(kwargs.values())))
-            if host_kernel is not None and not on_device:
-                return host_kernel.call_boxed(keys, *args, **kwargs)
-            with mode.on_this_thread():
-                return device_kernel.call_boxed(keys, *args, **kwargs)
-
-        # A `torch.library.Library` would, when it is removed, make torch forget the user's own CPU kernel too.
-        library: Any = torch._C._dispatch_library("IMPL", namespace, "CPU")
-        with warnings.catch_warnings(action="ignore"):  # torch warns of any override
-            library.impl(name, "CPU", run, True)
-        self._patches.callback(library.reset)
-
-
 def install(patches: Patches) -> None:
     patches.wrap(torch.autograd, "_engine_run_backward", _run_backward)
     patches.wrap(torch.autograd.function.BackwardCFunction, "apply", _run_function_backward)
     patches.wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", _push_saving_hooks)
     patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
-    if hasattr(torch.library, "get_kernel"):
-        adopt = _CustomOperators(patches)
-        mode.operator_hooks.append(adopt)
-        patches.callback(mode.operator_hooks.remove, adopt)

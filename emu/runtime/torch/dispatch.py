@@ -13,11 +13,22 @@ from emu.runtime.torch.operators import composite_for, kernel_for
 from emu.runtime.torch.operators.arguments import written_tensors
 from emu.runtime.torch.placement import is_on_device, place, place_results
 
+_Key = torch._C.DispatchKey
+_set_excluded = torch._C._SetExcludeDispatchKeyGuard  # type: ignore[attr-defined]
+# What leads to the program's own kernel for an operator. It gives `NotImplemented` if none applies.
+OVERRIDES: dict[OpOverload, Callable[..., Any]] = {}
+
 
 def run_on_device(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Expects the function mode to be off."""
     if not isinstance(operator, OpOverload):
         return operator(*args, **kwargs)  # of a higher order: the operators inside it come one by one
+    if OVERRIDES and operator in OVERRIDES and (results := OVERRIDES[operator](args, kwargs)) is not NotImplemented:
+        return results
+    return run_built_in(operator, args, kwargs)
+
+
+def run_built_in(operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
     if composite := composite_for(operator):
         # Autograd takes these apart, so they come this far only in inference mode.
         return seeing_operators(composite, *args, **kwargs)
@@ -50,7 +61,9 @@ class OperatorMode(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if any(map(_wraps_tensors, types)):
             return NotImplemented  # the subclass goes first, and we then see what it does with its parts
-        return self.run(func, args, kwargs or {})
+        # torch turns these off for a mode, and its kernels that conjugate or negate lazily would then be wrong.
+        with _set_excluded(_Key.Conjugate, False), _set_excluded(_Key.Negative, False):
+            return self.run(func, args, kwargs or {})
 
     def run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         with torch._C.DisableTorchFunction():

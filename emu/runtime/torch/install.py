@@ -8,7 +8,18 @@ import torch
 from emu.notices import notify_once
 from emu.patches import Patches
 from emu.patches.table import TORCH, minor_release
-from emu.runtime.torch import autocast, callbacks, cuda_module, dlpack, graphs, memory_queries, randomness, storages
+from emu.runtime.torch import (
+    autocast,
+    callbacks,
+    cuda_module,
+    custom_operators,
+    dlpack,
+    graphs,
+    memory_queries,
+    overrides,
+    randomness,
+    storages,
+)
 from emu.runtime.torch.operators import registry
 
 
@@ -38,4 +49,6 @@ def install(patches: Patches) -> None:
     storages.install(patches)
     dlpack.install(patches)
     registry.install(patches)
+    custom_operators.install(patches)
+    overrides.install(patches)
     patches.wrap(torch, "compile", _run_eagerly)

@@ -12,7 +12,7 @@ from torch.utils import _device as default_device
 from emu.errors import UsageError
 from emu.runtime.active import is_emulating
 from emu.runtime.torch import autocast
-from emu.runtime.torch.dispatch import seeing_operators
+from emu.runtime.torch.dispatch import seeing_operators, under
 from emu.runtime.torch.graphs import is_capturing
 from emu.runtime.torch.placement import Host, any_on_device, bind_to_host, names_device, place_results
 from emu.runtime.torch.tensor_methods import METHODS
@@ -121,3 +121,9 @@ def on_this_thread() -> Iterator[None]:
         for other in reversed(stack):
             if other is not mode:
                 torch._C._push_on_torch_function_stack(other)
+
+
+def call_back(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls the user's code from inside an operator. It sees the device, and each of its calls is placed anew."""
+    with torch._C._EnableTorchFunction(), on_this_thread():
+        return under(None, function, *args, **kwargs)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from emu.runtime.torch import dlpack, memory
+from emu.runtime.torch.dispatch import seeing_operators
 from emu.runtime.torch.placement import (
     CUDA,
     Host,
@@ -58,7 +59,7 @@ def _converted(tensor: Tensor, to_device: bool, **conversion: Any) -> Tensor:
 
 def _moved(tensor: Tensor, to_device: bool, **conversion: Any) -> Tensor:
     if is_on_device(tensor) == to_device:
-        return _converted(tensor, to_device, **conversion)
+        return seeing_operators(tensor.to, **conversion) if to_device else tensor.to(**conversion)
     if tensor.requires_grad and torch.is_grad_enabled():
         moved = _converted(_Transfer.apply(tensor, to_device), to_device, **conversion | {"copy": False})
     else:

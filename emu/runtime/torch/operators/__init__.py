@@ -15,7 +15,7 @@ from emu.runtime.torch.operators.registry import COMPOSITES, KERNELS, Function, 
 
 @cache
 def kernel_for(operator: OpOverload) -> Function:
-    run = half_precision.adapted(operator)
+    run = missing_types.adapted(operator, half_precision.adapted(operator))
     if operator in KERNELS:
         run = partial(KERNELS[operator], run)
     run = factories.adapted(operator, run)

@@ -52,7 +52,7 @@ def cpu_composite(operator: OpOverload) -> Function:
     return partial(operator._op_dk, torch._C.DispatchKey.CompositeImplicitAutograd)
 
 
-def _take_apart(operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
+def take_apart(operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
     on_cpu = cpu_composite(operator)
     with torch._C.DisableTorchFunction():
         if is_emulating() and any_on_device((args, list(kwargs.values()))):
@@ -64,4 +64,4 @@ def install(patches: Patches) -> None:
     library: Any = torch._C._dispatch_library("IMPL", "aten", "AutogradCPU")
     patches.callback(library.reset)
     for operator in COMPOSITES:
-        library.impl(operator.name().removeprefix("aten::"), "AutogradCPU", partial(_take_apart, operator), False)
+        library.impl(operator.name().removeprefix("aten::"), "AutogradCPU", partial(take_apart, operator), False)

@@ -1,10 +1,14 @@
 """Results that a GPU gives with other strides, shapes or places than a CPU."""
 
+from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch._ops import OpOverload
 
-from emu.runtime.torch.operators.registry import Function, kernel
+from emu.runtime.torch.operators.registry import KERNELS, Function, kernel, overloads
+from emu.runtime.torch.operators.widening import map_tensors
 from emu.runtime.torch.placement import bind_to_host
 
 
@@ -12,3 +16,26 @@ from emu.runtime.torch.placement import bind_to_host
 def _pack_padded_sequence(pack: Function, *args: Any) -> tuple[Tensor, Tensor]:
     packed, batch_sizes = pack(*args)
     return packed, bind_to_host(batch_sizes)
+
+
+def _outline(tensor: Tensor) -> Tensor:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+def _laid_out_as(result: Tensor, outline: Tensor) -> Tensor:
+    if result.shape == outline.shape and result.stride() == outline.stride():
+        return result
+    return torch.empty_strided(outline.shape, outline.stride(), dtype=result.dtype).copy_(result)
+
+
+def _with_strides_of_meta(operator: OpOverload, run: Function, *args: Any, **kwargs: Any) -> Any:
+    """Where devices differ, torch's functions for meta tensors describe CUDA. They are too slow for general use."""
+    results = run(*args, **kwargs)
+    outlines = operator(*map_tensors(_outline, args), **kwargs)
+    if isinstance(results, Tensor):
+        return _laid_out_as(results, outlines)
+    return tuple(map(_laid_out_as, results, outlines))
+
+
+for _operator in overloads("_fft_c2c.default _fft_r2c.default _fft_c2r.default _linalg_svd.default"):
+    KERNELS[_operator] = partial(_with_strides_of_meta, _operator)

@@ -30,6 +30,10 @@ def map_tensors(convert: Conversion, value: Any) -> Any:
     return value
 
 
+def _is_same_memory(tensor: Tensor, other: Tensor) -> bool:
+    return tensor.layout == torch.strided and tensor.untyped_storage() is other.untyped_storage()
+
+
 def run_converted(
     operator: OpOverload, args: Any, kwargs: dict[str, Any], there: Conversion, back: Conversion | Sequence[Conversion]
 ) -> Any:
@@ -50,7 +54,8 @@ def run_converted(
         if copy is not tensor:
             if not tensor.is_nested and copy.shape != tensor.shape:
                 tensor.resize_(copy.shape).as_strided_(copy.shape, copy.stride())
-            tensor.copy_(copy)
+            if not _is_same_memory(tensor, copy):
+                tensor.copy_(copy)
 
     def restored(convert: Conversion, value: Any) -> Any:
         return map_tensors(lambda result: originals[id(result)] if id(result) in originals else convert(result), value)
