@@ -24,8 +24,8 @@ def test_unsupported(): launch("v_lerp_u8 $0, $1, $1, $1")
 def test_fault(): launch(size=128)
 def test_compiler(): launch(size=3)
 def test_torch(): torch.ones(1, device="cuda:3")
-def test_slow(): time.sleep(1000)
 def test_crash(): os._exit(3)
+def test_slow(): time.sleep(1000)
 """
 
 

@@ -36,7 +36,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
     """This comes after --emu-sample, which would otherwise take other cases in place of those that are done."""
-    done = outcomes.read(session.config.option.outcomes)
+    done = set(getattr(session.config, "workerinput", {}).get("done", ()))
     session.items[:] = [item for item in session.items if item.nodeid not in done]
 
 
@@ -81,6 +81,11 @@ class _Log:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._done = list(outcomes.read(path))
+
+    def pytest_configure_node(self, node: Any) -> None:
+        """A worker that replaces one that crashed must collect the same cases, although the log has grown."""
+        node.workerinput["done"] = self._done
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.failed:
