@@ -8,6 +8,7 @@ from itertools import zip_longest
 from types import ModuleType
 from typing import Any
 
+from emu import clock
 from emu.isa.interface import InstructionFault
 from emu.tl_interpreter import rewriter
 from emu.tl_interpreter.adapter import (
@@ -110,6 +111,7 @@ class Language:
         return self._bound[id(function)][1]
 
     def callee(self, function: Any) -> Function:
+        clock.stopping_point()  # every operation comes through here
         function = function.value if isinstance(function, tl.constexpr) else function
         if library := self._modules.get(getattr(function, "__module__", None) or ""):
             function = getattr(library, function.__name__)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
-from emu import clock
 from emu.checks.findings import Finding, Site
 from emu.fp_formats.arrays import Array
 from emu.isa.interface import EXACT, Declaration, Fidelity, InstructionFault, Kind, SourceLine, Space, is_in_triton
@@ -63,7 +62,6 @@ class Program:
         self._budget, self._pause = budget, pause
 
     def note(self, operation: str, fidelity: Fidelity = EXACT, kind: Kind = Kind.ARITHMETIC) -> None:
-        clock.stopping_point()
         spaces = _GLOBAL if kind in (Kind.LOAD, Kind.STORE, Kind.ATOMIC) else frozenset()
         self.operations[next(kernel_lines(_callers()), None), Declaration(operation, kind, spaces, fidelity)] += 1
 
