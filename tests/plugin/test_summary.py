@@ -33,6 +33,14 @@ def test_skips(): pytest.skip()
 
 if __name__ == "__main__": launch()
 """
+LATE = """
+from emu import clock
+from emu.pytest_plugin.watchdog import OutOfTime
+
+def test_late():
+    clock.seconds[clock.EMULATOR] += 5000
+    raise OutOfTime
+"""
 TIME = r"([\d.]+) s in Triton's compiler, ([\d.]+) s in the emulator, ([\d.]+) s in torch, ([\d.]+) s in the rest"
 
 
@@ -57,13 +65,11 @@ def test_emu_run_is_brief_unless_verbose(run):
 
 @pytest.mark.slow
 def test_summary_covers_all_workers(run, tmp_path):
-    (tmp_path / "test_b.py").write_text("import time\ndef test_sleeps(): time.sleep(3600)")
-    output = run("pytest -n 2 --emu gfx942 --emu-sample 1 --emu-time-limit 10").stdout
-    assert "kept 6 of 8 cases" in output
-    # A slow machine may skip other cases too.
-    assert re.search(r"skipped for their size, after 10 s: [1-6]\n", output)
+    (tmp_path / "test_b.py").write_text(LATE)
+    output = run("pytest -n 2 --emu gfx942 --emu-sample 1 --emu-time-limit 600").stdout
+    assert "kept 6 of 8 cases" in output and "skipped for their size, after 600 s: 1\n" in output
     assert "\n1 test passed without launching any kernel\n" in output
-    assert float(re.search(f"time, summed over 2 workers: {TIME}", output)[4]) >= 10
+    assert float(re.search(f"time, summed over 2 workers: {TIME}", output)[2]) >= 5000
 
 
 def test_three_lines_name_both_kinds_of_doubt():

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import triton
 import triton.language as tl
 
@@ -14,6 +15,7 @@ from emu.runtime.active import observing
 from tests.support.commands import run_module
 
 
+@pytest.mark.slow
 def test_each_late_case_has_the_outcome_in_its_name(tmp_path):
     shutil.copy(Path(__file__).parent / "suites" / "late.py", tmp_path / "test_late.py")
     options = "-v -W error::pytest.PytestWarning --emu gfx942 --emu-budget 1000000000000 --emu-time-limit 600"
