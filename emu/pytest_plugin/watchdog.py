@@ -22,7 +22,7 @@ _SECONDS_TO_UNWIND = 1.0
 _ROUTINE_ERRORS = (ImportError, LookupError, AttributeError, StopIteration)
 
 
-class OutOfTime(pytest.skip.Exception):
+class OutOfTime(pytest.skip.Exception):  # type: ignore[name-defined]
     """Not an `Exception`, so few tests catch it. As with any skip, pytest remembers it for a fixture's other users."""
 
 
