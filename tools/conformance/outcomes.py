@@ -13,7 +13,7 @@ class Outcome(NamedTuple):
     case: str  # or a file that could not be collected
     kind: str  # one of the above, or the cause of a failure
     message: str = ""
-    report: str = ""  # pytest's, of a failure
+    report: str = ""  # of a failure: the traceback, and then stderr, where Triton's passes write their errors
 
 
 def append(log: Path, outcome: Outcome) -> None:

@@ -68,7 +68,7 @@ def _failure(report: Any) -> Outcome:
     if text.startswith("emu: "):
         return Outcome(report.nodeid, "finding", text.splitlines()[0], text)
     cause = getattr(report, "cause", "crash" if "crashed" in text else "other")
-    return Outcome(report.nodeid, cause, getattr(report, "headline", ""), text)
+    return Outcome(report.nodeid, cause, getattr(report, "headline", ""), f"{text}\n{report.capstderr}")
 
 
 def _skip(report: Any) -> Outcome:
