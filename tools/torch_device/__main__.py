@@ -28,7 +28,8 @@ from tools.torch_device.exceptions import reason_for
 @click.option("--samples", type=click.IntRange(1), help="Make only so many calls for each case, chosen by the seed.")
 @click.option("--seed", default=0)
 @click.option("-k", "pattern", default="", help="Only the cases that this regular expression finds, as `add[int8]`.")
-def main(target: str, case_count: int | None, samples: int | None, seed: int, pattern: str) -> None:
+@click.option("-v", "is_verbose", is_flag=True, help="Name each case on stderr as it starts.")
+def main(target: str, case_count: int | None, samples: int | None, seed: int, pattern: str, is_verbose: bool) -> None:
     logging.disable(logging.ERROR)  # torch logs each call that fake tensors cannot make
     with emu.device(target), warnings.catch_warnings(action="ignore"):
         os.environ["PYTORCH_TEST_WITH_ROCM"] = "1" if torch.version.hip else "0"
@@ -38,6 +39,8 @@ def main(target: str, case_count: int | None, samples: int | None, seed: int, pa
         cases = random.Random(seed).sample(cases, case_count)
     totals, known = Counter[str](), Counter[str]()
     for case in cases:
+        if is_verbose:
+            click.echo(case, err=True)
         outcome = compare(case, target, samples, seed)
         reasons = {kind: reason_for(case.name, kind) for kind in outcome.faults}
         known.update(set(filter(None, reasons.values())))

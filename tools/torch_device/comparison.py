@@ -17,6 +17,7 @@ from tools.torch_device.cases import Call, Case
 _WIDER = {torch.float16: torch.float64, torch.bfloat16: torch.float64, torch.complex32: torch.complex128}
 # In units of the type's epsilon times the largest value of the result. One rounding makes 0.5.
 TOLERANCE = 2
+_FLOAT32_NOISE = 1e-5  # what `assert_close` allows around zero in the type that a GPU computes in
 
 
 @dataclass
@@ -180,7 +181,10 @@ def _difference(got: Tensor, expected: Tensor, is_half: bool) -> str | None:
         expected = expected.to(got.dtype).to(torch.complex128 if got.is_complex() else torch.float64)
         largest = expected.abs().nan_to_num(0, 0).max().item() if expected.numel() else 0
         kind = torch.finfo(got.dtype if got.dtype in _WIDER else torch.float16)
-        got, tolerances = got.to(expected.dtype), {"rtol": 0, "atol": TOLERANCE * kind.eps * max(largest, kind.tiny)}
+        got, tolerances = (
+            got.to(expected.dtype),
+            {"rtol": 0, "atol": max(TOLERANCE * kind.eps * largest, _FLOAT32_NOISE)},
+        )
     try:
         torch.testing.assert_close(got, expected, equal_nan=True, check_dtype=False, **tolerances)
     except AssertionError as error:

@@ -6,6 +6,7 @@ Only the casting is ours, since torch's own leaves tensors in host memory alone.
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ from emu.runtime.torch.operators.registry import Function, overloads
 from emu.runtime.torch.operators.widening import map_tensors
 from emu.runtime.torch.placement import is_on_device, tensors_in
 
-_KEY = torch._C.DispatchKey.AutocastCUDA
+_C: Any = torch._C  # its stubs lack much of the dispatcher
+_KEY = _C.DispatchKey.AutocastCUDA
 _HEADER = Path(torch.__file__).parent / "include/ATen/autocast_mode.h"
 _ENTRY = re.compile(r"_\((\w+)(?:, (\w+))?\)")
 
@@ -75,7 +77,8 @@ _OTHERS = {
 def policies() -> dict[OpOverload, Function]:
     if not _HEADER.exists():
         raise UsageError(f"autocast needs torch's lists of operators, and {_HEADER} is missing; install torch's wheel")
-    header, found = _HEADER.read_text().replace("\\\n", ""), {}
+    header = _HEADER.read_text().replace("\\\n", "")
+    found: dict[OpOverload, Function] = {}
     for name, policy in _POLICIES.items():
         [entries] = re.findall(rf"#define AT_FORALL_{name}\(_\)(.*)", header)
         names = [f"{base}.{overload or 'default'}" for base, overload in _ENTRY.findall(entries)]
@@ -84,7 +87,8 @@ def policies() -> dict[OpOverload, Function]:
 
 
 def _cast_and_run(operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
-    with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_KEY)):
+    with torch._C.DisableTorchFunction(), _C._PreserveDispatchKeyGuard():
+        _C._dispatch_tls_set_dispatch_key_included(_KEY, False)
         return policies()[operator](operator, args, kwargs)
 
 
@@ -92,7 +96,7 @@ _libraries: list[Any] = []  # holds our kernels from a device's first autocast t
 
 
 def _register() -> None:
-    _libraries.append(library := torch._C._dispatch_library("IMPL", "aten", "AutocastCUDA"))
+    _libraries.append(library := _C._dispatch_library("IMPL", "aten", "AutocastCUDA"))
     with warnings.catch_warnings(action="ignore"):  # torch warns of any override
         for operator in policies():
             name = operator.name().removeprefix("aten::")
@@ -104,12 +108,23 @@ def _unregister() -> None:
         _libraries.pop().reset()
 
 
+def is_in_use() -> bool:
+    return torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu")
+
+
 def casting(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A real `cuda` tensor brings autocast's dispatch key with it. For ours, the call does."""
+    """A real `cuda` tensor brings the dispatch key of its autocast, and not the CPU's. For ours, the call does."""
     if not _libraries:
         _register()
-    with torch._C._IncludeDispatchKeyGuard(_KEY):
+    with _C._PreserveDispatchKeyGuard():
+        _C._dispatch_tls_set_dispatch_key_included(_KEY, torch.is_autocast_enabled("cuda"))
+        _C._dispatch_tls_set_dispatch_key_excluded(_C.DispatchKey.AutocastCPU, True)
         return function(*args, **kwargs)
+
+
+def resumed() -> AbstractContextManager[None]:
+    """torch turns autocast off inside a dispatch mode. This turns it on again if the call has it."""
+    return _C._SetExcludeDispatchKeyGuard(_KEY, not _C._dispatch_tls_is_dispatch_key_included(_KEY))
 
 
 def install(patches: Patches) -> None:

@@ -22,7 +22,7 @@ class _BackwardMode(dispatch.OperatorMode):
         is_from_engine = mode.is_on()
         with torch._C.DisableTorchFunction():
             if not (is_from_engine and any_on_device((args, list(kwargs.values())))):
-                return operator(*args, **kwargs)
+                return dispatch.run_in_mode(operator, args, kwargs)
             if isinstance(operator, torch._ops.OpOverload):
                 # A formula makes its buffers from no tensor, and then writes into them.
                 for buffer in written_tensors(operator, args, kwargs):

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from emu.runtime.torch import memory
+from emu.runtime.torch import autocast, memory
 from emu.runtime.torch.operators import composite_for, kernel_for
-from emu.runtime.torch.operators.arguments import written_tensors
+from emu.runtime.torch.operators.arguments import written_names, written_tensors
 from emu.runtime.torch.placement import is_on_device, place, place_results
 
 _Key = torch._C.DispatchKey
@@ -28,15 +28,30 @@ def run_on_device(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return run_built_in(operator, args, kwargs)
 
 
+class _Plan(NamedTuple):
+    composite: Callable[..., Any] | None
+    kernel: Callable[..., Any]
+    writes: bool
+    may_conjugate: bool
+
+
+@cache
+def _plan(operator: OpOverload) -> _Plan:
+    is_simple = operator.is_view or torch.Tag.pointwise in operator.tags
+    return _Plan(composite_for(operator), kernel_for(operator), bool(written_names(operator)), not is_simple)
+
+
 def run_built_in(operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
-    if composite := composite_for(operator):
+    plan = _plan(operator)
+    if plan.composite:
         # Autograd takes these apart, so they come this far only in inference mode.
-        return seeing_operators(composite, *args, **kwargs)
+        with autocast.resumed():
+            return seeing_operators(plan.composite, *args, **kwargs)
     if operator.is_view:
         return operator(*args, **kwargs)
-    written = list(filter(is_on_device, written_tensors(operator, args, kwargs)))
+    written = list(filter(is_on_device, written_tensors(operator, args, kwargs))) if plan.writes else []
     try:
-        results = kernel_for(operator)(*args, **kwargs)
+        results = run_in_mode(plan.kernel, args, kwargs) if plan.may_conjugate else plan.kernel(*args, **kwargs)
     except RuntimeError as error:
         memory.raise_if_out_of_memory(error)
         raise
@@ -44,6 +59,12 @@ def run_built_in(operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any
         place(tensor)  # it may have grown, or been given another storage
     place_results(results, (args, list(kwargs.values())))
     return results
+
+
+def run_in_mode(kernel: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Inside a mode torch ignores lazy conjugation and negation, and its kernels that use them would be wrong."""
+    with _set_excluded(_Key.Conjugate, False), _set_excluded(_Key.Negative, False):
+        return kernel(*args, **kwargs)
 
 
 @cache
@@ -59,11 +80,9 @@ class OperatorMode(TorchDispatchMode):
         return False  # or torch would import its compiler
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if any(map(_wraps_tensors, types)):
+        if types and any(map(_wraps_tensors, types)):
             return NotImplemented  # the subclass goes first, and we then see what it does with its parts
-        # torch turns these off for a mode, and its kernels that conjugate or negate lazily would then be wrong.
-        with _set_excluded(_Key.Conjugate, False), _set_excluded(_Key.Negative, False):
-            return self.run(func, args, kwargs or {})
+        return self.run(func, args, kwargs or {})
 
     def run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         with torch._C.DisableTorchFunction():

@@ -58,7 +58,7 @@ class _Capture(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         with torch._C.DisableTorchFunction():
-            given = list(tensors_in((args, list(kwargs.values()))))
+            given = tensors_in((args, list(kwargs.values())))
             if torch.Tag.data_dependent_output in func.tags and any_on_device(given):
                 raise UsageError(f"{func} reads the device's memory, which is not permitted while a graph is captured")
             may_change_inputs = func._schema.is_mutable or func.namespace != "aten"
@@ -76,7 +76,7 @@ class _Capture(TorchDispatchMode):
             with torch._C.DisableTorchFunction():
                 # Aliases keep the shapes and strides of this moment.
                 args, kwargs, kept = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs, results))
-                self.steps.append(partial(_repeat, func, args, kwargs, list(tensors_in(kept))))
+                self.steps.append(partial(_repeat, func, args, kwargs, tensors_in(kept)))
                 self.storages += [storage for tensor in tensors_in(kept) for storage in storages_of(tensor)]
         return results
 

@@ -12,16 +12,25 @@ from torch.utils import _device as default_device
 from emu.errors import UsageError
 from emu.runtime.active import is_emulating
 from emu.runtime.torch import autocast
-from emu.runtime.torch.dispatch import seeing_operators, under
+from emu.runtime.torch.dispatch import OVERRIDES, seeing_operators, under
 from emu.runtime.torch.graphs import is_capturing
 from emu.runtime.torch.placement import Host, any_on_device, bind_to_host, names_device, place_results
 from emu.runtime.torch.tensor_methods import METHODS
 
-# Asked for constantly, and never a tensor.
-_PLAIN_QUESTIONS = frozenset(
-    [getattr(torch.Tensor, name).__get__ for name in ("dtype", "shape", "ndim", "requires_grad")]
-    + [getattr(torch.Tensor, name) for name in ("size", "stride", "numel", "dim", "element_size", "untyped_storage")]
+# Asked for constantly, and the same on any device.
+_PROPERTIES = "dtype shape ndim requires_grad layout grad_fn is_leaf itemsize is_sparse is_nested _version"
+_QUESTIONS = """
+    size stride numel dim element_size untyped_storage storage_offset is_contiguous is_floating_point is_complex __len__
+"""
+# A view shares its storage, and with it the tag.
+_VIEWS = "view expand permute transpose t unsqueeze squeeze narrow select detach as_strided unbind split chunk"
+_NEEDING_NOTHING = frozenset(
+    [getattr(torch.Tensor, name).__get__ for name in _PROPERTIES.split()]
+    + [getattr(torch.Tensor, name) for name in _QUESTIONS.split()]
 )
+_MAKING_VIEWS = frozenset(getattr(torch.Tensor, name) for name in _VIEWS.split())
+_OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
+_FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
 # Called with each custom operator that is about to run on the device.
 operator_hooks: list[Callable[[Any], None]] = []
 
@@ -31,7 +40,7 @@ class DeviceMode(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or ())
-        if func in _PLAIN_QUESTIONS or not is_emulating() or _is_faking():
+        if func in _NEEDING_NOTHING or (func in _MAKING_VIEWS and not OVERRIDES) or not is_emulating() or _is_faking():
             return func(*args, **kwargs)
         if kwargs.get("device") is None and default_device.CURRENT_DEVICE and func in _constructors():
             kwargs["device"] = default_device.CURRENT_DEVICE
@@ -52,7 +61,7 @@ class DeviceMode(TorchFunctionMode):
         elif not any_on_device(inputs) or (func in _made_from_numbers() and kwargs.get("out") is None):
             return func(*args, **kwargs)
         run = self._way_to_run(func, types)
-        if torch.is_autocast_enabled("cuda"):
+        if autocast.is_in_use():
             run = partial(autocast.casting, run)
         results = _with_host_default(run, *args, **kwargs)
         place_results(results, inputs)  # some are made by no operator
@@ -61,7 +70,7 @@ class DeviceMode(TorchFunctionMode):
     def _way_to_run(self, func: Any, types: Any) -> Callable[..., Any]:
         if isinstance(func, torch._ops.HigherOrderOperator):
             return func
-        if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket) and not _is_built_in(func):
+        if isinstance(func, _OPERATOR_TYPES) and not _is_built_in(func):
             for hook in operator_hooks:
                 hook(func)
             return partial(self._run_custom_operator, func, types)
@@ -81,7 +90,7 @@ def _is_built_in(operator: Any) -> bool:
 
 def _is_faking() -> bool:
     """A fake tensor can be on `cuda` without our help."""
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+    return torch._C._len_torch_dispatch_stack() > 0 and torch._C._get_dispatch_mode(_FAKE_MODE) is not None
 
 
 _constructors = default_device._device_constructors

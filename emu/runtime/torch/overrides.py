@@ -3,6 +3,7 @@
 Our tensors never lead the dispatcher to such a kernel, so a test of it would pass on the CPU's.
 """
 
+import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -36,7 +37,7 @@ def _call(operator: OpOverload, key: str, args: Any, kwargs: dict[str, Any]) -> 
 
 
 def _below_autograd(operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
-    inputs = list(tensors_in((args, list(kwargs.values()))))
+    inputs = tensors_in((args, list(kwargs.values())))
     if not _is_registered(operator, "CUDA") or (inputs and "device" not in kwargs and not any_on_device(inputs)):
         return NotImplemented
     return _call(operator, "CUDA", args, kwargs)
@@ -112,8 +113,14 @@ def _redispatch(original: Function, operator: OpOverload, keys: Any, /, *args: A
         return results
 
 
+def _torchs_own() -> set[str]:
+    """torch registers a few faster kernels in this way, which fall back on those of a real GPU."""
+    libraries = getattr(sys.modules.get("torch._native.registry"), "_aten_override_libs", {})
+    return {registration for library in libraries.values() for registration in library._op_impls}
+
+
 def install(patches: Patches) -> None:
     overrides = _Overrides(patches)
-    overrides.adopt(torch.library._impls)
+    overrides.adopt(torch.library._impls - _torchs_own())
     patches.wrap(torch.library.Library, "impl", overrides.register)
     patches.wrap(OpOverload, "redispatch", _redispatch)

@@ -4,7 +4,6 @@ Apart from `tensor_argument`, these expect the device's function mode to be off.
 """
 
 import warnings
-from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Any
 
@@ -21,6 +20,7 @@ from emu.runtime.torch.memory import Block
 CUDA = torch.device("cuda", 0)
 _TAG = "_emulated_place"  # a `Block` on the device, or a `Host`
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_SEQUENCES = (tuple, list)
 _HOST_DEVICE = torch._C.StorageBase.device.__get__  # type: ignore[attr-defined]
 _BY_ROWS = (torch.Tensor.values, torch.Tensor.crow_indices, torch.Tensor.col_indices)
 _BY_COLUMNS = (torch.Tensor.values, torch.Tensor.ccol_indices, torch.Tensor.row_indices)
@@ -54,7 +54,7 @@ def _parts(tensor: torch.Tensor) -> list[torch.Tensor]:
         return [_functorch.get_unwrapped(tensor)]
     if hasattr(tensor, "__tensor_flatten__"):
         members = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
-        return list(tensors_in(members))[:1]  # its values; sizes and the like may be on the host
+        return tensors_in(members)[:1]  # its values; sizes and the like may be on the host
     with torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch(), torch.no_grad():
         return [part(tensor) for part in _SPARSE_PARTS.get(tensor.layout, ())]
 
@@ -110,13 +110,16 @@ def is_pinned(tensor: torch.Tensor) -> bool:
     return any(getattr(storage, _TAG, None) is Host.PINNED for storage in storages_of(tensor))
 
 
-def tensors_in(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, tuple | list):
-        for item in value:
-            if isinstance(item, torch.Tensor | tuple | list):
-                yield from tensors_in(item)
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    if not isinstance(value, _SEQUENCES):
+        return [value] if isinstance(value, torch.Tensor) else []
+    found = []
+    for item in value:
+        if isinstance(item, torch.Tensor):
+            found.append(item)
+        elif isinstance(item, _SEQUENCES) and item:
+            found += tensors_in(item)
+    return found
 
 
 def any_on_device(value: Any) -> bool:
@@ -125,14 +128,15 @@ def any_on_device(value: Any) -> bool:
 
 def place_results(results: Any, inputs: Any) -> None:
     """Results that are, or are views of, an input stay where that input is."""
+    given = None
     for result in tensors_in(results):
         for storage in storages_of(result):
-            if not hasattr(storage, _TAG) and not _is_among(storage, inputs):
+            if hasattr(storage, _TAG):
+                continue
+            if given is None:
+                given = [other for tensor in tensors_in(inputs) for other in storages_of(tensor)]
+            if storage not in given:
                 tag(storage)
-
-
-def _is_among(storage: torch.UntypedStorage, inputs: Any) -> bool:
-    return any(storage is other for tensor in tensors_in(inputs) for other in storages_of(tensor))
 
 
 def host_extent(storage: torch.UntypedStorage) -> Extent:

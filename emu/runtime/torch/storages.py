@@ -37,11 +37,16 @@ def _pointer(original: Function, storage: UntypedStorage) -> int:
 
 
 def _resize(original: Function, storage: UntypedStorage, size: int) -> UntypedStorage:
-    if is_tagged(storage):
-        memory.require_room(size)
-    original(storage, size)
-    if is_tagged(storage):
-        tag(storage)
+    if not is_tagged(storage):
+        return original(storage, size)
+    memory.require_room(size)
+    if storage.resizable():
+        original(storage, size)
+    else:  # a huge one, whose pages we mapped
+        resized, kept = UntypedStorage(size), min(size, storage.nbytes())
+        resized[:kept].copy_(storage[:kept])
+        _HostStorage._swap_data_ptr_(storage, resized)
+    tag(storage)
     return storage
 
 

@@ -177,7 +177,7 @@ def _run_as_it_is(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 def _gradients(original: Function, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
     gradients = original(outputs, inputs, *args, **kwargs)
-    if isinstance(gradients, tuple) and len(gradients) == len(tensors := list(tensors_in(inputs))):
+    if isinstance(gradients, tuple) and len(gradients) == len(tensors := tensors_in(inputs)):
         return tuple(
             None if gradient is None else _moved(gradient, is_on_device(tensor))
             for tensor, gradient in zip(tensors, gradients, strict=True)

@@ -13,7 +13,6 @@ from emu.runtime.torch.operators import composites, factories, half_precision, m
 from emu.runtime.torch.operators.registry import COMPOSITES, KERNELS, Function, cpu_composite
 
 
-@cache
 def kernel_for(operator: OpOverload) -> Function:
     run = missing_types.adapted(operator, half_precision.adapted(operator))
     if operator in KERNELS:

@@ -37,4 +37,4 @@ def written_tensors(operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> 
     if not (names := written_names(operator)):
         return []
     arguments = by_name(operator, args, kwargs)
-    return list(tensors_in([arguments.get(name) for name in names]))
+    return tensors_in([arguments.get(name) for name in names])

@@ -11,9 +11,10 @@ from torch._ops import OpOverload
 
 from emu.runtime.torch import memory
 from emu.runtime.torch.operators.arguments import argument_names, base_name, by_name
-from emu.runtime.torch.operators.registry import Function
+from emu.runtime.torch.operators.half_precision import HALVES
+from emu.runtime.torch.operators.registry import Function, kernel
 
-_HUGE_BYTES = 1 << 28
+_HUGE_BYTES = 1 << 30
 _MAP_NORESERVE = 0x4000  # Linux's; Python names it from 3.13
 _NEEDING_NO_FILL = {
     *("empty", "empty_strided", "empty_permuted", "empty_like", "new_empty", "new_empty_strided"),
@@ -57,7 +58,15 @@ def _create(operator: OpOverload, run: Function, *args: Any, **kwargs: Any) -> T
 def _untouched_storage(size: int) -> torch.UntypedStorage:
     """Linux refuses more than the host has, unless it is told to reserve nothing."""
     pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
-    mapped = torch.frombuffer(pages, dtype=torch.uint8).untyped_storage()
-    storage = torch.UntypedStorage(0)  # unlike that one, it can be resized
-    storage._swap_data_ptr_(mapped)  # type: ignore[attr-defined]
-    return storage
+    return torch.frombuffer(pages, dtype=torch.uint8).untyped_storage()
+
+
+@kernel("rand rand_like uniform uniform_")
+def _uniform(draw: Function, *args: Any, **kwargs: Any) -> Tensor:
+    """Rounding can reach the end of the range. A GPU then gives its start (`uniform_kernel`, DistributionTemplates.h)."""
+    numbers = draw(*args, **kwargs)
+    if numbers.dtype in HALVES:
+        bounds = [argument for argument in args if isinstance(argument, int | float)]
+        start, end = *bounds, *(0, 1)[len(bounds) :]
+        numbers.masked_fill_(numbers == end, start)
+    return numbers

@@ -121,7 +121,7 @@ def _run(operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
 
 
 def _run_elementwise(operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
-    tensors = list(tensors_in((args, list(kwargs.values()))))
+    tensors = tensors_in((args, list(kwargs.values())))
     if not any(tensor.dtype in HALVES for tensor in tensors):
         return operator(*args, **kwargs)
     dtypes = _inexact_types(tensors)

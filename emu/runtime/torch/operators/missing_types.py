@@ -17,7 +17,7 @@ NARROWER = {torch.complex64: torch.complex32, torch.float32: torch.float16}
 
 _COMPLEX_HALF_ARITHMETIC = """
     acos acosh asin asinh atan atanh cos cosh sin sinh tan tanh exp log logaddexp pow sqrt rsqrt sigmoid angle lerp
-    div reciprocal sum nansum mean prod trace
+    div reciprocal tanh_backward sigmoid_backward sum nansum mean prod trace
 """
 # These only move elements, so an integer of the same size can carry each.
 _INDEXING = """
@@ -61,7 +61,7 @@ def _moving_bits(operator: OpOverload, run: Function, *args: Any, **kwargs: Any)
 
 
 def _with_complex_halves(operator: OpOverload, run: Function, *args: Any, **kwargs: Any) -> Any:
-    tensors = list(tensors_in(args))
+    tensors = tensors_in(args)
     if not any(tensor.dtype == torch.complex32 for tensor in tensors) and kwargs.get("dtype") != torch.complex32:
         return run(*args, **kwargs)
     stays_wide = any(tensor.dim() and tensor.dtype in (torch.float32, torch.complex64) for tensor in tensors)
@@ -109,3 +109,17 @@ def _sum_without_nans(total: Function, values: Tensor, *args: Any, **kwargs: Any
     wide = values.to(torch.promote_types(values.dtype, torch.complex64))
     result = torch.sum(wide.masked_fill(wide.isnan(), 0), *args or (None,))
     return result.to(kwargs.get("dtype") or values.dtype)
+
+
+@kernel("_softmax.default _log_softmax.default")
+def _softmax(run: Function, values: Tensor, dimension: int, gives_float: bool) -> Tensor:
+    if gives_float and values.dtype == torch.float16:
+        return run(values.float(), dimension, False)
+    return run(values, dimension, gives_float)
+
+
+@kernel("_softmax_backward_data.default _log_softmax_backward_data.default")
+def _softmax_backward(run: Function, gradient: Tensor, result: Tensor, dimension: int, dtype: torch.dtype) -> Tensor:
+    if gradient.dtype == torch.float32 and dtype == torch.float16:
+        return run(gradient, result.float(), dimension, torch.float32).half()
+    return run(gradient, result, dimension, dtype)

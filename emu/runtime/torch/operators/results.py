@@ -18,6 +18,21 @@ def _pack_padded_sequence(pack: Function, *args: Any) -> tuple[Tensor, Tensor]:
     return packed, bind_to_host(batch_sizes)
 
 
+@kernel("max_unpool2d.default")
+def _contiguous(run: Function, *args: Any) -> Tensor:
+    return run(*args).contiguous()
+
+
+@kernel("native_batch_norm.default _native_batch_norm_legit.default _native_batch_norm_legit_no_training.default")
+def _batch_norm(run: Function, values: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *rest: Any) -> Any:
+    """Outside training, the CPU gives no statistics, and a GPU those that it was given."""
+    result, used_mean, inverse_deviation = run(values, weight, bias, mean, variance, *rest)
+    if mean is None or used_mean.numel():
+        return result, used_mean, inverse_deviation
+    epsilon, dtype = rest[-1], used_mean.dtype
+    return result, mean.to(dtype, copy=True), (variance.to(dtype) + epsilon).rsqrt()
+
+
 def _outline(tensor: Tensor) -> Tensor:
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 

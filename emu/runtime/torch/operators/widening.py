@@ -25,7 +25,7 @@ def converted(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 def map_tensors(convert: Conversion, value: Any) -> Any:
     if isinstance(value, Tensor):
         return convert(value)
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return type(value)([map_tensors(convert, item) for item in value])
     return value
 
