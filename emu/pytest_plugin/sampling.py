@@ -65,7 +65,7 @@ class Sampler:
         if not self._figures:
             return []
         kept, total = self._figures
-        return [f"sample: kept {kept:,} of {total:,} cases, and deselected the rest"]
+        return [f"sample: kept {kept:,} of {total:,} cases"]
 
 
 def _parameters(item: pytest.Item) -> dict[str, Any]:

@@ -37,7 +37,7 @@ class TimeSpent:
         for spent in self._of_workers or [self._of_this_process()]:
             totals.update(spent)
         heading = f"time, summed over {len(self._of_workers)} workers" if len(self._of_workers) > 1 else "time"
-        return [f"{heading}: " + ", ".join(f"{seconds:,.1f} s in {account}" for account, seconds in totals.items())]
+        return [f"{heading}: " + ", ".join(f"{seconds:.1f} s in {account}" for account, seconds in totals.items())]
 
 
 class IdlePasses:

@@ -63,6 +63,8 @@ class TimeLimit:
             self._skipped.add(report.nodeid)
 
     def summary(self) -> list[str]:
+        if not self._skipped:
+            return []
         return [f"cases skipped for their size, after {self._seconds:g} s: {len(self._skipped):,}"]
 
 

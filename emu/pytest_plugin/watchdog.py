@@ -3,9 +3,9 @@
 import signal
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from time import monotonic, sleep  # by name, since tests mock those of the module
 from types import FrameType
 from typing import Any
 
@@ -32,7 +32,7 @@ class Watchdog:
     def __init__(self, limit: float) -> None:
         self.has_struck = False
         self._limit, self._spent = limit, 0.0
-        self._last_look = time.monotonic()
+        self._last_look = monotonic()
         self._unwinding_since: float | None = None
 
     @property
@@ -48,7 +48,7 @@ class Watchdog:
                 undo.callback(signal.signal, _SIGNAL, signal.signal(_SIGNAL, self._on_signal) or signal.SIG_DFL)
             undo.enter_context(_threads_ending_quietly())
             undo.callback(clock.request_stop, None)
-            self._last_look = time.monotonic()
+            self._last_look = monotonic()
             watcher.start()
             try:
                 yield
@@ -84,7 +84,7 @@ class Watchdog:
         self._count(is_charged)
 
     def _count(self, is_charged: bool) -> None:
-        previous, self._last_look = self._last_look, time.monotonic()
+        previous, self._last_look = self._last_look, monotonic()
         if is_charged:
             self._spent += self._last_look - previous
 
@@ -104,8 +104,8 @@ class Watchdog:
             return False
         if not self.has_struck and not isinstance(error, _ROUTINE_ERRORS):
             return True
-        self._unwinding_since = self._unwinding_since or time.monotonic()
-        return time.monotonic() - self._unwinding_since < _SECONDS_TO_UNWIND
+        self._unwinding_since = self._unwinding_since or monotonic()
+        return monotonic() - self._unwinding_since < _SECONDS_TO_UNWIND
 
 
 def _look_at(thread: int) -> tuple[bool, bool]:
@@ -118,11 +118,11 @@ def _look_at(thread: int) -> tuple[bool, bool]:
 
 def _wait_briefly_for(threads: set[threading.Thread]) -> None:
     """They need a moment to reach a stopping point. A launch that went on would hold up those of later cases."""
-    deadline = time.monotonic() + _SECONDS_TO_UNWIND
+    deadline = monotonic() + _SECONDS_TO_UNWIND
     for thread in threads:
         # A thread that native code started cannot be joined.
-        while thread.is_alive() and time.monotonic() < deadline:
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        while thread.is_alive() and monotonic() < deadline:
+            sleep(_SECONDS_BETWEEN_LOOKS)
 
 
 @contextmanager
