@@ -203,6 +203,17 @@ TABLE = (
     Row(
         During.DEVICE,
         TORCH,
+        {
+            "torch._C": (
+                "_is_flash_attention_available _can_use_flash_attention _can_use_mem_efficient_attention "
+                "_can_use_cudnn_attention"
+            ),
+        },
+        "These say which of attention's back ends would take a call. They are not operators, so no mode sees them.",
+    ),
+    Row(
+        During.DEVICE,
+        TORCH,
         {"torch": "compile"},
         'Compiled code runs eagerly. `set_stance("force_eager")` does that too, but imports torch\'s compiler, which '
         "would add seconds to every start.",

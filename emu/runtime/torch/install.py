@@ -10,6 +10,7 @@ from emu.patches import Patches
 from emu.patches.table import TORCH, minor_release
 from emu.runtime.torch import autocast, callbacks, cuda_module, dlpack, graphs, memory_queries, randomness, storages
 from emu.runtime.torch.operators import registry
+from emu.runtime.torch.operators.attention import choice as attention_choice
 
 
 def _run_eagerly(_: Callable[..., Any], model: Any = None, **options: Any) -> Any:
@@ -38,4 +39,5 @@ def install(patches: Patches) -> None:
     storages.install(patches)
     dlpack.install(patches)
     registry.install(patches)
+    attention_choice.install(patches)
     patches.wrap(torch, "compile", _run_eagerly)

@@ -9,7 +9,15 @@ import torch
 from torch._ops import OpOverload
 
 from emu.runtime.torch import randomness
-from emu.runtime.torch.operators import composites, factories, half_precision, missing_types, products, results  # noqa: F401
+from emu.runtime.torch.operators import (  # noqa: F401
+    attention,
+    composites,
+    factories,
+    half_precision,
+    missing_types,
+    products,
+    results,
+)
 from emu.runtime.torch.operators.registry import COMPOSITES, KERNELS, Function, cpu_composite
 
 

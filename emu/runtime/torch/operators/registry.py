@@ -1,5 +1,6 @@
 """The tables of operators that run differently on the device. Each function is given the CPU's way first."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -16,6 +17,8 @@ F = TypeVar("F", bound=Function)
 
 KERNELS: dict[OpOverload, Function] = {}
 COMPOSITES: dict[OpOverload, Function] = {}
+# vmap takes some operators apart before autograd can: where torch registers that, and where we override it.
+_VMAP_KEYS = {"FuncTorchBatchedDecomposition": "FuncTorchBatched", "FuncTorchVmapMode": "FuncTorchVmapMode"}
 
 
 def overloads(names: str) -> list[OpOverload]:
@@ -61,7 +64,11 @@ def _take_apart(operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
 
 
 def install(patches: Patches) -> None:
-    library: Any = torch._C._dispatch_library("IMPL", "aten", "AutogradCPU")
+    library: Any = torch._C._dispatch_library("IMPL", "aten", "")
     patches.callback(library.reset)
     for operator in COMPOSITES:
-        library.impl(operator.name().removeprefix("aten::"), "AutogradCPU", partial(_take_apart, operator), False)
+        has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
+        keys = ["AutogradCPU", *(key for source, key in _VMAP_KEYS.items() if has_kernel(source))]
+        with warnings.catch_warnings(action="ignore"):  # torch warns of any override
+            for key in keys:
+                library.impl(operator.name().removeprefix("aten::"), key, partial(_take_apart, operator), False)

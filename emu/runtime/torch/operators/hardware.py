@@ -1,0 +1,16 @@
+"""What the operators ask about the GPU."""
+
+from emu.runtime.active import active_options
+from emu.targets import Feature
+
+
+def has(features: Feature) -> bool:
+    return active_options().target.has(features)
+
+
+def is_nvidia() -> bool:
+    return has(Feature.NVIDIA)
+
+
+def rounded_up(size: int, alignment: int) -> int:
+    return -(-size // alignment) * alignment
