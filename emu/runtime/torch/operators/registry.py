@@ -55,7 +55,7 @@ def cpu_composite(operator: OpOverload) -> Function:
     return partial(operator._op_dk, torch._C.DispatchKey.CompositeImplicitAutograd)
 
 
-def _take_apart(operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
+def take_apart(operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
     on_cpu = cpu_composite(operator)
     with torch._C.DisableTorchFunction():
         if is_emulating() and any_on_device((args, list(kwargs.values()))):
@@ -71,4 +71,4 @@ def install(patches: Patches) -> None:
         keys = ["AutogradCPU", *(key for source, key in _VMAP_KEYS.items() if has_kernel(source))]
         with warnings.catch_warnings(action="ignore"):  # torch warns of any override
             for key in keys:
-                library.impl(operator.name().removeprefix("aten::"), key, partial(_take_apart, operator), False)
+                library.impl(operator.name().removeprefix("aten::"), key, partial(take_apart, operator), False)
