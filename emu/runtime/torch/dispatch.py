@@ -9,7 +9,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from emu.runtime.torch import memory
-from emu.runtime.torch.operators import composite_for, kernel_for
+from emu.runtime.torch.operators import composite_for, kernel_for, missing_kernels
 from emu.runtime.torch.operators.arguments import written_tensors
 from emu.runtime.torch.placement import is_on_device, place, place_results
 
@@ -39,6 +39,7 @@ def run_built_in(operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any
         results = kernel_for(operator)(*args, **kwargs)
     except RuntimeError as error:
         memory.raise_if_out_of_memory(error)
+        missing_kernels.raise_if_no_kernel(error)
         raise
     for tensor in written:
         place(tensor)  # it may have grown, or been given another storage

@@ -13,10 +13,17 @@ from emu.runtime.torch.operators import (  # noqa: F401
     attention,
     composites,
     factories,
+    fused_layers,
+    grouped_products,
     half_precision,
+    int4_products,
+    keyed_random,
     missing_types,
+    normalisation,
     products,
+    recurrent_cells,
     results,
+    scaled_products,
 )
 from emu.runtime.torch.operators.registry import COMPOSITES, KERNELS, Function, cpu_composite
 

@@ -10,7 +10,3 @@ def has(features: Feature) -> bool:
 
 def is_nvidia() -> bool:
     return has(Feature.NVIDIA)
-
-
-def rounded_up(size: int, alignment: int) -> int:
-    return -(-size // alignment) * alignment

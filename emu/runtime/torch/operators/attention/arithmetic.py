@@ -68,8 +68,11 @@ class Attention:
         self.bias = None if bias is None else converted(bias, torch.float32).expand(self.scores_shape)
 
     def forward(self, empty_row: float) -> tuple[Tensor, Tensor]:
-        """The result, and each row's logsumexp. A row that sees no key has zeros, and `empty_row` for that."""
-        if self._suits_cpu_kernel() and (self.bias is None or empty_row == 0):
+        """The result, and each row's logsumexp. A row that sees no key has zeros, and `empty_row` for that.
+
+        Where a bias hides every key, the CPU's kernel gives 0, as the back ends that take a bias do.
+        """
+        if self._suits_cpu_kernel():
             return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
                 self.query, self.key, self.value, 0.0, self.band == CAUSAL, attn_mask=self.bias, scale=self.scale
             )

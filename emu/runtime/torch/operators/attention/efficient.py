@@ -12,7 +12,8 @@ from emu.runtime.torch.operators.attention import sequences
 from emu.runtime.torch.operators.attention.arithmetic import EVERY_KEY, Attention, Band, draw_seed, dropout_from
 from emu.runtime.torch.operators.attention.choice import EFFICIENT_TYPES
 from emu.runtime.torch.operators.attention.sequences import WHOLE, Sequence, heads_first, parts_of
-from emu.runtime.torch.operators.hardware import is_nvidia, rounded_up
+from emu.runtime.torch.operators.conventions import rounded_up
+from emu.runtime.torch.operators.hardware import is_nvidia
 from emu.runtime.torch.operators.registry import Function, kernel
 
 _LOGSUMEXP_ALIGNMENT, _BIAS_ALIGNMENT = 32, 16
@@ -27,7 +28,7 @@ class _Mask(IntEnum):
 def _band(query: Tensor, key: Tensor, mask_type: int, window: int | None) -> Band:
     if _Mask(mask_type) == _Mask.NONE:
         if window:
-            raise UnsupportedError("efficient attention with a window_size but no causal mask is unsupported")
+            raise RuntimeError("a window_size needs a causal custom_mask_type")
         return EVERY_KEY
     diagonal = key.size(2) - query.size(2) if mask_type == _Mask.CAUSAL_FROM_BOTTOM_RIGHT else 0
     return Band(diagonal - window + 1 if window else None, diagonal)
@@ -191,7 +192,9 @@ def _backward_heads_first(
 ) -> tuple[Any, ...]:
     # The gradients take the layout of these.
     query, key, value = (part.transpose(1, 2).contiguous() for part in (query, key, value))
-    inputs = grad.transpose(1, 2), query, key, value, bias
-    saved = result.transpose(1, 2), None, None, query.size(1), key.size(1), logsumexp, dropout_p, seed, offset
-    *grads, grad_bias = _backward(on_cpu, *inputs, *saved, is_causal, is_wanted[3], scale=scale)
+    lengths = None, None, query.size(1), key.size(1)
+    inputs = grad.transpose(1, 2), query, key, value, bias, result.transpose(1, 2), *lengths
+    *grads, grad_bias = _backward(
+        on_cpu, *inputs, logsumexp, dropout_p, seed, offset, is_causal, is_wanted[3], scale=scale
+    )
     return *(each.transpose(1, 2) for each in grads), grad_bias

@@ -153,9 +153,9 @@ def _forward_heads_first(
     *,
     scale: float | None = None,
 ) -> tuple[Any, ...]:
-    inputs = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
     lengths = (None, None, query.size(2), key.size(2))
-    result, logsumexp, *rest = _forward(on_cpu, *inputs, *lengths, dropout_p, is_causal, return_debug_mask, scale=scale)
+    inputs = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), *lengths
+    result, logsumexp, *rest = _forward(on_cpu, *inputs, dropout_p, is_causal, return_debug_mask, scale=scale)
     return result.transpose(1, 2), logsumexp, *lengths, *rest
 
 
