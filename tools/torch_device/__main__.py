@@ -12,14 +12,39 @@ import re
 import sys
 import warnings
 from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from multiprocessing import get_context
+from typing import Any
 
 import click
 import torch
 
 import emu
-from tools.torch_device.cases import module_cases, operator_cases
-from tools.torch_device.comparison import compare
+from tools.torch_device.cases import Case, module_cases, operator_cases
+from tools.torch_device.comparison import Outcome, compare
 from tools.torch_device.exceptions import reason_for
+
+_cases: list[Case] = []  # for the forked worker, since a case cannot be pickled
+
+
+def _compare_in_worker(index: int, *options: Any) -> Outcome:
+    torch.set_num_threads(1)
+    return compare(_cases[index], *options)
+
+
+def outcomes(cases: list[Case], *options: Any) -> Iterator[Outcome]:
+    """A case that crashes its process is reported, and the rest go on."""
+    _cases[:], index = cases, 0
+    while index < len(cases):
+        with ProcessPoolExecutor(1, get_context("fork")) as worker:
+            try:
+                while index < len(cases):
+                    yield worker.submit(_compare_in_worker, index, *options).result()
+                    index += 1
+            except BrokenProcessPool:
+                yield Outcome(faults={"crashes": "the process died"})
+                index += 1
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
@@ -28,7 +53,7 @@ from tools.torch_device.exceptions import reason_for
 @click.option("--samples", type=click.IntRange(1), help="Make only so many calls for each case, chosen by the seed.")
 @click.option("--seed", default=0)
 @click.option("-k", "pattern", default="", help="Only the cases that this regular expression finds, as `add[int8]`.")
-@click.option("-v", "is_verbose", is_flag=True, help="Name each case on stderr as it starts.")
+@click.option("-v", "is_verbose", is_flag=True, help="Name each case on stderr as it ends.")
 def main(target: str, case_count: int | None, samples: int | None, seed: int, pattern: str, is_verbose: bool) -> None:
     logging.disable(logging.ERROR)  # torch logs each call that fake tensors cannot make
     with emu.device(target), warnings.catch_warnings(action="ignore"):
@@ -38,10 +63,9 @@ def main(target: str, case_count: int | None, samples: int | None, seed: int, pa
     if case_count is not None and case_count < len(cases):
         cases = random.Random(seed).sample(cases, case_count)
     totals, known = Counter[str](), Counter[str]()
-    for case in cases:
+    for case, outcome in zip(cases, outcomes(cases, target, samples, seed), strict=True):
         if is_verbose:
             click.echo(case, err=True)
-        outcome = compare(case, target, samples, seed)
         reasons = {kind: reason_for(case.name, kind) for kind in outcome.faults}
         known.update(set(filter(None, reasons.values())))
         for kind, message in outcome.faults.items():

@@ -17,7 +17,7 @@ NARROWER = {torch.complex64: torch.complex32, torch.float32: torch.float16}
 
 _COMPLEX_HALF_ARITHMETIC = """
     acos acosh asin asinh atan atanh cos cosh sin sinh tan tanh exp log logaddexp pow sqrt rsqrt sigmoid angle lerp
-    div reciprocal tanh_backward sigmoid_backward sum nansum mean prod trace
+    div reciprocal tanh_backward sigmoid_backward sum nansum mean prod cumprod cumsum trace
 """
 # These only move elements, so an integer of the same size can carry each.
 _INDEXING = """
