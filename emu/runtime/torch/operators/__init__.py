@@ -9,11 +9,25 @@ import torch
 from torch._ops import OpOverload
 
 from emu.runtime.torch import randomness
-from emu.runtime.torch.operators import composites, factories, half_precision, missing_types, products, results  # noqa: F401
+from emu.runtime.torch.operators import (  # noqa: F401
+    attention,
+    composites,
+    factories,
+    fused_layers,
+    grouped_products,
+    half_precision,
+    int4_products,
+    keyed_random,
+    missing_types,
+    normalisation,
+    products,
+    recurrent_cells,
+    results,
+    scaled_products,
+)
 from emu.runtime.torch.operators.registry import COMPOSITES, KERNELS, Function, cpu_composite
 
 
-@cache
 def kernel_for(operator: OpOverload) -> Function:
     run = missing_types.adapted(operator, half_precision.adapted(operator))
     if operator in KERNELS:
