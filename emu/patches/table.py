@@ -148,7 +148,7 @@ TABLE = (
             "torch._C": (
                 "_has_cuda _get_accelerator _cuda_init _cuda_getDeviceCount _cuda_getDevice _cuda_setDevice "
                 "_cuda_exchangeDevice _cuda_maybeExchangeDevice _cuda_synchronize _cuda_sleep _cuda_ipc_collect "
-                "_cuda_canDeviceAccessPeer _cuda_getArchFlags _cuda_getCompiledVersion "
+                "_cuda_canDeviceAccessPeer _cuda_getArchFlags _cuda_getCompiledVersion _scatter "
                 "_cuda_CUDAAllocator_AllocatorState _set_cached_tensors_enabled "
                 "_accelerator_getAccelerator _accelerator_getDeviceIndex _accelerator_setDeviceIndex "
                 "_accelerator_exchangeDevice _accelerator_maybeExchangeDevice _accelerator_synchronizeDevice "
@@ -159,6 +159,7 @@ TABLE = (
                 "_cudart"
             ),
             "torch.cuda.nvtx": "_nvtx",
+            "torch.autograd.profiler.profile": "__init__",
             "torch.version": "hip rocm cuda",
         },
         "These describe the build, or go to the GPU's runtime without passing a mode. torch's hook for a new device, "
@@ -186,7 +187,7 @@ TABLE = (
         TORCH,
         {
             "torch._C": (
-                "_has_cudnn _cuda_getCurrentBlasHandle _cuda_clearCublasWorkspaces "
+                "_has_cudnn _cuda_getCurrentBlasHandle _cuda_getCurrentSolverHandle _cuda_clearCublasWorkspaces "
                 "_cuda_getCublasWorkspaceSize _cuda_setCublasWorkspaceSize _cuda_resetCublasWorkspaceSize "
                 "_cuda_getCublasLtWorkspaceSize _cuda_setCublasLtWorkspaceSize _cuda_resetCublasLtWorkspaceSize "
                 "_cuda_get_cudnn_benchmark_limit _cuda_set_cudnn_benchmark_limit "

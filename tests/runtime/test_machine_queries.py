@@ -142,16 +142,36 @@ def test_the_build_is_one_for_the_gpu(target, has_tf32):
         assert torch.nn.GRU(2, 3).cuda()(torch.ones(4, 2, device="cuda"))[0].is_cuda
 
 
+def test_data_parallel_runs_on_the_one_gpu():
+    with emu.device():
+        layer, batch = torch.nn.Linear(2, 3).cuda(), torch.ones(4, 2)
+        assert torch.equal(torch.nn.DataParallel(layer)(batch), layer(batch.cuda()))
+
+
+def test_the_profiler_records_the_host_alone(capfd):
+    with emu.device(), torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        torch.ones(4, device="cuda").sum()
+    assert "aten::sum" in [event.name for event in profile.events()]
+    assert "Failed to record" not in capfd.readouterr().err
+
+
 @pytest.mark.slow
 def test_torchs_compiler_and_test_helpers_import_on_the_device(tmp_path):
     (tmp_path / "imports.py").write_text(
         "import torch._dynamo.device_interface, torch._inductor.compile_fx, torch._inductor.cudagraph_trees\n"
         "from torch._inductor.runtime.hints import DeviceProperties\n"
         "from torch.testing._internal import common_cuda, common_device_type, common_utils\n"
+        "from torch._inductor.runtime.triton_helpers import set_driver_to_gpu\n"
+        "set_driver_to_gpu()\n"
         "card = DeviceProperties.create(torch.device('cuda', 0))\n"
         "print(common_utils.TEST_CUDA, bool(common_cuda.PLATFORM_SUPPORTS_FP8), card.type, card.cc)\n"
     )
     assert output_of(f"{sys.executable} -m emu run --target gfx950 {tmp_path / 'imports.py'}") == "True True hip gfx950"
+
+
+def test_the_driver_counts_as_the_vendors():
+    with emu.device():
+        assert isinstance(triton.runtime.driver.active, triton.backends.backends["amd"].driver)
 
 
 @pytest.mark.parametrize(("target", "compute_units"), [("gfx942", 304), ("gfx1100", 96)])

@@ -54,8 +54,9 @@ def install(patches: Patches) -> None:
         patches.set(torch._C, f"_cuda_set{library}WorkspaceSize", setting.write)
         patches.set(torch._C, f"_cuda_reset{library}WorkspaceSize", setting.reset)
     patches.set(torch._C, "_cuda_clearCublasWorkspaces", lambda: None)
-    # Scripts ask for the handle only to start the library early. No compiled code could use it here.
+    # Scripts ask for a handle only to start its library early. No compiled code could use it here.
     patches.set(torch._C, "_cuda_getCurrentBlasHandle", lambda: 0)
+    patches.set(torch._C, "_cuda_getCurrentSolverHandle", lambda: 0)
     patches.set(torch._C, "_has_cudnn", True)
     patches.set(torch.backends.cudnn, "version", _cudnn_version)
     patches.set(torch.backends.cudnn, "is_acceptable", _is_acceptable)

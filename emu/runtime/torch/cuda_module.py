@@ -4,6 +4,7 @@ We replace the bindings underneath torch's Python functions, and not those funct
 they do on a GPU, and a name that was imported at any time follows the device that is active when it is called.
 """
 
+from collections.abc import Callable
 from functools import cache
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -61,6 +62,22 @@ def _refuse_capabilities(index: int) -> NoReturn:
     raise RuntimeError("Backend doesn't support getting device capabilities.")
 
 
+def _scatter(
+    tensor: torch.Tensor, devices: list[int], sizes: list[int] | None, dim: int, streams: Any
+) -> list[torch.Tensor]:
+    """`DataParallel` calls this even when there is one GPU."""
+    chunks = tensor.chunk(len(devices), dim) if sizes is None else tensor.split(list(sizes), dim)
+    return [chunk.cuda(device) for chunk, device in zip(chunks, devices, strict=False)]
+
+
+def _profile_the_host(construct: Callable[..., None], /, *args: Any, **options: Any) -> None:
+    """torch would ask the GPU for events, and a CPU build then prints a stack trace for each operator."""
+    if options.get("use_cuda") or options.get("use_device") == "cuda":
+        options.pop("use_cuda", None)
+        options |= {"use_device": None, "use_cpu": True}
+    construct(*args, **options)
+
+
 _BINDINGS: dict[str, Any] = {
     "_has_cuda": True,
     "_get_accelerator": lambda check=False: torch.device("cuda"),
@@ -76,6 +93,7 @@ _BINDINGS: dict[str, Any] = {
     "_cuda_canDeviceAccessPeer": lambda device, peer: False,
     "_cuda_getArchFlags": _architectures,
     "_cuda_getCompiledVersion": _compiled_version,
+    "_scatter": _scatter,
     # torch's compiler imports these two from any build that has CUDA.
     "_cuda_CUDAAllocator_AllocatorState": type("AllocatorState", (), {}),
     "_set_cached_tensors_enabled": _nothing,
@@ -118,6 +136,7 @@ def install(patches: Patches) -> None:
     for name, value in _MODULE_STATE.items():
         patches.set(torch.cuda, name, value)
     patches.set(torch.cuda.nvtx, "_nvtx", _NVTX)
+    patches.wrap(torch.autograd.profiler.profile, "__init__", _profile_the_host)
     # It remembers which module is the accelerator's.
     if forget := getattr(torch.get_device_module, "cache_clear", None):
         forget()

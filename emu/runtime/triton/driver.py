@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import triton.backends
 import triton.testing
 from triton.backends.compiler import GPUTarget
 from triton.backends.driver import DriverBase
@@ -86,3 +87,8 @@ class EmulatedDriver(DriverBase):
 
     def clear_cache(self, cache: Any) -> None:
         """There is no cache to clear."""
+
+
+# Code that torch's compiler has generated puts the vendor's driver in place of any that is not one of its kind.
+for _backend in triton.backends.backends.values():
+    _backend.driver.register(EmulatedDriver)
