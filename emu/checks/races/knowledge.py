@@ -11,7 +11,7 @@ import numpy as np
 
 from emu.checks.races.compiling import compiled
 from emu.checks.races.records import Record, Records, Words, dtype_of, single
-from emu.machine.observers.ledger import sparse_zeros
+from emu.machine.memory.sparse import sparse_zeros
 
 NOTHING = 0  # the node that stands for no knowledge
 _NO_GROUP = -1

@@ -9,7 +9,7 @@ from emu.checks.races.bits import has_bit
 from emu.checks.races.compiling import compiled, inlined
 from emu.checks.races.records import Record, Records, Uint16, Uint32, dtype_of
 from emu.checks.races.touches import MOST_LANE_BYTES, StoredTouch, Touch, is_same_access, recall, remember
-from emu.machine.observers.ledger import sparse_zeros
+from emu.machine.memory.sparse import sparse_zeros
 
 # A cell has a slot for each wave. In a group with more waves than this, several use one slot.
 MOST_SLOTS = 32

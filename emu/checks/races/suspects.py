@@ -8,7 +8,7 @@ import numpy as np
 from emu.checks.races.compiling import compiled
 from emu.checks.races.records import Record, Records, Uint8, Uint16, Uint32, Words, dtype_of, single
 from emu.checks.races.touches import Touch
-from emu.machine.observers.ledger import sparse_zeros
+from emu.machine.memory.sparse import sparse_zeros
 
 _MOST_SUSPECTS = 1 << 26
 _KEPT_IN_FULL = 1 << 15  # suspects of one instruction and trouble; later ones are sampled ever more thinly

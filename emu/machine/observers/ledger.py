@@ -3,8 +3,6 @@
 header | a digest for each instruction | alterations | the log
 """
 
-import mmap
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -12,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_MAP_NORESERVE = 0x4000
+from emu.machine.memory.sparse import sparse_zeros
+
 MOST_LANES = 64
 
 Log = NDArray[np.int64]  # whole records, one after another
@@ -41,17 +40,6 @@ class EventKind(IntEnum):
     READ_SPAN = 3  # one address, and a size of any length
     WRITE_SPAN = 4
     SYNC = 5  # its role is a `Sync`, and its size the barrier's number
-
-
-def sparse_zeros(shape: tuple[int, ...], dtype: Any = np.int64, dense_bytes: int = 0) -> NDArray[Any]:
-    """Takes up memory only where it is touched. Up to a size of `dense_bytes` it does so in huge pages."""
-    count = int(np.prod(shape))
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
-    memory = mmap.mmap(-1, max(count * np.dtype(dtype).itemsize, 1), flags)
-    if len(memory) <= dense_bytes:
-        with suppress(OSError):  # a kernel without them
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, dtype, count).reshape(shape)
 
 
 @dataclass(frozen=True)

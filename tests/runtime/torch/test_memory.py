@@ -102,6 +102,7 @@ def test_huge_tensors_cost_only_the_pages_that_are_touched(options):
         with open("/proc/self/statm") as file:
             return int(file.read().split()[1]) * resource.getpagesize()
 
+    gc.collect()
     with emu.device("gfx942", **options):
         before = resident()
         source = torch.zeros(100, 800 * MIB, dtype=torch.int8, device="cuda")

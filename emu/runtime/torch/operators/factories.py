@@ -1,21 +1,20 @@
 """New tensors. One that the card cannot hold is refused before it is filled, and a huge one may cost nothing."""
 
 import math
-import mmap
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
+from emu.machine.memory.sparse import HUGE_BYTES, sparse_zeros
 from emu.runtime.torch import memory
 from emu.runtime.torch.operators.arguments import argument_names, base_name, by_name
 from emu.runtime.torch.operators.half_precision import HALVES
 from emu.runtime.torch.operators.registry import Function, kernel
 
-_HUGE_BYTES = 1 << 30
-_MAP_NORESERVE = 0x4000  # Linux's; Python names it from 3.13
 _NEEDING_NO_FILL = {
     *("empty", "empty_strided", "empty_permuted", "empty_like", "new_empty", "new_empty_strided"),
     *("zeros", "zeros_like", "new_zeros"),  # fresh pages hold zeros
@@ -45,25 +44,19 @@ def _bytes_needed(arguments: dict[str, Any]) -> int:
 
 def _create(operator: OpOverload, run: Function, *args: Any, **kwargs: Any) -> Tensor:
     size = _bytes_needed(by_name(operator, args, kwargs))
-    if size < _HUGE_BYTES or str(kwargs.get("device")) == "meta":
+    if size < HUGE_BYTES or str(kwargs.get("device")) == "meta":
         return run(*args, **kwargs)
     memory.require_room(size)
     if base_name(operator) not in _NEEDING_NO_FILL:
         return run(*args, **kwargs)
     outline = operator(*args, **kwargs | {"device": torch.device("meta")})
-    storage = _untouched_storage(outline.untyped_storage().nbytes())
+    storage = torch.from_numpy(sparse_zeros((outline.untyped_storage().nbytes(),), np.uint8)).untyped_storage()
     return torch.empty(0, dtype=outline.dtype).set_(storage, 0, outline.shape, outline.stride())
-
-
-def _untouched_storage(size: int) -> torch.UntypedStorage:
-    """Linux refuses more than the host has, unless it is told to reserve nothing."""
-    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
-    return torch.frombuffer(pages, dtype=torch.uint8).untyped_storage()
 
 
 @kernel("rand rand_like uniform uniform_")
 def _uniform(draw: Function, *args: Any, **kwargs: Any) -> Tensor:
-    """Rounding can reach the end of the range. A GPU then gives its start (`uniform_kernel`, DistributionTemplates.h)."""
+    """Where rounding reaches the end of the range, a GPU gives its start: see ATen's DistributionTemplates.h."""
     numbers = draw(*args, **kwargs)
     if numbers.dtype in HALVES:
         bounds = [argument for argument in args if isinstance(argument, int | float)]
