@@ -227,6 +227,25 @@ def test_packed_sequences(backend):
     assert_matches(result.transpose(0, 1), leaves, lambda *exact: formula(*(x.transpose(0, 1) for x in exact), bias))
 
 
+@pytest.mark.parametrize(("backend", "dtype"), [(FLASH, torch.float16), (EFFICIENT, torch.float32)])
+def test_jagged_tensors(backend, dtype):
+    leaves, offsets = [drawn(8, 2, 8, dtype=dtype) for _ in range(3)], starts(0, 3, 8)
+    nested = [torch.nested.nested_tensor_from_jagged(part, offsets).transpose(1, 2) for part in leaves]
+    with sdpa_kernel(backend):
+        result = F.scaled_dot_product_attention(*nested, is_causal=True).values()
+    bias = bias_where(8, 8, lambda row, column: (row >= column) & ((row < 3) == (column < 3)))
+    expected = formula(*(part.cpu().double().transpose(0, 1) for part in leaves), bias)
+    assert result.is_cuda
+    torch.testing.assert_close(result.cpu(), expected.to(dtype))
+
+
+def test_nan_in_a_query_reaches_its_row():
+    query, key, value = (part.detach() for part in inputs())
+    query[:, :, 1, 0] = math.nan
+    result = F.scaled_dot_product_attention(query, key, value)
+    assert result[0, 0, :, 0].isnan().tolist() == [False, True, False, False, False]
+
+
 def test_paged_keys():
     query, key, value = drawn(3, 2, 8), drawn(3, 256, 2, 8), drawn(3, 256, 2, 8)
     arguments = (query, key, value, starts(0, 3), None, 3, 300, 0.0, False, False)

@@ -126,6 +126,7 @@ class Attention:
             and 0 not in self.scores_shape
             and self.scale > 0  # it scales the scores after it has masked them
             and (self.bias is None or self.bias.stride(-1) == 1)
+            and math.isfinite(self.query.sum() + self.key.sum())  # it can turn a row of NaN scores into zeros
         )
 
     def _for_each_head(self, grouped: Tensor) -> Tensor:

@@ -27,14 +27,16 @@ def largest_flash_head() -> int:
 
 def _to_any_fused_kernel(call: Call, dtypes: tuple[torch.dtype, ...], takes_groups: bool) -> _Objections:
     query, key, value = inputs = call.query, call.key, call.value
-    if any(part.is_nested for part in inputs):
-        yield "The fused kernels are not emulated for nested tensors."
+    if any(part.is_nested and part.layout != torch.jagged for part in inputs):
+        yield "The fused kernels are not emulated for nested tensors of the strided layout."
     if not is_on_device(query):
         yield "All tensors need to be on cuda device."
     if any(part.dim() != 4 for part in inputs):
         yield "All fused kernels requires query, key and value to be 4 dimensional."
     if query.dtype not in dtypes or not query.dtype == key.dtype == value.dtype:
         yield f"Expected query, key and value to all be of dtype: {', '.join(map(str, dtypes))}."
+    if any(part.is_nested for part in inputs):
+        return  # torch checks the rest in Python, and calls the kernels for packed sequences
     if not query.size(0) == key.size(0) == value.size(0):
         yield "For dense inputs, both fused kernels require query, key and value to have the same batch_size."
     if call.enable_gqa and takes_groups:
@@ -59,7 +61,7 @@ def _to_flash(call: Call) -> _Objections:
         yield f"Flash attention requires q,k,v to have the same last dimension, of at most {largest_flash_head()}."
     if call.key.size(1) != call.value.size(1):
         yield "Both fused kernels require key and value to have the same num_heads."
-    if call.is_causal and call.query.size(2) != call.key.size(2):
+    if call.is_causal and not call.query.is_nested and call.query.size(2) != call.key.size(2):
         yield "Flash attention does not support the is_causal flag when seqlen_q != seqlen_k."
 
 
@@ -84,6 +86,8 @@ def _to_cudnn(call: Call) -> _Objections:
         yield "Torch was not compiled with cuDNN attention."
     if not switches.cudnn_sdp_enabled():
         yield "cuDNN attention has been runtime disabled."
+    if call.query.is_nested:
+        yield "Experimental cuDNN SDPA nested tensor support is not enabled."
     if torch.are_deterministic_algorithms_enabled() and not torch.is_deterministic_algorithms_warn_only_enabled():
         yield "cuDNN SDPA is not deterministic."
     yield from _to_any_fused_kernel(call, HALVES, takes_groups=True)
