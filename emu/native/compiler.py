@@ -22,7 +22,8 @@ Tracer = Callable[[Function], None]
 _NEVER_TRACED = (
     "checks",
     "cli",
-    "pytest_plugin.py",
+    "clock.py",
+    "pytest_plugin",
     "compiler",
     "golden",
     "layout_debugger",
