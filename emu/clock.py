@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from importlib import _bootstrap
 from time import perf_counter
 from typing import Any, TypeVar, cast
 
@@ -15,6 +16,8 @@ seconds = dict.fromkeys((COMPILER, EMULATOR, TORCH), 0.0)
 
 _stop: Callable[[], None] | None = None
 _unstoppable_blocks: list[None] = []
+_uncounted_blocks: list[None] = []
+_counted_imports: list[set[str]] = []
 
 
 class _Thread(threading.local):
@@ -52,6 +55,37 @@ def charged_to(account: str) -> Callable[[_Function], _Function]:
         return cast(_Function, timed)
 
     return decorate
+
+
+@contextmanager
+def uncounted() -> Iterator[None]:
+    """For work that is done once for all cases. A time limit stands still meanwhile, whichever thread does it."""
+    _uncounted_blocks.append(None)
+    try:
+        yield
+    finally:
+        _uncounted_blocks.pop()
+
+
+@contextmanager
+def counted_within_imports() -> Iterator[None]:
+    """The block counts even if a module runs it as it is imported. The imports that the block begins do not."""
+    _counted_imports.append(names := _imports_under_way())
+    try:
+        yield
+    finally:
+        _counted_imports.remove(names)
+
+
+def is_counting() -> bool:
+    """Whether the present moment counts towards a time limit. Any thread may ask."""
+    return not _uncounted_blocks and not _imports_under_way().difference(*_counted_imports)
+
+
+def _imports_under_way() -> set[str]:
+    """Python locks a module while it imports it, and has no public way to ask for these modules."""
+    locks = _bootstrap._module_locks.copy()  # type: ignore[attr-defined]
+    return {name for name, lock in locks.items() if getattr(lock(), "owner", None) is not None}
 
 
 def request_stop(stop: Callable[[], None] | None) -> None:

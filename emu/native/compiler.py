@@ -13,6 +13,7 @@ import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
+from emu import clock
 from emu.errors import UnsupportedError
 from emu.native import cache as disk
 from emu.native.function import Function
@@ -67,6 +68,7 @@ class Compiler:
             jit=True,
         )
 
+    @clock.uncounted()
     def address(self, key: str, parameter_count: int, trace: Tracer) -> int:
         """The entry point of the function that `trace` builds. Equal keys must mean equal functions."""
         with self._lock:
@@ -102,6 +104,7 @@ class Compiler:
 
 
 @cache
+@clock.uncounted()
 def host_compiler() -> Compiler:
     return Compiler()
 

@@ -1,20 +1,12 @@
-"""What a thread's stack says about charging its time to a case, and about raising an exception in it."""
+"""Tells from a thread's own stack whether it is safe to raise an exception in it.
+
+Never pass another thread's frame: it can be freed while it is read, which crashes the interpreter.
+"""
 
 import sys
 from collections.abc import Iterator
 from types import FrameType
 
-# Importing, compiling the emulator's own code and hashing Triton's are done once for all cases. `bdb` is a debugger.
-_UNCHARGED_MODULES = frozenset(
-    {
-        "importlib._bootstrap",
-        "_frozen_importlib",
-        "emu.native.compiler",
-        "emu.runtime.triton.cache_key",
-        "numba.core.dispatcher",
-        "bdb",
-    }
-)
 _TIDYING_FUNCTIONS = frozenset({"__exit__", "__del__", "tearDown", "doCleanups"})
 # These keep state that later cases use, and an exception between any two lines could leave it half changed.
 _DELICATE_PACKAGES = frozenset({"emu", "torch", "triton", "_pytest", "pluggy", "hypothesis"})
@@ -33,14 +25,8 @@ def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def is_uncharged(innermost: FrameType) -> bool:
-    for frame in _outwards(innermost):
-        if _module(frame) in _UNCHARGED_MODULES:
-            return True
-        # A script that launches kernels as it is imported is the case's own work.
-        if _module(frame) == "emu.runtime.launch.stream":
-            break
-    return False
+def is_in_a_debugger(innermost: FrameType | None) -> bool:
+    return any(_module(frame) == "bdb" for frame in _outwards(innermost))
 
 
 def is_tidying(innermost: FrameType) -> bool:

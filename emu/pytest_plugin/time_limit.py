@@ -40,6 +40,9 @@ class TimeLimit:
         with _letting_hypothesis_shrink(item), self._watchdog.watching():
             return (yield)
 
+    def pytest_enter_pdb(self) -> None:
+        self._watchdog.lift_limit()
+
     # The innermost wrapper, so that xfail marks see a skip, and a finding can still turn it into a failure.
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> _Wrapper:

@@ -1,5 +1,6 @@
 """Counts the time of one case, and raises an exception in it once that time is up."""
 
+import math
 import signal
 import sys
 import threading
@@ -39,6 +40,9 @@ class Watchdog:
     def is_overdue(self) -> bool:
         return self.has_struck or self._spent > self._limit
 
+    def lift_limit(self) -> None:
+        self._limit = math.inf
+
     @contextmanager
     def watching(self) -> Iterator[None]:
         is_over, earlier_threads = threading.Event(), set(threading.enumerate())
@@ -47,6 +51,7 @@ class Watchdog:
             if threading.current_thread() is threading.main_thread():
                 undo.callback(signal.signal, _SIGNAL, signal.signal(_SIGNAL, self._on_signal) or signal.SIG_DFL)
             undo.enter_context(_threads_ending_quietly())
+            undo.enter_context(clock.counted_within_imports())
             undo.callback(clock.request_stop, None)
             self._last_look = monotonic()
             watcher.start()
@@ -72,29 +77,32 @@ class Watchdog:
                 self._spent = before
 
     def _watch(self, is_over: threading.Event, thread: int) -> None:
-        is_charged = True
+        is_counting = True
         while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
-            is_charged, can_raise = _look_at(thread)
-            self._count(is_charged)
+            is_counting = clock.is_counting()
+            self._count(is_counting)
             if self.is_overdue:
                 clock.request_stop(self._strike)
-                # Only then, since a signal also breaks off the system calls of native code.
-                if can_raise and thread == threading.main_thread().ident:
+                # No sooner, since a signal also breaks off the system calls of native code.
+                if is_counting and thread == threading.main_thread().ident:
                     signal.pthread_kill(thread, _SIGNAL)
-        self._count(is_charged)
+        self._count(is_counting)
 
-    def _count(self, is_charged: bool) -> None:
+    def _count(self, is_counting: bool) -> None:
         previous, self._last_look = self._last_look, monotonic()
-        if is_charged:
+        if is_counting:
             self._spent += self._last_look - previous
 
     def _on_signal(self, _: int, frame: FrameType | None) -> None:
-        if stacks.is_in_the_suites_code(frame):
+        if stacks.is_in_a_debugger(frame):
+            self.lift_limit()
+        elif stacks.is_in_the_suites_code(frame):
             clock.stopping_point()
 
     def _strike(self) -> None:
-        frame = sys._getframe()
-        if not (stacks.is_tidying(frame) or stacks.is_uncharged(frame) or self._lets_unwind(sys.exception())):
+        if not self.is_overdue or not clock.is_counting():
+            return
+        if not stacks.is_tidying(sys._getframe()) and not self._lets_unwind(sys.exception()):
             self.has_struck = True
             raise OutOfTime("the time limit was reached")
 
@@ -106,14 +114,6 @@ class Watchdog:
             return True
         self._unwinding_since = self._unwinding_since or monotonic()
         return monotonic() - self._unwinding_since < _SECONDS_TO_UNWIND
-
-
-def _look_at(thread: int) -> tuple[bool, bool]:
-    """Whether the case that runs on this thread pays for the present moment, and whether a signal may stop it."""
-    frames = sys._current_frames()
-    del frames[threading.get_ident()]  # or this frame would refer to itself, and keep the case's tensors alive
-    is_charged = not any(stacks.is_uncharged(frame) for frame in frames.values())
-    return is_charged, stacks.is_in_the_suites_code(frames.get(thread))
 
 
 def _wait_briefly_for(threads: set[threading.Thread]) -> None:

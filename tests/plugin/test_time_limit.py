@@ -8,9 +8,9 @@ import pytest
 import triton
 import triton.language as tl
 
+from emu import clock
 from emu.machine.observers.observer import Hooks
 from emu.native.compiler import Compiler
-from emu.pytest_plugin.stacks import is_uncharged
 from emu.runtime.active import observing
 from tests.support.commands import run_module
 
@@ -31,16 +31,16 @@ def test_time_itself_ends_a_case(tmp_path):
     assert done.returncode == 0 and "SKIPPED [1] test_a.py:2: too large" in done.stdout
 
 
-def test_compiling_the_emulator_is_not_charged(tmp_path, monkeypatch):
+def test_compiling_the_emulator_is_not_counted(tmp_path, monkeypatch):
     monkeypatch.setenv("EMU_CACHE_DIR", str(tmp_path))
-    answers = [is_uncharged(sys._getframe())]
+    answers = [clock.is_counting()]
 
     def trace(function):
-        answers.append(is_uncharged(sys._getframe()))
+        answers.append(clock.is_counting())
         function.finish(0)
 
     Compiler().address("nothing", 0, trace)
-    assert answers == [False, True]
+    assert answers == [True, False]
 
 
 @triton.jit
@@ -48,11 +48,11 @@ def clear(x):
     tl.store(x, 0)
 
 
-def test_an_import_is_not_charged_but_its_launches_are(gpu, tmp_path, monkeypatch):
+def test_an_import_is_not_counted_but_its_launches_are(gpu, tmp_path, monkeypatch):
     answers = []
 
     def look(*_):
-        answers.append(is_uncharged(sys._getframe()))
+        answers.append(clock.is_counting())
 
     def work():
         look()
@@ -63,4 +63,4 @@ def test_an_import_is_not_charged_but_its_launches_are(gpu, tmp_path, monkeypatc
     monkeypatch.setattr(sys, "work", work, raising=False)
     monkeypatch.syspath_prepend(tmp_path)
     del sys.modules[__import__("eager_script").__name__]
-    assert answers == [True, False]
+    assert answers == [False, True]

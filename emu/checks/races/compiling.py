@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 from numba import config, njit
 from numba.extending import register_jitable
 
+from emu import clock
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _PACKAGE = __name__.partition(".")[0]
@@ -49,6 +51,7 @@ def entry_point(function: _Function) -> _Function:
     name, digest = function.__qualname__, _digest([*_callees, function])
     function.__qualname__ = f"{name}.{digest}"
     dispatcher = njit(cache=True, _nrt=False, no_cfunc_wrapper=True)(function)
+    dispatcher.compile = clock.uncounted()(dispatcher.compile)
     file_name = Path(function.__code__.co_filename).stem
     for path in Path(dispatcher.stats.cache_path).glob(f"{file_name}.{name}[.-]*.nb[ci]"):
         if digest not in path.name:

@@ -42,7 +42,7 @@ def run_launch(work: Dispatch | Call, hinted: Call | None = None) -> None:
     device = active_device()
     options, is_stepping = device._options, os.environ.get("EMU_STEPPER") == "1"
     schedule = Schedule(options.seed, options.threads, options.budget, is_stepping, device._addresses)
-    with _stream, LaunchProgress() as progress:
+    with _stream, clock.counted_within_imports(), LaunchProgress() as progress:
         checks = [] if is_private() else _checks_of(work, hinted, schedule, progress)
         observers = [progress, *checks, *active_observers()]
         try:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import triton
 
+from emu import clock
 from emu.native import cache as disk
 
 
@@ -16,6 +17,7 @@ def _state_of(path: Path) -> tuple[str, int, int, int]:
 
 
 @cache
+@clock.uncounted()
 def remembered_key(compute: Callable[[], str]) -> str:
     """It is computed again once any file of Triton's is touched."""
     root = Path(triton.__file__).parent
