@@ -19,8 +19,11 @@ class Case(NamedTuple):
     is_skipped: bool
 
 
-def choose(cases: Sequence[Case], count: int, seed: int) -> list[int]:
-    """The positions of `count` cases. It works on arrays, since one function can have a million cases."""
+def choose(cases: Sequence[Case], count: int, seed: int, spare: int = 0) -> list[int]:
+    """The positions of `count` cases, and then of up to `spare` more, for when those skip themselves.
+
+    It works on arrays, since one function can have a million cases.
+    """
     with_size: defaultdict[Setting, list[int]] = defaultdict(list)
     with_kind: defaultdict[Setting, list[int]] = defaultdict(list)
     for position, case in enumerate(cases):
@@ -36,21 +39,30 @@ def choose(cases: Sequence[Case], count: int, seed: int) -> list[int]:
     is_empty = np.array([any(traits.is_empty for traits in case.parameters) for case in cases])
     cost = np.array([min(math.prod(traits.cost for traits in case.parameters), _HIGHEST_COST) for case in cases], float)
     is_left, price = np.ones(len(cases), bool), cost
-    new_kinds, repeats = np.zeros(len(cases), int), np.zeros(len(cases), int)
+    new_kinds, new_sizes, repeats = np.zeros((3, len(cases)), int)
     for positions in kinds.values():
         new_kinds[positions] += 1
+    for positions in sizes.values():
+        new_sizes[positions] += 1
 
     chosen: list[int] = []
     tried: set[Setting] = set()
-    for _ in range(count):
+    for turn in range(min(count + spare, len(cases))):
+        criteria = [is_skipped, is_empty, price, -new_kinds, repeats]
+        if turn >= count + spare // 2:
+            # So many skips may be due to what all the cheap cases have in common, such as a size.
+            criteria.insert(2, new_kinds + new_sizes == 0)
         equals = np.flatnonzero(is_left)
-        for criterion in (is_skipped, is_empty, price, -new_kinds, repeats):
+        for criterion in criteria:
             equals = equals[criterion[equals] == criterion[equals].min()]
         chosen.append(best := int(equals[seed % len(equals)]))
         is_left[best] = False
         for traits in cases[best].parameters:
             for size in traits.sizes:
                 repeats[sizes[size]] += 1
+                if size not in tried:
+                    tried.add(size)
+                    new_sizes[sizes[size]] -= 1
             for kind in traits.kinds:
                 repeats[kinds[kind]] += 1
                 if kind not in tried:

@@ -9,14 +9,20 @@ from _pytest.skipping import evaluate_skip_marks
 
 from emu.pytest_plugin.choice import Case, choose
 from emu.pytest_plugin.parameters import Traits, traits_of
+from emu.pytest_plugin.stand_ins import StandIns
 
 _TARGET_FIXTURE = "_emulated_target"
+_STAND_INS_FOR_A_PLACE = 8
 
 
 class Sampler:
     def __init__(self, count: int, seed: int) -> None:
         self._count, self._seed = count, seed
         self._figures: list[int] = []  # the cases kept, and those there were
+        self._stand_ins = StandIns()
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.pluginmanager.register(self._stand_ins)
 
     # The outermost wrapper, so that the sample is drawn from what -k, -m, --deselect, --lf and any conftest leave.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -50,7 +56,11 @@ class Sampler:
             return known[key]
 
         cases = [Case([traits(*pair) for pair in _parameters(item).items()], _is_skipped(item)) for item in items]
-        return [items[position] for position in choose(cases, self._count, self._seed)]
+        chosen = choose(cases, self._count, self._seed, self._count * _STAND_INS_FOR_A_PLACE)
+        kept = [items[position] for position in chosen[: self._count]]
+        spare = [items[position] for position in chosen[self._count :] if not cases[position].is_skipped]
+        self._stand_ins.offer(kept, spare)
+        return kept
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if hasattr(session.config, "workeroutput"):
@@ -65,7 +75,10 @@ class Sampler:
         if not self._figures:
             return []
         kept, total = self._figures
-        return [f"sample: kept {kept:,} of {total:,} cases"]
+        line = f"sample: kept {kept:,} of {total:,} cases"
+        if self._stand_ins.used:
+            line += f", and {len(self._stand_ins.used):,} more in place of skipped ones"
+        return [line]
 
 
 def _parameters(item: pytest.Item) -> dict[str, Any]:

@@ -12,13 +12,19 @@ from emu.pytest_plugin.watchdog import OutOfTime, Watchdog
 
 _Wrapper = Generator[None, Any, Any]
 
+_TOO_LARGE = "too large for the emulator: its size takes it over the time limit"
+
+
+def is_skipped_for_size(report: pytest.TestReport) -> bool:
+    return report.skipped and _TOO_LARGE in str(report.longrepr)
+
 
 class TimeLimit:
     """A case's time is that of its setup and its call. Its teardown always runs to the end."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds, self._watchdog = seconds, Watchdog(seconds)
-        self._reason = f"too large for the emulator: its size takes it over the time limit of {seconds:g} s"
+        self._reason = f"{_TOO_LARGE} of {seconds:g} s"
         self._skipped: set[str] = set()
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -62,7 +68,7 @@ class TimeLimit:
         return self._watchdog.has_struck or (self._watchdog.is_overdue and call.excinfo is None)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.skipped and self._reason in str(report.longrepr):
+        if is_skipped_for_size(report):
             self._skipped.add(report.nodeid)
 
     def summary(self) -> list[str]:

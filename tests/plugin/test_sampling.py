@@ -71,9 +71,9 @@ def test_a_parameter_that_holds_itself_has_a_cost():
     assert traits_of("x", endless()).cost > 1
 
 
-def picks(names, rows, count, seed=0):
+def picks(names, rows, count, seed=0, spare=0):
     cases = [Case([traits_of(*pair) for pair in zip(names.split(), row, strict=True)], False) for row in rows]
-    return [rows[position] for position in choose(cases, count, seed)]
+    return [rows[position] for position in choose(cases, count, seed, spare)]
 
 
 GRID = list(itertools.product([4096, 16, 32], [torch.float16, torch.bfloat16, torch.float32], [False, True]))
@@ -85,6 +85,10 @@ def test_the_cheapest_cases_differ_in_types_and_flags(seed):
     assert (sizes, len(types), len(flags)) == ({16}, 2, 2)
     assert len({dtype for _, dtype, _ in picks("n dtype flag", GRID, 3, seed)}) == 3
     assert sorted(n for n, _, _ in picks("n dtype flag", GRID, 7, seed)) == [16] * 6 + [32]
+
+
+def test_the_later_stand_ins_try_other_sizes():
+    assert [n for n, _, _ in picks("n dtype flag", GRID, 1, spare=4)] == [16, 16, 16, 32, 4096]
 
 
 def test_successive_seeds_reach_every_equal():
