@@ -107,6 +107,15 @@ class Observation(NamedTuple):
     gradients: list[Tensor]
 
 
+def _has_gradients_on_host(call: Call) -> bool:
+    """Some have none for our weights, as those that depend on the phase of a singular vector."""
+    try:
+        _gradients(call, _tensors(call.function(*call.args, **call.kwargs)))
+    except RuntimeError as error:
+        return isinstance(error, NotImplementedError)
+    return True
+
+
 def _observe(case: Case, call: Call, outcome: Outcome) -> Observation | None:
     on_host = _mapped(call, _host_copy)
     input_outlines = {id(tensor): _outline(tensor) for tensor in _tensors((call.args, call.kwargs))}
@@ -119,7 +128,8 @@ def _observe(case: Case, call: Call, outcome: Outcome) -> Observation | None:
     try:
         gradients = _gradients(call, results) if case.has_gradients else []
     except Exception as error:
-        outcome.note("backward fails", error)
+        if _has_gradients_on_host(on_host):
+            outcome.note("backward fails", error)
     values = [result.detach().cpu() for result in results]
     return Observation(call, on_host, input_outlines, list(map(_outline, results)), values, gradients)
 

@@ -21,6 +21,7 @@ from emu.runtime.torch import (
     storages,
 )
 from emu.runtime.torch.operators import registry
+from emu.runtime.torch.operators.attention import choice as attention_choice
 
 
 def _run_eagerly(_: Callable[..., Any], model: Any = None, **options: Any) -> Any:
@@ -49,6 +50,7 @@ def install(patches: Patches) -> None:
     storages.install(patches)
     dlpack.install(patches)
     registry.install(patches)
+    attention_choice.install(patches)
     custom_operators.install(patches)
     overrides.install(patches)
     patches.wrap(torch, "compile", _run_eagerly)
