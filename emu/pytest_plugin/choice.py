@@ -39,7 +39,7 @@ def choose(cases: Sequence[Case], count: int, seed: int, spare: int = 0) -> list
     is_empty = np.array([any(traits.is_empty for traits in case.parameters) for case in cases])
     cost = np.array([min(math.prod(traits.cost for traits in case.parameters), _HIGHEST_COST) for case in cases], float)
     is_left, price = np.ones(len(cases), bool), cost
-    new_kinds, new_sizes, repeats = np.zeros((3, len(cases)), int)
+    new_kinds, new_sizes, repeats, likeness = np.zeros((4, len(cases)), int)
     for positions in kinds.values():
         new_kinds[positions] += 1
     for positions in sizes.values():
@@ -48,7 +48,7 @@ def choose(cases: Sequence[Case], count: int, seed: int, spare: int = 0) -> list
     chosen: list[int] = []
     tried: set[Setting] = set()
     for turn in range(min(count + spare, len(cases))):
-        criteria = [is_skipped, is_empty, price, -new_kinds, repeats]
+        criteria = [is_skipped, is_empty, price, -new_kinds, repeats, likeness]
         if turn >= count + spare // 2:
             # So many skips may be due to what all the cheap cases have in common, such as a size.
             criteria.insert(2, new_kinds + new_sizes == 0)
@@ -57,16 +57,20 @@ def choose(cases: Sequence[Case], count: int, seed: int, spare: int = 0) -> list
             equals = equals[criterion[equals] == criterion[equals].min()]
         chosen.append(best := int(equals[seed % len(equals)]))
         is_left[best] = False
+        in_common = np.zeros(len(cases), int)
         for traits in cases[best].parameters:
             for size in traits.sizes:
-                repeats[sizes[size]] += 1
+                in_common[sizes[size]] += 1
                 if size not in tried:
                     tried.add(size)
                     new_sizes[sizes[size]] -= 1
             for kind in traits.kinds:
-                repeats[kinds[kind]] += 1
+                in_common[kinds[kind]] += 1
                 if kind not in tried:
                     tried.add(kind)
                     new_kinds[kinds[kind]] -= 1
+        repeats += in_common
+        # Squares favour a new mix of flags over one that a chosen case has.
+        likeness += in_common**2
         price = np.where(new_kinds > 0, cost, cost * _WORTH_OF_A_NEW_KIND)
     return chosen

@@ -87,6 +87,11 @@ def test_the_cheapest_cases_differ_in_types_and_flags(seed):
     assert sorted(n for n, _, _ in picks("n dtype flag", GRID, 7, seed)) == [16] * 6 + [32]
 
 
+def test_flags_are_tried_in_every_mix():
+    rows = list(itertools.product([False, True], [False, True], "abcd"))
+    assert len({row[:2] for row in picks("bias causal dtype", rows, 1, spare=3)}) == 4
+
+
 def test_the_later_stand_ins_try_other_sizes():
     assert [n for n, _, _ in picks("n dtype flag", GRID, 1, spare=4)] == [16, 16, 16, 32, 4096]
 

@@ -20,8 +20,11 @@ def test_each_late_case_has_the_outcome_in_its_name(tmp_path):
     shutil.copy(Path(__file__).parent / "suites" / "late.py", tmp_path / "test_late.py")
     options = "-v -W error::pytest.PytestWarning --emu gfx942 --emu-budget 1000000000000 --emu-time-limit 600"
     output = run_module(["pytest", *options.split()], tmp_path).stdout
-    outcomes = re.findall(r"^test_late.py::\S*?test_([a-z]+)\S* ([A-Z]+)", output, re.MULTILINE)
-    assert len(outcomes) == 26 and all(name.upper() == outcome for name, outcome in outcomes), output
+    pattern = r"^test_late.py::\S*?test_([a-z]+).*?\b(PASSED|FAILED|SKIPPED|ERROR|XFAIL|XPASS)\b"
+    # A debugger writes between the name and the outcome.
+    outcomes = re.findall(pattern, output.partition("= FAILURES =")[0], re.MULTILINE | re.DOTALL)
+    assert " error" not in output.splitlines()[-1], output
+    assert len(outcomes) == 28 and all(name.upper() == outcome for name, outcome in outcomes), output
     assert "cases skipped for their size, after 600 s: 20" in output
 
 

@@ -4,6 +4,8 @@ So that none depends on the machine's speed, the limit is long, and a case calls
 """
 
 import faulthandler
+import math
+import pdb
 import sys
 import threading
 import time
@@ -218,6 +220,25 @@ class TestOfUnittest(unittest.TestCase):
     def test_failed(self):
         self.addCleanup(linger)
         self.fail()
+
+
+def test_passed_after_a_breakpoint(tmp_path, monkeypatch):
+    (tmp_path / ".pdbrc").write_text("continue\n")
+    monkeypatch.chdir(tmp_path)
+    breakpoint()
+    LIMITS[0]._watchdog._spent = 1e9
+
+
+class SlowTypist:
+    def readline(self):
+        expire()
+        while LIMITS[0]._watchdog._limit < math.inf:
+            time.sleep(0.01)
+        return "continue\n"
+
+
+def test_passed_after_a_debugger_that_pytest_does_not_know():
+    pdb.Pdb(stdin=SlowTypist(), stdout=sys.stdout, nosigint=True, readrc=False).runcall(lambda: None)
 
 
 def test_passed():
