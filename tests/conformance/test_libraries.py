@@ -2,10 +2,11 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from tools.conformance import outcomes
+from tools.conformance import outcomes, plugin
 from tools.conformance.outcomes import Outcome
 
 PACKAGE = """
@@ -27,7 +28,8 @@ def test_launches(size):
     fill[(1,)](out, size)
     assert out.item() == 2
 def test_idle(): pass
-def test_skipped(): pytest.skip()
+@pytest.mark.parametrize("size", [1, 2])
+def test_skipped(size): pytest.skip()
 def test_wrong(): assert False
 def test_large(): raise RuntimeError("the log has this case, so it must not run again")
 """
@@ -52,6 +54,18 @@ def test_a_library_is_run_from_its_checkout_and_a_log_is_resumed(tmp_path):
     assert list(summary["not_collected"]) == ["tests/test_hip.py"]
     assert summary["failures"] == {"wrong value": {"tests/test_ops.py::test_wrong": "AssertionError: assert False"}}
     assert done.returncode == 1 and "must not run again" not in log.read_text()
+
+
+def test_a_choice_of_functions_keeps_all_their_cases_and_follows_the_seed():
+    def choose(seed, function_count):
+        items = [SimpleNamespace(nodeid=f"test_{name}[{case}]") for name in range(function_count) for case in "ab"]
+        config = SimpleNamespace(option=SimpleNamespace(function_count=5, emu_seed=seed))
+        plugin.pytest_collection_modifyitems(config, items)
+        return {item.nodeid for item in items}
+
+    assert len(choose(0, 100)) == 10 and len({outcomes.function_of(case) for case in choose(0, 100)}) == 5
+    assert choose(0, 100) != choose(1, 100)
+    assert len(choose(0, 100) & choose(0, 101)) >= 8
 
 
 def test_another_folder_is_refused(tmp_path):

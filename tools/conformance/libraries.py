@@ -18,6 +18,7 @@ import click
 
 import emu
 from tools.conformance import outcomes
+from tools.conformance.outcomes import function_of
 from tools.conformance.runner import Settings, run_sample, settings_options, show_by_cause, summarise
 
 
@@ -50,7 +51,12 @@ def _run(library: Library, checkout: Path, settings: Settings, pytest_arguments:
     with tempfile.TemporaryDirectory() as cache:
         if library.cache_variable:
             environment[library.cache_variable] = cache
-        summary = summarise(run_sample(checkout, settings, [library.tests, *pytest_arguments], environment))
+        results = run_sample(checkout, settings, [library.tests, *pytest_arguments], environment)
+    summary = summarise(results)
+    # Other cases stand in for one that skips itself, so a count of skipped cases would say little.
+    functions = {function_of(result.case) for result in results}
+    tried = {function_of(result.case) for result in results if result.kind != outcomes.SKIPPED}
+    summary["skipped"] = len(functions - tried)
     # Neither kind says whether a kernel is right, so they stay out of the rate.
     summary["too_large"] = list(summary["failures"].pop(outcomes.TIME_OUT, {}))
     summary["not_collected"] = summary["failures"].pop(outcomes.NOT_COLLECTED, {})
@@ -67,7 +73,7 @@ def _show(summary: dict[str, Any]) -> None:
         f"with Triton {summary['triton']}:\n"
         f"  passed: {summary['passed']} of {summary['ran']}, {summary['passed_without_launch']} without a launch\n"
         f"  skipped for their size: {len(summary['too_large'])}\n"
-        f"  skipped by the suite: {summary['skipped']}\n"
+        f"  functions that the suite skipped: {summary['skipped']}\n"
         f"  files not collected: {len(summary['not_collected'])}"
     )
 

@@ -16,6 +16,10 @@ class Outcome(NamedTuple):
     report: str = ""  # of a failure: the traceback, and then stderr, where Triton's passes write their errors
 
 
+def function_of(case: str) -> str:
+    return case.partition("[")[0]
+
+
 def append(log: Path, outcome: Outcome) -> None:
     with log.open("a") as file:
         print(json.dumps(outcome._asdict()), file=file)

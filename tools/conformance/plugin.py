@@ -9,10 +9,9 @@ from typing import Any
 import pytest
 
 import emu
+from emu.pytest_plugin.time_limit import is_skipped_for_size
 from tools.conformance import outcomes
-from tools.conformance.outcomes import Outcome
-
-_TOO_LARGE = "too large for the emulator"  # in the reason with which --emu-time-limit skips a case
+from tools.conformance.outcomes import Outcome, function_of
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -20,17 +19,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--outcomes", type=Path)
 
 
-def _function_of(item: pytest.Item) -> str:
-    return item.nodeid.partition("[")[0]
-
-
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     """A function's rank depends on the seed and its own name alone, so most of a choice outlasts a change of suite."""
     if count := config.option.function_count:
         seed = config.option.emu_seed or 0
-        ranked = sorted(set(map(_function_of, items)), key=lambda name: random.Random(f"{seed} {name}").random())
+        names = {function_of(item.nodeid) for item in items}
+        ranked = sorted(names, key=lambda name: random.Random(f"{seed} {name}").random())
         chosen = set(ranked[:count])
-        items[:] = [item for item in items if _function_of(item) in chosen]
+        items[:] = [item for item in items if function_of(item.nodeid) in chosen]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -73,7 +69,7 @@ def _failure(report: Any) -> Outcome:
 
 def _skip(report: Any) -> Outcome:
     reason = report.longrepr[2].removeprefix("Skipped: ") if isinstance(report.longrepr, tuple) else ""
-    return Outcome(report.nodeid, outcomes.TIME_OUT if _TOO_LARGE in reason else outcomes.SKIPPED, reason)
+    return Outcome(report.nodeid, outcomes.TIME_OUT if is_skipped_for_size(report) else outcomes.SKIPPED, reason)
 
 
 class _Log:
