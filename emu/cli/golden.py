@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from emu.cli.run import show_ending
+from emu.children.parent import Children
+from emu.cli.run import left_out_of, show_ending
 from emu.cli.scripts import INTERRUPTED, Script, writable_path
 from emu.errors import UsageError
 from emu.golden.capture.interception import capturing, require_gpu
@@ -36,20 +37,30 @@ def _show(report: Report, as_json: bool, png: Path | None, **more: Any) -> None:
 def diff(script: Script, a: str, b: str, exact: bool, as_json: bool, png: Path | None, **options: Any) -> Any:
     script.prepare()
     png, tally = writable_path(png, "the map"), Tally()
-    with comparing(a, b, exact, tally, **options) as report, redirect_stdout(sys.stderr) if as_json else nullcontext():
+    with (
+        Children(tally) as children,
+        comparing(a, b, exact, children, **options) as report,
+        children.passing_on(),
+        redirect_stdout(sys.stderr) if as_json else nullcontext(),
+    ):
         status, error = script.run()
-    show_ending(tally, error)
-    _show(report, as_json, png, error=error)
+    show_ending(tally, error, children.notices)
+    omissions = [f"emu: {notice}" for notice in left_out_of("the comparison", children.launches)]
+    _show(report, as_json, png, error=error or "".join(omissions) or None)
+    for omission in omissions:
+        click.echo(omission, err=True)
     # Agreement on nothing is not agreement.
-    return 1 if status != INTERRUPTED and (report.failed or not (report.counts or status)) else status
+    has_failed = report.failed or omissions or not (report.counts or status)
+    return 1 if status != INTERRUPTED and has_failed else status
 
 
 def record(script: Script, folder: Path, target: str | None, **options: Any) -> Any:
     script.prepare()
     tally, existing = Tally(), (folder / FILE_NAME).absolute()
     with ExitStack() as stack:
+        children = stack.enter_context(Children(tally))
         if target is not None:
-            stack.enter_context(stand_in_device(tally, target=target, **options))
+            stack.enter_context(stand_in_device(children, target=target, **options))
         elif options["engine"] or options["seed"]:
             raise UsageError("--engine and --seed are for the emulator, which needs --target")
         else:
@@ -61,9 +72,11 @@ def record(script: Script, folder: Path, target: str | None, **options: Any) -> 
         if existing.exists() and holds_hardware_results(existing) and target is not None:
             raise UsageError(f"{existing} was recorded on a GPU; delete it if the emulator's results should replace it")
         writer = stack.enter_context(Writer(folder, Path.cwd()))
-        with capturing(writer.add):
+        with capturing(writer.add), children.passing_on():
             status, error = script.run()
-        show_ending(tally, error)
+        children.close()
+        show_ending(tally, error, children.notices + left_out_of("the recording", children.launches))
+        status = status or int(bool(children.launches))
         if status == INTERRUPTED or not writer.launches:
             click.echo("emu: nothing was recorded" + ("" if writer.launches else ": no launch finished"), err=True)
             return status or 1

@@ -13,7 +13,8 @@ from typing import Any
 import click
 
 from emu import layout_debugger
-from emu.cli.run import show_ending
+from emu.children.parent import Children
+from emu.cli.run import left_out_of, show_ending
 from emu.cli.scripts import Script, writable_path
 from emu.compiler.layout_text import decoded, parse_layout
 from emu.errors import UsageError
@@ -23,7 +24,6 @@ from emu.layout_debugger.reading import amd_target, target_with
 from emu.layout_debugger.wording import describe_path, describe_places
 from emu.layouts.amd.matrix_forms import find_form, is_spelled_as_instruction
 from emu.profile.tally import Tally
-from emu.runtime.device import stand_in_device
 
 _CELL = re.compile(r"(?:\x1b\[[\d;]*m)+[^\x1b]*\x1b\[0m|.")
 
@@ -131,9 +131,14 @@ def explain(script: Script, target: str, as_json: bool, html: Path | None, **opt
     script.prepare()
     html, tally = writable_path(html, "the page"), Tally()
     output = redirect_stdout(sys.stderr) if as_json else nullcontext()
-    with stand_in_device(tally, target=target, **options), layout_debugger.explain() as explanation, output:
+    with (
+        Children(tally) as children,
+        children.device(target=target, **options),
+        layout_debugger.explain() as explanation,
+        output,
+    ):
         status, error = script.run()
-    show_ending(tally, error)
+    show_ending(tally, error, children.notices + left_out_of("the list", children.launches))
     ending = {"error": error, "findings": [finding.as_json() for finding in tally.findings]}
     text = json.dumps(explanation.as_json() | ending, indent=2) if as_json else str(explanation)
     click.echo(text or "no kernel was launched")

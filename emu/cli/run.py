@@ -1,6 +1,7 @@
 """`emu run`: runs a script inside a device."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +15,23 @@ if TYPE_CHECKING:
     from emu.profile.tally import Tally
 
 
-def show_ending(tally: "Tally", error: str | None) -> None:
+def show_ending(tally: "Tally", error: str | None, notices: Iterable[str] = ()) -> None:
     if summary := tally.fidelity_summary():
         click.echo("emu: " + "\n".join(summary), err=True)
+    for notice in notices:
+        click.echo(f"emu: {notice}", err=True)
     for finding in tally.findings:
         click.echo(f"emu: {finding}", err=True)
     if error:
         click.echo(error, err=True)
+
+
+def left_out_of(what: str, launches: int) -> list[str]:
+    """The notice of a command that follows only the launches of the script's own process."""
+    if not launches:
+        return []
+    subject = "1 launch in a child process is" if launches == 1 else f"{launches:,} launches in child processes are"
+    return [f"{subject} left out of {what}; give this command the child's own script instead"]
 
 
 def run_script(script: Script, report_path: Path | None, options: dict[str, Any]) -> Any:
@@ -30,13 +41,13 @@ def run_script(script: Script, report_path: Path | None, options: dict[str, Any]
     report_path = writable_path(report_path, "the report")
 
     # After the checks, since these load Triton.
+    from emu.children.parent import Children
     from emu.profile.tally import Tally
-    from emu.runtime.device import stand_in_device
 
     tally = Tally()
-    with stand_in_device(tally, **options) as gpu:
+    with Children(tally) as children, children.device(**options) as gpu:
         status, error = script.run()
-    show_ending(tally, error)
+    show_ending(tally, error, children.notices)
     if report_path:
         contents: dict[str, Any] = {"target": gpu.target, "error": error, "kernels": tally.kernels()}
         contents["checks"] = {"always": ALWAYS_ON, "chosen": [name for name in CHECKS if name in checks]}

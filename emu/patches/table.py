@@ -27,10 +27,12 @@ class Tried(NamedTuple):
 
 TORCH = Tried("torch", ("2.13.0",))
 TRITON = Tried("triton", ("3.6.0", "3.7.1", "3.8.0", "3.9.0"))
+PYTHON = Tried("python", ("3.11.7", "3.12.1", "3.13.0"))
 
 
 class During(Enum):
     DEVICE = auto()  # while any device is active
+    FRONT_END = auto()  # while a command runs a script or pytest has `--emu`, and in their children
     CAPTURE = auto()  # while launches are recorded or compared, also on a real GPU
     TL_LAUNCH = auto()  # while the tl engine runs a launch
     BREAKPOINT = auto()  # from a breakpoint in such a launch to its end
@@ -214,6 +216,29 @@ TABLE = (
         {"threading.Thread": "_bootstrap_inner"},
         "A mode belongs to one thread, so each new thread enters and leaves it. `threading.setprofile` holds one "
         "function, which a profiler would displace, and a mode that is left on can deadlock the thread as it exits.",
+    ),
+    # Child processes
+    Row(
+        During.FRONT_END,
+        PYTHON,
+        {
+            "_posixsubprocess": "fork_exec",
+            "subprocess": "_fork_exec",
+            "os": "execv execve posix_spawn posix_spawnp system",
+        },
+        "A child has the device even if it is given another environment. An audit hook hears of most of these calls, "
+        "but cannot replace an argument, and cannot be removed.",
+    ),
+    Row(
+        During.FRONT_END,
+        PYTHON,
+        {
+            "multiprocessing.forkserver._forkserver": (
+                "_forkserver_address _forkserver_alive_fd _forkserver_pid _forkserver_authkey"
+            )
+        },
+        "Each device gets a fork server of its own, since a server's children have the environment that it started "
+        "with. There is one server for the process, and stopping it would wait for all its children.",
     ),
     # Capturing launches
     Row(

@@ -16,7 +16,7 @@ import emu
 from emu.golden.capture.interception import capturing
 from emu.notices import notify_once
 from emu.patches import Patches
-from emu.patches.table import EVERY_BUILTIN, TABLE, TORCH, TRITON, During
+from emu.patches.table import EVERY_BUILTIN, PYTHON, TABLE, TORCH, TRITON, During
 
 pytestmark = pytest.mark.each_release
 
@@ -131,7 +131,7 @@ def test_the_releases_in_the_table_are_those_that_the_suite_runs_on():
     assert f"OLDER_TRITON_RELEASES ?= {' '.join(TRITON.versions[:-1])}\n" in makefile
     assert f"TRITON_RELEASES ?= $(OLDER_TRITON_RELEASES) {TRITON.versions[-1]}\n" in makefile
     assert all(f"torch=={version}" in makefile for version in TORCH.versions)
-    assert all(row.tried_on is TORCH or set(row.tried_on.versions) <= set(TRITON.versions) for row in TABLE)
+    assert all(row.tried_on in (TORCH, PYTHON) or set(row.tried_on.versions) <= set(TRITON.versions) for row in TABLE)
 
 
 def test_the_driver_that_was_active_comes_back(monkeypatch):

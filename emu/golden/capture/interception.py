@@ -1,5 +1,6 @@
 """Hears of each kernel launch, on a real GPU or on the emulator."""
 
+import os
 import sys
 import threading
 import weakref
@@ -101,6 +102,7 @@ class _Capture:
         self._kernels: weakref.WeakKeyDictionary[Any, Kernel] = weakref.WeakKeyDictionary()
         self._lock = threading.RLock()
         self._pauses = 0
+        self._pid = os.getpid()
 
     def unheard(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Calls something whose launches are not the program's, such as the autotuner's trials."""
@@ -112,6 +114,8 @@ class _Capture:
                 self._pauses -= 1
 
     def launch(self, compiled: Any, run: Callable[..., Any], *given: Any) -> Any:
+        if os.getpid() != self._pid:
+            return run(*given)  # a forked child would write into its parent's recording
         with self._lock:
             if self._pauses or is_replaying() or not all(given[:3]):
                 return run(*given)

@@ -62,6 +62,14 @@ class Writer(ExitStack):
         self._kernels: dict[Kernel, dict[str, Any]] = {}
         self._entries: set[str] = set()
         self.launches: list[dict[str, Any]] = []
+        self._pid = os.getpid()
+
+    def __exit__(self, *exception: Any) -> bool | None:
+        if os.getpid() != self._pid and self._archive.fp:
+            # The draft is the parent's. A forked child's copy of the archive would write to it as it closes.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._archive.fp.fileno())
+            self.pop_all()
+        return super().__exit__(*exception)
 
     @property
     def origins(self) -> list[Origin]:

@@ -1,0 +1,21 @@
+"""A kernel with a race, which takes the name of the way in which its process was started."""
+
+import sys
+
+import numpy as np
+import triton
+import triton.language as tl
+
+
+def claim(out, WAY: tl.constexpr):
+    tl.store(out + tl.arange(0, 64), tl.program_id(0))
+
+
+def launch(way, programs=2, length=64):
+    """One program alone has no race."""
+    triton.jit(claim, repr=lambda _: way)[(programs,)](np.zeros(length, np.int32), way, num_warps=1)
+    return triton.runtime.driver.active.get_current_target().arch
+
+
+if __name__ == "__main__":
+    print(launch(sys.argv[1]))
