@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from emu.profile.tally import Tally
 
 
-def show_ending(tally: "Tally", error: str | None, notices: Iterable[str] = ()) -> None:
-    if summary := tally.fidelity_summary():
+def show_ending(tally: "Tally", error: str | None, notices: Iterable[str] = (), is_verbose: bool = True) -> None:
+    if summary := tally.fidelity_summary(is_verbose):
         click.echo("emu: " + "\n".join(summary), err=True)
     for notice in notices:
         click.echo(f"emu: {notice}", err=True)
@@ -34,7 +34,7 @@ def left_out_of(what: str, launches: int) -> list[str]:
     return [f"{subject} left out of {what}; give this command the child's own script instead"]
 
 
-def run_script(script: Script, report_path: Path | None, options: dict[str, Any]) -> Any:
+def run_script(script: Script, report_path: Path | None, options: dict[str, Any], is_verbose: bool) -> Any:
     """Returns what `sys.exit` takes. Raises UsageError only before the script has started."""
     checks = make_options(**options).checks
     script.prepare()
@@ -47,7 +47,7 @@ def run_script(script: Script, report_path: Path | None, options: dict[str, Any]
     tally = Tally()
     with Children(tally) as children, children.device(**options) as gpu:
         status, error = script.run()
-    show_ending(tally, error, children.notices)
+    show_ending(tally, error, children.notices, is_verbose)
     if report_path:
         contents: dict[str, Any] = {"target": gpu.target, "error": error, "kernels": tally.kernels()}
         contents["checks"] = {"always": ALWAYS_ON, "chosen": [name for name in CHECKS if name in checks]}
