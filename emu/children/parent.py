@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess  # noqa: F401  (imported before the handover, which then restores it too)
 import tempfile
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -37,7 +36,7 @@ class Children(AbstractContextManager["Children"]):
         self._tally, self._pid = tally, os.getpid()
         self._folder = os.path.abspath(tempfile.mkdtemp(prefix="emu-children-"))
         self._sender, self._receiver = Sender(self._folder, self._pid), Receiver(self._folder)
-        self._faults: Counter[str] = Counter()
+        self._faults: list[str] = []
         self._handovers: list[Handover] = []
         self._is_open = True
 
@@ -87,11 +86,9 @@ class Children(AbstractContextManager["Children"]):
 
     def _add_launched(self, report: Launched) -> None:
         self.launches += 1
-        self._tally.merge(report.rows)
-        if report.fault:
-            self._faults[report.fault] += 1
-        else:
-            self._tally._launches[report.kernel] += 1
+        self._tally.merge_launch(report.kernel, report.rows, report.fault is None)
+        if report.fault is not None:
+            self._faults.append(report.fault)
 
     def close(self) -> None:
         if self._is_forked or not self._is_open:
@@ -102,7 +99,9 @@ class Children(AbstractContextManager["Children"]):
         self._is_open = False
         self.notices = self._receiver.notices()
         # The program may expect a fault, as it may catch one of its own, so this fails nothing.
-        self.notices += [f"a launch in a child process was stopped: {fault}" for fault in self._faults]
+        if self._faults:
+            others = f" (and {len(self._faults) - 1:,} more)" if len(self._faults) > 1 else ""
+            self.notices.append(f"a launch in a child process was stopped: {self._faults[0]}{others}")
         if is_outlived or self._receiver.running_children:
             self.notices.append("a child process is still running, and whatever it launches from now on is left out")
         shutil.rmtree(self._folder, ignore_errors=True)

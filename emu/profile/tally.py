@@ -61,6 +61,13 @@ class Tally:
         self.activity += len(rows)
         self._executions.update({_Key._make(row[:-1]): row[-1] for row in rows})
 
+    def merge_launch(self, kernel: str, rows: list[list[Any]], has_finished: bool) -> None:
+        """One launch of a child process."""
+        self.activity += 1
+        if has_finished:
+            self._launches[kernel] += 1
+            self.merge(rows)
+
     def kernels(self) -> dict[str, Any]:
         """As `--report` writes it."""
         self._fold()

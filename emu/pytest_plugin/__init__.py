@@ -14,6 +14,7 @@ from emu.runtime.options import make_options
 
 _OPTIONS = ("engine", "check", "seed", "threads", "autotune", "budget")
 _TALLY = pytest.StashKey[Any]()  # present once the device is active
+_CHILDREN = pytest.StashKey[Any]()  # likewise
 _PARTS = pytest.StashKey[list[Any]]()  # further plugins, each with its lines of the summary
 
 
@@ -68,10 +69,13 @@ def _options(given: Namespace) -> dict[str, Any]:
 
 def _device(config: pytest.Config, target: str, options: dict[str, Any]) -> AbstractContextManager[Any]:
     # Imported late: pytest loads this plugin for every suite.
+    from emu.children.parent import Children
     from emu.profile.tally import Tally
-    from emu.runtime.device import stand_in_device
 
-    return stand_in_device(config.stash.setdefault(_TALLY, Tally()), target=target, **options)
+    if _CHILDREN not in config.stash:
+        config.stash[_CHILDREN] = Children(config.stash.setdefault(_TALLY, Tally()))
+        config.add_cleanup(config.stash[_CHILDREN].close)
+    return config.stash[_CHILDREN].device(target=target, **options)
 
 
 def _activate(config: pytest.Config, given: Namespace) -> None:
@@ -120,12 +124,13 @@ def _require_sound_limits(given: Namespace) -> None:
 
 
 def _parts(config: pytest.Config) -> list[Any]:
+    from emu.pytest_plugin.child_processes import ChildProcesses
     from emu.pytest_plugin.sampling import Sampler
     from emu.pytest_plugin.summary import IdlePasses, TimeSpent
     from emu.pytest_plugin.time_limit import TimeLimit
 
     given = config.option
-    parts: list[Any] = []
+    parts: list[Any] = [ChildProcesses(config.stash[_CHILDREN], config.stash[_TALLY])]
     if given.emu_sample:
         parts.append(Sampler(given.emu_sample, given.emu_seed or 0))
     if given.emu_time_limit:
@@ -162,18 +167,6 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
 
 def pytest_report_header(config: pytest.Config) -> list[str]:
     return [f"emu: {', '.join(_targets(config.option))}"] if config.option.emu else []
-
-
-def pytest_sessionfinish(session: pytest.Session) -> None:
-    if _TALLY in session.config.stash and hasattr(session.config, "workeroutput"):
-        session.config.workeroutput["emu"] = session.config.stash[_TALLY].rows()
-
-
-@pytest.hookimpl(optionalhook=True)
-def pytest_testnodedown(node: Any) -> None:
-    """pytest-xdist hands over what a worker ran."""
-    if _TALLY in node.config.stash:
-        node.config.stash[_TALLY].merge(getattr(node, "workeroutput", {}).get("emu", []))
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:

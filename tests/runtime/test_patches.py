@@ -51,7 +51,9 @@ def listed(*scopes):
     """Call this outside the span of two snapshots: on its first use, `pkgutil` changes an attribute of its own."""
     attributes = set()
     for row in TABLE:
-        if row.during not in scopes or (row.tried_on is not TORCH and TRITON_RELEASE not in row.tried_on.releases):
+        if row.during not in scopes or (
+            row.tried_on.library == "triton" and TRITON_RELEASE not in row.tried_on.releases
+        ):
             continue
         for path, text in row.attributes.items():
             owner, names = pkgutil.resolve_name(path.replace(".", ":", 1)), set(text.split())
