@@ -14,17 +14,18 @@ FORKED = "own fork_process fork_pool fork_executor fork_exit fork_sys_exit fork_
 LEFT_RUNNING = "released_at_exit never_joined never_awaited late_thread"
 SPAWNED = "spawn_pool forkserver_executor torch_spawn"
 # Each takes seconds to import torch. tests/children/test_environment.py has all the ways, with light children.
-STARTED = "grandchild deleted_script imported_on_a_thread"
+STARTED = "grandchild imported_on_a_thread"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "ways",
-    [FORKED, *(pytest.param(ways, marks=pytest.mark.slow) for ways in (LEFT_RUNNING, SPAWNED, STARTED))],
+    [FORKED, LEFT_RUNNING, SPAWNED, STARTED],
     ids=["forked", "left running", "spawned", "started"],
 )
 def test_each_child_is_reported_once(ways, tmp_path):
     ways, path = ways.split(), tmp_path / "report.json"
-    words = ["emu", "run", "--target", "gfx950", "--check", "race", "--report", str(path), "ways.py", *ways]
+    words = ["emu", "run", "--target", "gfx950", "--check", "hint", "--report", str(path), "ways.py", *ways]
     if "never_joined" in ways:  # these depend on how Python itself ends
         done = subprocess.run([sys.executable, "-m", *words], cwd=SCRIPTS, capture_output=True, text=True)
     else:
@@ -33,12 +34,11 @@ def test_each_child_is_reported_once(ways, tmp_path):
     report = json.loads(path.read_text())
     assert report["error"] is None and "Traceback" not in done.stderr and "a child process" not in done.stderr
     assert {name: kernel["launches"] for name, kernel in report["kernels"].items()} == dict.fromkeys(ways, 1)
-    # Two programs write each of 64 elements.
     assert sorted((finding["kernel"], finding["count"]) for finding in report["findings"]) == [
-        (way, 64) for way in sorted(ways)
+        (way, 1) for way in sorted(ways)
     ]
     texts = {site["chain"][0]["text"] for finding in report["findings"] for site in finding["sites"]}
-    assert texts == {"tl.store(out + tl.arange(0, 64), tl.program_id(0))"}
+    assert texts == {"tl.assume(tl.program_id(0) < 1)"}
     [instructions] = {kernel["instructions"] for kernel in report["kernels"].values()}
     assert done.stderr.count("instructions run:") == 1 and f" {instructions * len(ways):,} exact" in done.stderr
-    assert done.stderr.count("emu: race:") == len(ways)
+    assert done.stderr.count("emu: hint:") == len(ways)

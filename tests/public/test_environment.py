@@ -45,3 +45,14 @@ def test_no_color():
             return b"\x1b[" in terminal.read1()
 
     assert is_coloured("") and not is_coloured("1")
+
+
+@pytest.mark.slow
+def test_an_empty_emu_parent_keeps_the_device_from_a_child(command, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import os, subprocess, sys\n"
+        "child = 'import sys, triton; print(\"emu\" in sys.modules)'\n"
+        "for value in (os.environ['EMU_PARENT'], ''):\n"
+        "    subprocess.run([sys.executable, '-c', child], env=os.environ | {'EMU_PARENT': value})\n"
+    )
+    assert command("run", tmp_path / "script.py").split() == ["True", "False"]

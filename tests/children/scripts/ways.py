@@ -11,18 +11,18 @@ import threading
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import racy
+import faulty
 import torch
 
 HERE = Path(__file__).parent
-RACY = str(HERE / "racy.py")
+FAULTY = str(HERE / "faulty.py")
 # All that a child needs to share the caches of the tests.
 BARE = {name: value for name, value in os.environ.items() if name == "HOME" or name.endswith("_CACHE_DIR")}
 
 
 def launch(way):
     assert torch.ones(1, device="cuda").is_cuda
-    print(racy.launch(way), flush=True)
+    os.write(1, f"{faulty.launch(way)}\n".encode())  # in one piece, since some children run side by side
 
 
 def python(*arguments, **options):
@@ -82,14 +82,11 @@ def released_at_exit(way):
     atexit.register(event.set)
 
 
-def deleted_script(way):
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "gone.py")).write_text(Path(RACY).read_text())
-        python(path, way)
-
-
 def grandchild(way):
-    python("-c", f"import subprocess, sys; subprocess.run([sys.executable, {RACY!r}, {way!r}], env={BARE})")
+    """It has a new environment, and its script is gone before the summary is written."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "gone.py")).write_text(Path(FAULTY).read_text())
+        python("-c", f"import subprocess, sys; subprocess.run([sys.executable, {str(path)!r}, {way!r}], env={BARE})")
 
 
 IMPORTED_ON_A_THREAD = """
@@ -118,7 +115,6 @@ WAYS = {
     "spawn_pool": lambda way: pool("spawn", way),
     "forkserver_executor": lambda way: executor("forkserver", way).result(),
     "torch_spawn": lambda way: torch.multiprocessing.spawn(launch_as_rank, (way,)),
-    "deleted_script": deleted_script,
     "grandchild": grandchild,
     "imported_on_a_thread": lambda way: python("-c", IMPORTED_ON_A_THREAD, cwd=HERE),
 }
