@@ -16,7 +16,7 @@ import emu
 from emu.golden.capture.interception import capturing
 from emu.notices import notify_once
 from emu.patches import Patches
-from emu.patches.table import EVERY_BUILTIN, TABLE, TORCH, TRITON, During
+from emu.patches.table import EVERY_BUILTIN, PYTHON, TABLE, TORCH, TRITON, During
 
 pytestmark = pytest.mark.each_release
 
@@ -51,7 +51,9 @@ def listed(*scopes):
     """Call this outside the span of two snapshots: on its first use, `pkgutil` changes an attribute of its own."""
     attributes = set()
     for row in TABLE:
-        if row.during not in scopes or (row.tried_on is not TORCH and TRITON_RELEASE not in row.tried_on.releases):
+        if row.during not in scopes or (
+            row.tried_on.library == "triton" and TRITON_RELEASE not in row.tried_on.releases
+        ):
             continue
         for path, text in row.attributes.items():
             owner, names = pkgutil.resolve_name(path.replace(".", ":", 1)), set(text.split())
@@ -131,7 +133,7 @@ def test_the_releases_in_the_table_are_those_that_the_suite_runs_on():
     assert f"OLDER_TRITON_RELEASES ?= {' '.join(TRITON.versions[:-1])}\n" in makefile
     assert f"TRITON_RELEASES ?= $(OLDER_TRITON_RELEASES) {TRITON.versions[-1]}\n" in makefile
     assert all(f"torch=={version}" in makefile for version in TORCH.versions)
-    assert all(row.tried_on is TORCH or set(row.tried_on.versions) <= set(TRITON.versions) for row in TABLE)
+    assert all(row.tried_on in (TORCH, PYTHON) or set(row.tried_on.versions) <= set(TRITON.versions) for row in TABLE)
 
 
 def test_the_driver_that_was_active_comes_back(monkeypatch):
