@@ -152,6 +152,7 @@ TABLE = (
                 "_cuda_exchangeDevice _cuda_maybeExchangeDevice _cuda_synchronize _cuda_sleep _cuda_ipc_collect "
                 "_cuda_canDeviceAccessPeer _cuda_getArchFlags _cuda_getCompiledVersion _scatter "
                 "_cuda_CUDAAllocator_AllocatorState _set_cached_tensors_enabled "
+                "_cuda_jiterator_compile_and_launch_kernel "
                 "_accelerator_getAccelerator _accelerator_getDeviceIndex _accelerator_setDeviceIndex "
                 "_accelerator_exchangeDevice _accelerator_maybeExchangeDevice _accelerator_synchronizeDevice "
                 "_accelerator_getDeviceCapability"
@@ -249,8 +250,8 @@ TABLE = (
     Row(
         During.DEVICE,
         TORCH,
-        {"torch._C": "_from_dlpack"},
-        "A capsule is not a tensor, so no mode sees it imported.",
+        {"torch._C": "_from_dlpack", "torch.Tensor": "_make_wrapper_subclass"},
+        "These make a tensor from a capsule or from a class, and no mode sees them.",
     ),
     Row(
         During.DEVICE,

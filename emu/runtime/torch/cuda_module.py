@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from emu.errors import UnsupportedError
 from emu.patches import Patches
 from emu.runtime.active import active_options
 from emu.runtime.identity import CUDA_VERSION, ROCM_VERSION
@@ -62,6 +63,10 @@ def _refuse_capabilities(index: int) -> NoReturn:
     raise RuntimeError("Backend doesn't support getting device capabilities.")
 
 
+def _refuse_jiterator(*args: Any) -> NoReturn:
+    raise UnsupportedError("torch.cuda.jiterator compiles C++ for the GPU, and is not emulated")
+
+
 def _scatter(
     tensor: torch.Tensor, devices: list[int], sizes: list[int] | None, dim: int, streams: Any
 ) -> list[torch.Tensor]:
@@ -93,6 +98,7 @@ _BINDINGS: dict[str, Any] = {
     "_cuda_canDeviceAccessPeer": lambda device, peer: False,
     "_cuda_getArchFlags": _architectures,
     "_cuda_getCompiledVersion": _compiled_version,
+    "_cuda_jiterator_compile_and_launch_kernel": _refuse_jiterator,
     "_scatter": _scatter,
     # torch's compiler imports these two from any build that has CUDA.
     "_cuda_CUDAAllocator_AllocatorState": type("AllocatorState", (), {}),

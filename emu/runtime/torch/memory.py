@@ -102,6 +102,13 @@ def allocate(storage: torch.UntypedStorage) -> Block:
     return block
 
 
+def uncounted(storage: torch.UntypedStorage) -> Block:
+    """For a storage that has a size, but no memory."""
+    block = Block(storage)
+    block.size = storage.nbytes()
+    return block
+
+
 def reallocate(block: Block, storage: torch.UntypedStorage) -> Block:
     """For a storage that was resized."""
     resized = allocate(storage)

@@ -42,7 +42,7 @@ class DeviceMode(TorchFunctionMode):
     @clock.charged_to(clock.TORCH)
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or ())
-        if func in _NEEDING_NOTHING or (func in _MAKING_VIEWS and not OVERRIDES) or not is_emulating() or _is_faking():
+        if func in _NEEDING_NOTHING or (func in _MAKING_VIEWS and not OVERRIDES) or not is_emulating() or is_faking():
             return func(*args, **kwargs)
         if kwargs.get("device") is None and default_device.CURRENT_DEVICE and func in _constructors():
             kwargs["device"] = default_device.CURRENT_DEVICE
@@ -90,7 +90,7 @@ def _is_built_in(operator: Any) -> bool:
     return str(operator).startswith(("aten.", "prims."))
 
 
-def _is_faking() -> bool:
+def is_faking() -> bool:
     """A fake tensor can be on `cuda` without our help."""
     return torch._C._len_torch_dispatch_stack() > 0 and torch._C._get_dispatch_mode(_FAKE_MODE) is not None
 

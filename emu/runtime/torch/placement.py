@@ -95,6 +95,13 @@ def place(tensor: torch.Tensor) -> None:
         tag(storage)
 
 
+def place_wrapper(wrapper: torch.Tensor) -> None:
+    """For a subclass that holds its data in other tensors."""
+    with torch._C.DisableTorchFunction():
+        storage = wrapper.untyped_storage()
+    setattr(storage, _TAG, memory.uncounted(storage))
+
+
 def is_on_device(tensor: torch.Tensor) -> bool:
     return any(map(is_tagged, storages_of(tensor)))
 

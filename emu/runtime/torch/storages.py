@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from multiprocessing.reduction import DupFd
 from typing import Any
 
@@ -10,10 +11,11 @@ from torch import UntypedStorage
 
 from emu.patches import Patches
 from emu.runtime.torch import memory, mode
-from emu.runtime.torch.placement import CUDA, is_tagged, names_device, storage_address, tag
+from emu.runtime.torch.placement import CUDA, is_tagged, names_device, place_wrapper, storage_address, tag
 
 Function = Callable[..., Any]
 _HostStorage: Any = torch._C.StorageBase  # type: ignore[attr-defined]
+_WRAPPER_DEVICE = 7  # the position of that argument
 
 
 def _device(storage: UntypedStorage) -> torch.device:
@@ -66,6 +68,19 @@ def _open_shared(device: int, handle: Any, size: int, *_: Any) -> UntypedStorage
     return storage
 
 
+def _make_wrapper(make: Function, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """A wrapper that was truly on `cuda` would send autograd to the GPU's runtime."""
+    device = args[_WRAPPER_DEVICE] if len(args) > _WRAPPER_DEVICE else kwargs.get("device")
+    if mode.is_faking() or not names_device(device):
+        return make(*args, **kwargs)
+    if "device" in kwargs:
+        wrapper = make(*args, **kwargs | {"device": "cpu"})
+    else:
+        wrapper = make(*args[:_WRAPPER_DEVICE], "cpu", *args[_WRAPPER_DEVICE + 1 :], **kwargs)
+    place_wrapper(wrapper)
+    return wrapper
+
+
 def install(patches: Patches) -> None:
     patches.set(UntypedStorage, "device", property(_device))
     patches.set(UntypedStorage, "__new__", staticmethod(_create))
@@ -73,3 +88,5 @@ def install(patches: Patches) -> None:
     patches.wrap(UntypedStorage, "resize_", _resize)
     patches.set(UntypedStorage, "_share_cuda_", _share)
     patches.set(UntypedStorage, "_new_shared_cuda", staticmethod(_open_shared))
+    make_wrapper = partial(_make_wrapper, torch.Tensor._make_wrapper_subclass)
+    patches.set(torch.Tensor, "_make_wrapper_subclass", staticmethod(make_wrapper))

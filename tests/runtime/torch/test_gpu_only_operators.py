@@ -135,3 +135,30 @@ def test_operator_of_a_vendor_library_says_that_it_is_not_emulated(name):
     with pytest.raises(emu.UnsupportedError, match=f"^Could not run 'aten::{name}': it is not emulated.*$") as raised:
         getattr(torch, name)(drawn(4, 4), drawn(4, 4))
     assert isinstance(raised.value, NotImplementedError)
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (2, 3, 5), (2, 5, 3)])
+def test_lu_without_pivoting(shape):
+    """The factors are unique, so a product of known ones must give them back."""
+    *batch, rows, columns = shape
+    rank = min(rows, columns)
+    lower = 3 * drawn(*batch, rows, rank, dtype=torch.float64).tril(-1) + torch.eye(rows, rank, device="cuda")
+    upper = drawn(*batch, rank, columns, dtype=torch.float64).triu(1) + torch.eye(rank, columns, device="cuda")
+    permutation, *factors = torch.linalg.lu(lower @ upper, pivot=False)
+    assert_close(factors, [lower.cpu(), upper.cpu()], torch.float64)
+    assert permutation.shape == (0,)
+    _, pivots = torch.linalg.lu_factor(lower @ upper, pivot=False)
+    assert (pivots == torch.arange(1, rank + 1, device="cuda")).all()
+
+
+def test_lu_without_pivoting_reports_a_zero_pivot():
+    swap = torch.tensor([[0.0, 1.0], [1.0, 0.0]], device="cuda")
+    assert torch.linalg.lu_factor_ex(swap, pivot=False).info == 1
+    with pytest.raises(RuntimeError, match=r"U\[1,1\] is zero"):
+        torch.linalg.lu_factor(swap, pivot=False)
+
+
+def test_the_jiterator_is_refused():
+    double = torch.cuda.jiterator._create_jit_fn("template <typename T> T twice(T x) { return x + x; }")
+    with pytest.raises(emu.UnsupportedError, match="jiterator"):
+        double(drawn(3))

@@ -1,6 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -38,3 +39,11 @@ def test_other_operators_leave_it(name):
     state = torch.cuda.get_rng_state()
     NOT_DRAWING[name](torch.ones(8, 8, device="cuda"))
     assert torch.equal(torch.cuda.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_checkpoint_draws_the_same_mask_again(is_reentrant):
+    values = torch.ones(1000, device="cuda", requires_grad=True)
+    kept = checkpoint(torch.nn.functional.dropout, values, use_reentrant=is_reentrant)
+    kept.sum().backward()
+    assert torch.equal(values.grad, kept)

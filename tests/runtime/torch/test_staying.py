@@ -137,3 +137,32 @@ def test_a_users_mode_sees_the_operators_as_they_were_called():
     with FlopCounterMode(display=False) as counter:
         assert (x @ x).is_cuda
     assert counter.get_total_flops() == 2 * 4**3
+
+
+def test_a_jagged_tensor_has_gradients():
+    values = torch.arange(10.0, device="cuda").view(5, 2).requires_grad_()
+    jagged = torch.nested.nested_tensor_from_jagged(values, torch.tensor([0, 2, 5], device="cuda"))
+    (jagged * jagged).values().sum().backward()
+    assert values.grad.is_cuda
+    assert torch.equal(values.grad, 2 * values)
+
+
+class Boxed(torch.Tensor):
+    @staticmethod
+    def __new__(cls, inner):
+        box = torch.Tensor._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype, device=inner.device)
+        box.inner = inner
+        return box
+
+    @classmethod
+    def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
+        return cls(operator(*[arg.inner if isinstance(arg, cls) else arg for arg in args], **kwargs or {}))
+
+
+def test_a_wrapper_is_where_its_contents_are_and_takes_no_memory():
+    inner = torch.ones(1000, device="cuda")
+    before = torch.cuda.memory_allocated()
+    box = Boxed(inner)
+    assert torch.cuda.memory_allocated() == before
+    assert box.is_cuda and (box + box).is_cuda and (box + box).inner.is_cuda
+    assert not Boxed(torch.ones(3)).is_cuda

@@ -13,6 +13,7 @@ from emu.runtime.torch.operators import (  # noqa: F401
     attention,
     composites,
     factories,
+    factorisations,
     fused_layers,
     grouped_products,
     half_precision,

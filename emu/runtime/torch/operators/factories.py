@@ -60,6 +60,7 @@ def _uniform(draw: Function, *args: Any, **kwargs: Any) -> Tensor:
     numbers = draw(*args, **kwargs)
     if numbers.dtype in HALVES:
         bounds = [argument for argument in args if isinstance(argument, int | float)]
-        start, end = *bounds, *(0, 1)[len(bounds) :]
+        start = bounds[0] if bounds else 0
+        end = bounds[1] if len(bounds) > 1 else 1
         numbers.masked_fill_(numbers == end, start)
     return numbers

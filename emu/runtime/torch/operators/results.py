@@ -53,6 +53,6 @@ def _with_strides_of_meta(operator: OpOverload, run: Function, *args: Any, **kwa
 
 
 for _operator in overloads(
-    "_fft_c2c.default _fft_r2c.default _fft_c2r.default _linalg_svd.default nonzero_static.default"
+    "_fft_c2c.default _fft_r2c.default _fft_c2r.default _linalg_svd.default linalg_eig.default nonzero_static.default"
 ):
     KERNELS[_operator] = partial(_with_strides_of_meta, _operator)
