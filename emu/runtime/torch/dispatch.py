@@ -9,7 +9,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from emu.runtime.torch import autocast, memory
-from emu.runtime.torch.operators import composite_for, kernel_for, missing_kernels
+from emu.runtime.torch.operators import composite_for, distributions, kernel_for, missing_kernels
 from emu.runtime.torch.operators.arguments import written_names, written_tensors
 from emu.runtime.torch.placement import is_on_device, place, place_results
 
@@ -38,13 +38,14 @@ class _Plan(NamedTuple):
 @cache
 def _plan(operator: OpOverload) -> _Plan:
     is_simple = operator.is_view or torch.Tag.pointwise in operator.tags
-    return _Plan(composite_for(operator), kernel_for(operator), bool(written_names(operator)), not is_simple)
+    composite = composite_for(operator) or distributions.made_of_fills(operator)
+    return _Plan(composite, kernel_for(operator), bool(written_names(operator)), not is_simple)
 
 
 def run_built_in(operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
     plan = _plan(operator)
     if plan.composite:
-        # Autograd takes these apart, so they come this far only in inference mode.
+        # Autograd takes most of these apart, so they come this far only in inference mode.
         with autocast.resumed():
             return seeing_operators(plan.composite, *args, **kwargs)
     if operator.is_view:

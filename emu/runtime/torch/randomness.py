@@ -1,4 +1,4 @@
-"""The device's own random generator. Its numbers repeat for a seed, but are not those that a GPU would draw."""
+"""The device's random generator. The common distributions take a GPU's numbers from it, and the others the CPU's."""
 
 import secrets
 import struct
@@ -13,7 +13,7 @@ from emu.runtime.torch.placement import CUDA, names_device
 
 _HostGenerator = torch.Generator
 _STATE = struct.Struct("<QQ")
-_OFFSET_STEP = 4
+WORDS_PER_CALL = 4
 _ODD_STEP = 0x9E3779B9
 # By the address of the C++ object, since torch's dispatcher hands an operator a new Python object for it.
 _generators: "WeakValueDictionary[int, DeviceGenerator]" = WeakValueDictionary()
@@ -32,7 +32,7 @@ class DeviceGenerator(_HostGenerator):
         self._seed, self._offset = seed, offset
         # The host's engine takes 32 bits. An odd step gives each offset of a seed its own stream.
         folded_seed = seed + (seed >> 32)
-        draws = offset // _OFFSET_STEP
+        draws = offset // WORDS_PER_CALL
         super().manual_seed((folded_seed + _ODD_STEP * (1 + draws)) % 2**32)
         return self
 
@@ -49,9 +49,15 @@ class DeviceGenerator(_HostGenerator):
         return self._offset
 
     def set_offset(self, offset: int) -> Self:
-        if offset < 0 or offset % _OFFSET_STEP:
-            raise RuntimeError(f"offset must be a multiple of {_OFFSET_STEP}")
+        if offset < 0 or offset % WORDS_PER_CALL:
+            raise RuntimeError(f"offset must be a multiple of {WORDS_PER_CALL}")
         return self._move_to(self._seed, offset)
+
+    def reserve(self, words: int) -> tuple[int, int]:
+        """Moves past so many words of each thread's stream. Gives the seed, and the position of their first call."""
+        position = self._offset // WORDS_PER_CALL
+        self.set_offset(self._offset + words + -words % WORDS_PER_CALL)
+        return self._seed, position
 
     def get_state(self) -> torch.Tensor:
         return torch.frombuffer(bytearray(_STATE.pack(self._seed, self._offset)), dtype=torch.uint8)
@@ -87,12 +93,16 @@ class Generator(metaclass=_GeneratorType):
             return DeviceGenerator() if names_device(device) else _HostGenerator(device)
 
 
+def generator_for(given: Any) -> DeviceGenerator | None:
+    """For the generator that an operator is given, if any. There is none for a generator of the host."""
+    return _default if given is None else _generators.get(given._cdata)
+
+
 def draw_on_device(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """For an operator that may draw. It may also not, as attention without dropout, and then no offset moves."""
     given: Any = next((value for value in (*args, *kwargs.values()) if isinstance(value, _HostGenerator)), None)
-    generator = _default if given is None else _generators.get(given._cdata)
-    if generator is None:
-        return function(*args, **kwargs)  # with a generator of the host
+    if (generator := generator_for(given)) is None:
+        return function(*args, **kwargs)
     # Many of these take no generator, so they draw from the host's, which takes this one's state meanwhile.
     host_state, before = torch.default_generator.get_state(), _HostGenerator.get_state(generator)
     torch.default_generator.set_state(before)
@@ -101,7 +111,7 @@ def draw_on_device(function: Callable[..., Any], *args: Any, **kwargs: Any) -> A
     finally:
         after = _HostGenerator.get_state(torch.default_generator if given is None else generator)
         if not torch.equal(before, after):
-            generator.set_offset(generator.get_offset() + _OFFSET_STEP)
+            generator.reserve(WORDS_PER_CALL)
         torch.default_generator.set_state(host_state)
 
 

@@ -12,6 +12,7 @@ from emu.runtime.torch import randomness
 from emu.runtime.torch.operators import (  # noqa: F401
     attention,
     composites,
+    distributions,
     factories,
     factorisations,
     fused_layers,
@@ -35,7 +36,7 @@ def kernel_for(operator: OpOverload) -> Function:
         run = partial(KERNELS[operator], run)
     run = factories.adapted(operator, run)
     if torch.Tag.nondeterministic_seeded in operator.tags:
-        run = partial(randomness.draw_on_device, run)
+        run = distributions.adapted(operator, partial(randomness.draw_on_device, run))
     return run
 
 

@@ -12,8 +12,7 @@ from torch._ops import OpOverload
 from emu.machine.memory.sparse import HUGE_BYTES, sparse_zeros
 from emu.runtime.torch import memory
 from emu.runtime.torch.operators.arguments import argument_names, base_name, by_name
-from emu.runtime.torch.operators.half_precision import HALVES
-from emu.runtime.torch.operators.registry import Function, kernel
+from emu.runtime.torch.operators.registry import Function
 
 _NEEDING_NO_FILL = {
     *("empty", "empty_strided", "empty_permuted", "empty_like", "new_empty", "new_empty_strided"),
@@ -52,15 +51,3 @@ def _create(operator: OpOverload, run: Function, *args: Any, **kwargs: Any) -> T
     outline = operator(*args, **kwargs | {"device": torch.device("meta")})
     storage = torch.from_numpy(sparse_zeros((outline.untyped_storage().nbytes(),), np.uint8)).untyped_storage()
     return torch.empty(0, dtype=outline.dtype).set_(storage, 0, outline.shape, outline.stride())
-
-
-@kernel("rand rand_like uniform uniform_")
-def _uniform(draw: Function, *args: Any, **kwargs: Any) -> Tensor:
-    """Where rounding reaches the end of the range, a GPU gives its start: see ATen's DistributionTemplates.h."""
-    numbers = draw(*args, **kwargs)
-    if numbers.dtype in HALVES:
-        bounds = [argument for argument in args if isinstance(argument, int | float)]
-        start = bounds[0] if bounds else 0
-        end = bounds[1] if len(bounds) > 1 else 1
-        numbers.masked_fill_(numbers == end, start)
-    return numbers

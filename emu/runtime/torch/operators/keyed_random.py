@@ -10,22 +10,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from emu.native import philox
 from emu.runtime.torch.operators.registry import Function, kernel
 
 _Words = NDArray[np.uint64]
-_LOW = 0xFFFFFFFF
 
 
 def _philox(keys: _Words, steps: _Words) -> _Words:
     """Four words of 32 bits, along a new last axis, for each key with its offset advanced by the step."""
-    seed, offset = keys[..., 0], keys[..., 1] + steps
-    low_key, high_key = seed & _LOW, seed >> 32
-    words = [offset & _LOW, offset >> 32, np.zeros_like(offset), np.zeros_like(offset)]
-    for _ in range(10):
-        first, second = words[0] * 0xD2511F53, words[2] * 0xCD9E8D57
-        words = [(second >> 32) ^ words[1] ^ low_key, second & _LOW, (first >> 32) ^ words[3] ^ high_key, first & _LOW]
-        low_key, high_key = (low_key + 0x9E3779B9) & _LOW, (high_key + 0xBB67AE85) & _LOW
-    return np.stack(words, -1)
+    positions = keys[..., 1] + steps
+    return np.stack(philox.encrypt(keys[..., 0], positions, np.zeros_like(positions)), -1).astype(np.uint64)
 
 
 def _as_rows(keys: Tensor) -> _Words:
