@@ -218,14 +218,15 @@ class _RoundingEachOperator(TorchDispatchMode):
         return results
 
 
-def _differences(case: Case, seen: Observation) -> dict[str, str]:
+def _differences(case: Case, seen: Observation) -> dict[tuple[str, int], str]:
+    """By the kind of tensor, and its place among those."""
     call = _mapped(seen.on_host, _host_copy)
     results = _tensors(call.function(*call.args, **call.kwargs))
     gradients = _gradients(call, results) if seen.gradients else []
     return {
-        kind: difference
+        (kind, index): difference
         for kind, ours, theirs in (("values", seen.results, results), ("gradients", seen.gradients, gradients))
-        for got, expected in zip(ours, theirs, strict=False)
+        for index, (got, expected) in enumerate(zip(ours, theirs, strict=False))
         if (difference := _difference(got, expected, case.dtype in _WIDER))
     }
 
@@ -242,8 +243,8 @@ def _compare_values(case: Case, seen: Observation, outcome: Outcome) -> None:
     if differences and case.dtype in _WIDER:
         with _RoundingEachOperator(case.dtype):
             stepwise = _differences(case, seen)
-        differences = {kind: stepwise[kind] for kind in differences if kind in stepwise}
-    for kind, difference in differences.items():
+        differences = {tensor: stepwise[tensor] for tensor in differences if tensor in stepwise}
+    for (kind, _), difference in differences.items():
         outcome.note(kind, difference)
 
 

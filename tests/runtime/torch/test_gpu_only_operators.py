@@ -162,3 +162,25 @@ def test_the_jiterator_is_refused():
     double = torch.cuda.jiterator._create_jit_fn("template <typename T> T twice(T x) { return x + x; }")
     with pytest.raises(emu.UnsupportedError, match="jiterator"):
         double(drawn(3))
+
+
+def test_an_out_argument_gets_what_the_plain_form_gives():
+    matrix = torch.tensor([[1.0, 2.0], [3.0, 4.0]], device="cuda")
+    out = tuple(torch.empty(0, device="cuda") for _ in range(3))
+    _, lower, upper = torch.linalg.lu(matrix, pivot=False, out=out)
+    assert lower is out[1] and (lower.tolist(), upper.tolist()) == ([[1, 0], [3, 1]], [[1, 2], [0, -2]])
+    counts = torch.empty(2, dtype=torch.int64, device="cuda")
+    assert torch.histc(matrix.long(), 2, out=counts).tolist() == [2, 2]
+    with pytest.raises(RuntimeError):
+        torch.linalg.lu(matrix, out=(counts, counts, counts))
+
+
+def test_the_median_of_nothing_takes_any_type():
+    medians, indices = torch.empty(3, 0, 5, dtype=torch.bool, device="cuda").median(0)
+    assert (medians.shape, medians.dtype, indices.dtype) == ((0, 5), torch.bool, torch.int64)
+
+
+def test_the_sign_of_a_complex_infinity_keeps_its_finite_part():
+    values = torch.tensor([complex("inf+1j"), 3 - 4j, 0], device="cuda")
+    expected = torch.tensor([[float("nan"), 0], [0.6, -0.8], [0, 0]], device="cuda")
+    torch.testing.assert_close(torch.view_as_real(values.sgn()), expected, equal_nan=True)

@@ -22,6 +22,7 @@ from emu.runtime.torch.operators import (  # noqa: F401
     keyed_random,
     missing_types,
     normalisation,
+    out_forms,
     products,
     recurrent_cells,
     results,
@@ -34,6 +35,8 @@ def kernel_for(operator: OpOverload) -> Function:
     run = missing_types.adapted(operator, half_precision.adapted(operator))
     if operator in KERNELS:
         run = partial(KERNELS[operator], run)
+    elif plain := out_forms.plain_form_with_kernel(operator):
+        return partial(out_forms.run, operator, kernel_for(plain), run)
     run = factories.adapted(operator, run)
     if torch.Tag.nondeterministic_seeded in operator.tags:
         run = distributions.adapted(operator, partial(randomness.draw_on_device, run))

@@ -50,7 +50,11 @@ _REFUSED = """
     cholesky cholesky_inverse cholesky_solve _cholesky_solve_helper geqrf ormqr triangular_solve
     _fft_c2c _fft_c2r _fft_r2c
 """
-LEFT_TO_THE_CPU = frozenset(" ".join([_MOVING, _EXACT, _BY_THE_TYPE, _ROUNDING_EACH_STEP, _REFUSED]).split())
+# It saves what its backward pass needs only if an operand requires a gradient, which a copy does not.
+_ASKING_AUTOGRAD = "_sparse_mm_reduce_impl"
+LEFT_TO_THE_CPU = frozenset(
+    " ".join([_MOVING, _EXACT, _BY_THE_TYPE, _ROUNDING_EACH_STEP, _REFUSED, _ASKING_AUTOGRAD]).split()
+)
 
 _SUMMING_IF_ASKED = frozenset(["index_put", "_index_put_impl", "_unsafe_index_put"])
 # Between two tensors of one type, the CPU rounds these once.

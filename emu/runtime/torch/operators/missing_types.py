@@ -102,6 +102,15 @@ def _trace(trace: Function, matrix: Tensor) -> Tensor:
     return trace(matrix.long() if matrix.dtype == torch.bool else matrix)
 
 
+@kernel("median.dim nanmedian.dim")
+def _median(median: Function, values: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
+    """A GPU looks at the type only if there are elements."""
+    if values.numel():
+        return median(values, *args)
+    medians, indices = median(torch.empty(values.shape), *args)
+    return medians.to(values.dtype), indices
+
+
 @kernel("nansum.default")
 def _sum_without_nans(total: Function, values: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     if not values.is_complex():

@@ -1,4 +1,4 @@
-"""Results that a GPU gives with other strides, shapes or places than a CPU."""
+"""Results that a GPU gives with other strides, shapes, places or NaNs than a CPU."""
 
 from functools import partial
 from typing import Any
@@ -21,6 +21,17 @@ def _pack_padded_sequence(pack: Function, *args: Any) -> tuple[Tensor, Tensor]:
 @kernel("max_unpool2d.default")
 def _contiguous(run: Function, *args: Any) -> Tensor:
     return run(*args).contiguous()
+
+
+@kernel("sgn.default")
+def _sign(sign: Function, values: Tensor) -> Tensor:
+    """A GPU divides each part by the modulus, so one infinite part does not make the other a NaN."""
+    if not values.is_complex() or values.layout != torch.strided:
+        return sign(values)
+    wide = values.to(torch.promote_types(values.dtype, torch.complex64))
+    modulus = wide.abs()
+    signs = torch.complex(wide.real / modulus, wide.imag / modulus).masked_fill_(modulus == 0, 0)
+    return torch.empty_like(values).copy_(signs)
 
 
 @kernel("native_batch_norm.default _native_batch_norm_legit.default _native_batch_norm_legit_no_training.default")

@@ -34,6 +34,14 @@ def _is_same_memory(tensor: Tensor, other: Tensor) -> bool:
     return tensor.layout == torch.strided and tensor.untyped_storage() is other.untyped_storage()
 
 
+def write_into(tensor: Tensor, result: Tensor) -> None:
+    """As for an `out=` argument, which takes the result's shape."""
+    if not tensor.is_nested and result.shape != tensor.shape:
+        tensor.resize_(result.shape).as_strided_(result.shape, result.stride())
+    if not _is_same_memory(tensor, result):
+        tensor.copy_(result)
+
+
 def run_converted(
     operator: OpOverload, args: Any, kwargs: dict[str, Any], there: Conversion, back: Conversion | Sequence[Conversion]
 ) -> Any:
@@ -52,10 +60,7 @@ def run_converted(
         copy = copies[id(tensor)]
         originals[id(copy)] = tensor
         if copy is not tensor:
-            if not tensor.is_nested and copy.shape != tensor.shape:
-                tensor.resize_(copy.shape).as_strided_(copy.shape, copy.stride())
-            if not _is_same_memory(tensor, copy):
-                tensor.copy_(copy)
+            write_into(tensor, copy)
 
     def restored(convert: Conversion, value: Any) -> Any:
         return map_tensors(lambda result: originals[id(result)] if id(result) in originals else convert(result), value)
