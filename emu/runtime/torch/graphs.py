@@ -96,6 +96,7 @@ class CUDAGraph:
         _captures.append(capture)
         self._scope.callback(_captures.clear)
         self._scope.callback(capture.journal.take_back)
+        self._scope.callback(torch.cuda.set_rng_state, torch.cuda.get_rng_state())
         self._scope.enter_context(journaling(capture.journal, capture))
         self._scope.enter_context(capture)
 

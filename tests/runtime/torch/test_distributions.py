@@ -141,3 +141,28 @@ def test_bad_arguments_are_refused_and_draw_nothing():
         with pytest.raises(RuntimeError):
             draw()
     assert offset() == 0
+
+
+@pytest.mark.parametrize(
+    ("draw", "other_form"),
+    [
+        (lambda _: torch.randperm(64, device="cuda"), lambda x: torch.randperm(64, out=x.long())),
+        (torch.bernoulli, lambda x: torch.bernoulli(x, out=x)),
+        (torch.bernoulli, lambda x: x.bernoulli_(x)),
+        (lambda x: x.bernoulli_(0.2), lambda x: torch.bernoulli(x, 0.2)),
+        (torch.randn_like, lambda x: torch.randn(64, out=x)),
+        (lambda x: x.normal_(1, 2), lambda _: torch.normal(1, 2, (64,), device="cuda")),
+    ],
+)
+def test_each_form_of_a_call_draws_the_same(draw, other_form):
+    expected = draw(torch.linspace(0, 1, 64, device="cuda"))
+    torch.manual_seed(0)
+    assert torch.equal(other_form(torch.linspace(0, 1, 64, device="cuda")), expected)
+
+
+def test_a_graph_draws_when_it_is_replayed():
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        numbers = torch.rand(2, device="cuda")
+    graph.replay()
+    assert_printed_as(numbers, [0.3990, 0.5167])

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C import DispatchKey
 from torch._ops import OpOverload
 
 from emu.native import philox
@@ -21,9 +22,11 @@ from emu.runtime.torch.randomness import WORDS_PER_CALL, DeviceGenerator, genera
 _MADE_OF_FILLS = frozenset(
     overloads(
         "rand randn randint rand_like randn_like randint_like normal.float_float normal.float_float_out "
-        "bernoulli.default randperm.default randperm.generator"
+        "bernoulli.default bernoulli.p randperm.default randperm.generator randperm.out"
     )
 )
+_COMPOSITE_KEYS = (DispatchKey.CompositeExplicitAutograd, DispatchKey.CompositeExplicitAutogradNonFunctional)
+_CHECKED_BY_CPU = frozenset(overloads("bernoulli_.Tensor bernoulli.out randperm.generator_out"))
 _LEAST_LONG_RANGE = 1 << 28
 _SPARE_GENERATOR = torch.Generator()
 
@@ -155,9 +158,10 @@ def _run_checked_by_cpu(operator: OpOverload, otherwise: Function, *args: Any, *
     generator = generator_for(kwargs.get("generator"))
     if generator is None:
         return otherwise(*args, **kwargs)
+    chances = args[-1].clone() if isinstance(args[-1], Tensor) else None  # the result may take their place
     result = operator(*args, **kwargs | {"generator": _SPARE_GENERATOR})
-    if result.numel() and operator is torch.ops.aten.bernoulli_.Tensor:
-        _bernoulli_by_element(generator, result, args[1])
+    if result.numel() and chances is not None:
+        _bernoulli_by_element(generator, result, chances)
     elif result.numel():
         _permutation(generator, result)
     return result
@@ -166,13 +170,12 @@ def _run_checked_by_cpu(operator: OpOverload, otherwise: Function, *args: Any, *
 def adapted(operator: OpOverload, otherwise: Function) -> Function:
     if operator in _FILLS:
         return partial(_run_fill, operator, otherwise)
-    if operator in (torch.ops.aten.bernoulli_.Tensor, torch.ops.aten.randperm.generator_out):
+    if operator in _CHECKED_BY_CPU:
         return partial(_run_checked_by_cpu, operator, otherwise)
     return otherwise
 
 
 def made_of_fills(operator: OpOverload) -> Function | None:
     """For an operator that torch makes of an empty tensor and one of those above, what takes it apart."""
-    key = torch._C.DispatchKey.CompositeExplicitAutograd
-    is_made_so = operator in _MADE_OF_FILLS and operator.has_kernel_for_dispatch_key(key)
-    return partial(operator._op_dk, key) if is_made_so else None
+    keys = filter(operator.has_kernel_for_dispatch_key, _COMPOSITE_KEYS) if operator in _MADE_OF_FILLS else ()
+    return next((partial(operator._op_dk, key) for key in keys), None)
