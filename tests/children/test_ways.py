@@ -42,3 +42,25 @@ def test_each_child_is_reported_once(ways, tmp_path):
     [instructions] = {kernel["instructions"] for kernel in report["kernels"].values()}
     assert done.stderr.count("instructions run:") == 1 and f" {instructions * len(ways):,} exact" in done.stderr
     assert done.stderr.count("emu: hint:") == len(ways)
+
+
+@pytest.mark.slow
+def test_a_spawned_child_shares_the_tensors_that_it_is_given_and_sends(emu_on):
+    script = """
+        import torch, torch.multiprocessing
+
+        def work(given, queue, is_received):
+            queue.put(given.add_(5) * 2)
+            is_received.wait()
+
+        if __name__ == "__main__":
+            context = torch.multiprocessing.get_context("spawn")
+            given, queue, is_received = torch.ones(1, device="cuda"), context.Queue(), context.Event()
+            child = context.Process(target=work, args=(given, queue, is_received))
+            child.start()
+            sent = queue.get(timeout=300)
+            is_received.set()
+            child.join()
+            print(given.item(), sent.item(), sent.device)
+    """
+    assert emu_on("run", script).stdout.split() == ["6.0", "12.0", "cuda:0"]
