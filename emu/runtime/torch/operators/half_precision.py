@@ -48,7 +48,7 @@ _REFUSED = """
     linalg_cholesky_ex linalg_householder_product linalg_inv_ex linalg_ldl_factor_ex linalg_ldl_solve linalg_lstsq
     linalg_lu linalg_lu_factor_ex linalg_lu_solve linalg_pinv linalg_qr linalg_solve_triangular lu_unpack
     cholesky cholesky_inverse cholesky_solve _cholesky_solve_helper geqrf ormqr triangular_solve
-    _fft_c2c _fft_c2r _fft_r2c
+    _fft_c2c _fft_c2r _fft_r2c _ctc_loss
 """
 # It saves what its backward pass needs only if an operand requires a gradient, which a copy does not.
 _ASKING_AUTOGRAD = "_sparse_mm_reduce_impl"
