@@ -3,5 +3,6 @@
 Other folders use the names here, `findings.py`, `tolerance/`, and `check.py`, which makes the observers for a launch.
 """
 
-CHECKS = ("race", "wait", "init", "sync", "hint")
+WAVE_CHECKS = ("race", "wait", "init", "sync")  # these need the isa engine
+CHECKS = (*WAVE_CHECKS, "hint", "autotune", "device")
 ALWAYS_ON = ("bounds", "negative buffer offset")

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from emu.checks import WAVE_CHECKS
 from emu.checks.findings import Finding
 from emu.checks.register_waits import RegisterWaitCheck
 from emu.machine.dispatch import Schedule
@@ -15,9 +16,9 @@ class Check(Observer, Protocol):
 
 
 def checks_named(names: frozenset[str], schedule: Schedule, progress: Observer) -> list[Check]:
-    """For a launch of compiled code. The `hint` check is the tl engine's. `progress` also follows any further runs."""
+    """For a launch of compiled code. It takes only the checks of waves. `progress` also follows any further runs."""
     checks: list[Check] = []
-    if names - {"hint"}:
+    if names.intersection(WAVE_CHECKS):
         from emu.checks.races.check import AccessCheck  # loads numba
 
         checks.append(AccessCheck(names, schedule, progress))

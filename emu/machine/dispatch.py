@@ -18,6 +18,7 @@ class TensorArgument:
     address: int
     size: int  # from its first byte to its last
     element_size: int
+    is_on_host: bool = False  # in memory that a real GPU could not reach
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from emu.checks import CHECKS
+from emu.checks import CHECKS, WAVE_CHECKS
 from emu.errors import UsageError
 from emu.targets import Target, find_target
 
@@ -50,10 +50,10 @@ def make_options(
     for name in sorted(names):
         _require_choice("check", name, ("all", *CHECKS))
     checks = frozenset(CHECKS if "all" in names else names)
-    if engine == "tl" and names - {"all", "hint"}:
-        raise UsageError("the tl engine has no waves, so its only check is hint")
+    if engine == "tl" and names.intersection(WAVE_CHECKS):
+        raise UsageError("the tl engine has no waves, so its only checks are hint, autotune and device")
     if engine == "tl":
-        checks &= {"hint"}
+        checks = checks.difference(WAVE_CHECKS)
     threads = _usable_cores() if threads is None else threads
     return Options(
         found,

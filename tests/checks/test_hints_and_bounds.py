@@ -33,7 +33,7 @@ def test_a_false_hint_is_found_on_its_line(findings, engine, arguments, comment)
 
 
 def test_the_tl_engine_refuses_checks_of_waves():
-    with pytest.raises(emu.UsageError, match="only check is hint"):
+    with pytest.raises(emu.UsageError, match="only checks are hint"):
         emu.device("gfx942", engine="tl", check="race")
 
 

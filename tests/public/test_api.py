@@ -106,7 +106,11 @@ def test_each_target_keeps_its_names(target):
 
 @pytest.mark.parametrize(
     ("option", "words"),
-    [("check", "all race wait init sync hint race,wait"), ("engine", "isa tl"), ("autotune", "first all")],
+    [
+        ("check", "all race wait init sync hint autotune device race,wait"),
+        ("engine", "isa tl"),
+        ("autotune", "first all"),
+    ],
 )
 def test_each_option_keeps_its_words(option, words):
     for word in words.split():

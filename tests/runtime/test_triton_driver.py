@@ -173,7 +173,7 @@ def test_launch_hooks_and_compiled_kernels(gpu, monkeypatch):
     [
         ({"target": "gfx9000"}, "unknown target 'gfx9000'"),
         ({"engine": "warp"}, "unknown engine 'warp'"),
-        ({"check": "race", "engine": "tl"}, "its only check is hint"),
+        ({"check": "race", "engine": "tl"}, "its only checks are hint"),
         ({"check": "spelling"}, "unknown check 'spelling'"),
         ({"autotune": "best"}, "unknown autotune 'best'"),
         ({"threads": 0}, "threads must be"),

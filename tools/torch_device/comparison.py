@@ -1,6 +1,7 @@
 """Runs a case on the device, and holds each result against a fake `cuda` tensor and against the CPU's values."""
 
 import random
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -120,7 +121,8 @@ def _observe(case: Case, call: Call, outcome: Outcome) -> Observation | None:
     on_host = _mapped(call, _host_copy)
     input_outlines = {id(tensor): _outline(tensor) for tensor in _tensors((call.args, call.kwargs))}
     try:
-        results = _tensors(call.function(*call.args, **call.kwargs))
+        with warnings.catch_warnings(action="error", category=emu.FindingWarning):  # a GPU takes all these calls
+            results = _tensors(call.function(*call.args, **call.kwargs))
     except Exception as error:
         outcome.note("fails", error)
         return None
@@ -250,7 +252,7 @@ def _compare_values(case: Case, seen: Observation, outcome: Outcome) -> None:
 
 def compare(case: Case, target: str, samples: int | None, seed: int) -> Outcome:
     outcome = Outcome()
-    with emu.device(target):
+    with emu.device(target, check="device"):
         torch.manual_seed(seed)
         try:
             calls = list(case.calls())

@@ -26,6 +26,12 @@ class DeviceArray(np.ndarray):
     def zero_(self) -> None:
         self[...] = 0
 
+    def clone(self) -> Array:
+        return np.array(self)
+
+    def copy_(self, values: Array) -> None:
+        np.asarray(self)[...] = values
+
 
 class _NarrowArray(DeviceArray):
     """Triton caches types by their hash, which ml_dtypes types of equal size share. Their names differ."""

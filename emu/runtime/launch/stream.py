@@ -2,21 +2,21 @@
 
 import os
 import threading
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from emu import clock
 from emu.checks.check import Check, checks_named
-from emu.checks.findings import Finding, folded
-from emu.errors import FindingWarning, UsageError
+from emu.errors import UsageError
 from emu.machine.dispatch import Dispatch, Schedule
 from emu.machine.memory.journal import Journal
 from emu.machine.observers.observer import Observer
 from emu.machine.run import Run
 from emu.runtime.active import Device, active_device, active_observers, active_options, is_private, observing
+from emu.runtime.launch.host_tensors import host_tensor_findings
 from emu.runtime.launch.progress import LaunchProgress
 from emu.runtime.launch.record import LaunchRecord
+from emu.runtime.reporting import publish
 from emu.tl_interpreter.hint_check import HintCheck
 from emu.tl_interpreter.launch import Call, interpret
 
@@ -44,6 +44,7 @@ def run_launch(work: Dispatch | Call, hinted: Call | None = None) -> None:
     schedule = Schedule(options.seed, options.threads, options.budget, is_stepping, device._addresses)
     with _stream, clock.counted_within_imports(), LaunchProgress() as progress:
         checks = [] if is_private() else _checks_of(work, hinted, schedule, progress)
+        misplaced = [] if is_private() else host_tensor_findings(work, options)
         observers = [progress, *checks, *active_observers()]
         try:
             if isinstance(work, Dispatch):
@@ -52,7 +53,7 @@ def run_launch(work: Dispatch | Call, hinted: Call | None = None) -> None:
                 outcome = interpret(work, schedule, observers)
         finally:
             # A check may have finished before the launch was interrupted.
-            findings = _publish(device, checks)
+            findings = publish(device, misplaced + [finding for check in checks for finding in check.findings])
         if outcome.failure:
             raise outcome.failure
         if not is_private():
@@ -73,23 +74,15 @@ def _keep(device: Device, record: LaunchRecord) -> None:
     del device.launches[:-KEPT_LAUNCHES]
 
 
-def _publish(device: Device, checks: Iterable[Check]) -> tuple[Finding, ...]:
-    found = folded(finding for check in checks for finding in check.findings)
-    kept = tuple(finding for finding in found if not finding.is_suppressed)
-    for finding in kept:
-        # A device that a script opens for itself gives its findings to that script.
-        if device._reporter:
-            device._reporter.add_finding(finding)
-        else:
-            warnings.warn(str(finding), FindingWarning, stacklevel=1)
-    return kept
+def is_journaling() -> bool:
+    return any(isinstance(observer, Journal) for observer in active_observers())
 
 
 @contextmanager
 def journaling(journal: Journal, *others: Observer, is_private: bool = False) -> Iterator[None]:
     """Other threads' launches wait, so that taking these back cannot undo theirs."""
     with _stream:
-        if any(isinstance(observer, Journal) for observer in active_observers()):
+        if is_journaling():
             raise UsageError("autotuning configs cannot be compared while a graph is captured; launch once before")
         with observing(journal, *others, is_private=is_private):
             yield

@@ -11,8 +11,8 @@ from torch.utils import _device as default_device
 
 from emu import clock
 from emu.errors import UsageError
-from emu.runtime.active import is_emulating
-from emu.runtime.torch import autocast
+from emu.runtime.active import active_options, is_emulating
+from emu.runtime.torch import autocast, mixing
 from emu.runtime.torch.dispatch import OVERRIDES, seeing_operators, under
 from emu.runtime.torch.graphs import is_capturing
 from emu.runtime.torch.placement import Host, any_on_device, bind_to_host, names_device, place_results
@@ -62,6 +62,8 @@ class DeviceMode(TorchFunctionMode):
             kwargs["device"] = "cpu"
         elif not any_on_device(inputs) or (func in _made_from_numbers() and kwargs.get("out") is None):
             return func(*args, **kwargs)
+        if "device" in active_options().checks and _is_torchs_own(func):
+            mixing.check(func, args, kwargs)
         run = self._way_to_run(func, types)
         if autocast.is_in_use():
             run = partial(autocast.casting, run)
@@ -88,6 +90,13 @@ class DeviceMode(TorchFunctionMode):
 
 def _is_built_in(operator: Any) -> bool:
     return str(operator).startswith(("aten.", "prims."))
+
+
+def _is_torchs_own(function: Any) -> bool:
+    if isinstance(function, _OPERATOR_TYPES):
+        return _is_built_in(function)
+    module = getattr(function, "__module__", None) or "torch"  # a method in C has none
+    return module.partition(".")[0] == "torch" and not isinstance(function, torch._ops.HigherOrderOperator)
 
 
 def is_faking() -> bool:

@@ -3,7 +3,6 @@
 Apart from `tensor_argument`, these expect the device's function mode to be off.
 """
 
-import warnings
 from enum import Enum, auto
 from typing import Any
 
@@ -13,7 +12,6 @@ from torch._C import _functorch
 from emu.errors import UsageError
 from emu.machine.dispatch import TensorArgument
 from emu.machine.memory.address_space import DEVICE_ADDRESSES, Extent
-from emu.runtime.active import active_options
 from emu.runtime.torch import memory
 from emu.runtime.torch.memory import Block
 
@@ -166,9 +164,10 @@ def tensor_argument(name: str, tensor: torch.Tensor) -> TensorArgument:
         storage = tensor.untyped_storage() if tensor.is_cpu and torch._C._has_storage(tensor) else None
         if storage is None or (storage.nbytes() and not host_extent(storage).address):
             raise UsageError(f"argument {name} is a {tensor.device.type} tensor without memory that a kernel can reach")
-        if not is_tagged(storage) and active_options().for_real_gpu:
-            warnings.warn(f"kernel argument {name} is a CPU tensor, which a real GPU would refuse", stacklevel=1)
         allocation = DEVICE_ADDRESSES.allocation(storage, host_extent)
         element_size = tensor.element_size()
         address = allocation.start + int(tensor.storage_offset()) * element_size
-        return TensorArgument(name, allocation, address, _elements_spanned(tensor) * element_size, element_size)
+        size = _elements_spanned(tensor) * element_size
+        # A GPU reaches pinned memory, and Triton takes the null pointer of an empty tensor from anywhere.
+        is_on_host = bool(size) and getattr(storage, _TAG, Host.PAGEABLE) is Host.PAGEABLE
+        return TensorArgument(name, allocation, address, size, element_size, is_on_host)

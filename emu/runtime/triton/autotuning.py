@@ -17,7 +17,10 @@ from emu.compiler.narrow_rounding import rounds_below_float32
 from emu.errors import KernelFault
 from emu.notices import notify_once
 from emu.patches import Patches
-from emu.runtime.active import active_options
+from emu.runtime.active import active_device, active_options
+from emu.runtime.launch.stream import is_journaling
+from emu.runtime.reporting import publish
+from emu.runtime.triton.repeats import repeat_findings
 from emu.runtime.triton.trials import Trial, Trials, attempt
 
 # Configs are different programs, so their rounding can differ in ways that nudging does not show: errors that all lean
@@ -68,6 +71,8 @@ def _rank_config(tuner: Autotuner, /, *args: Any, config: triton.Config, **meta:
         fits = tuning.winner is None and attempt(tuner, config, args, meta, runs=False).fits
     if fits and tuning.winner is None:
         tuning.winner = config
+        if "autotune" in active_options().checks and not is_journaling():
+            publish(active_device(), repeat_findings(tuner, config, args, meta))
     tuning.untried -= 1
     if not tuning.untried:
         tuning.baseline = None

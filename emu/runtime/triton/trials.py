@@ -1,7 +1,7 @@
 """Runs the configs of an autotuned kernel, each from the same memory, and takes back what they write."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from emu.errors import EmuError, KernelFault
 from emu.isa.matrix.short_products import has_short_products
 from emu.machine.dispatch import TensorArgument
 from emu.machine.memory.journal import Journal
+from emu.machine.observers.observer import Observer
 from emu.runtime.active import active_device, active_options
 from emu.runtime.launch.arguments import find_tensor
 from emu.runtime.launch.stream import journaling
@@ -66,7 +67,8 @@ class Trials:
         self._attempt = partial(attempt, tuner, args=args, meta=meta, runs=True)
         self.arguments = tuner.nargs | meta
         tensors = [found for name, value in self.arguments.items() for found in _tensors_in(name, value)]
-        self._allocations = {tensor.allocation.start: tensor.allocation for tensor, _ in tensors}
+        self.tensors = [tensor for tensor, _ in tensors]
+        self._allocations = {tensor.allocation.start: tensor.allocation for tensor in self.tensors}
         self._views = [_span(tensor, type_name) for tensor, type_name in tensors]
         # A byte counts for the first view that shows it, which should be an argument itself if one does.
         self._views.sort(key=lambda view: view.name not in self.arguments)
@@ -87,20 +89,26 @@ class Trials:
         return find_differences(self._views, before, first.memory, second.memory, reruns, are_short)
 
     def _rerun(self, config: triton.Config, memory: Memory) -> Memory:
-        # Whatever the kernel prints has been printed once.
-        with self._taken_back(is_private=True) as journal, redirect_stdout(io.StringIO()):
-            journal.take_back({self._allocations[storage]: contents for storage, contents in memory.items()})
+        with self.rehearsing(start=memory) as read:
             try:
                 self._attempt(config)
             except Exception as error:
                 # The user's hooks may object to inputs that the program never gave them.
                 raise EmuError(f"{config} does not run on nudged inputs") from error
-            return self._read(journal)
+            return read()
 
     @contextmanager
-    def _taken_back(self, is_private: bool = False) -> Iterator[Journal]:
+    def rehearsing(self, *observers: Observer, start: Memory | None = None) -> Iterator[Callable[[], Memory]]:
+        """The launches inside print nothing, and only `observers` see them. Gives a way to read the arguments."""
+        with self._taken_back(*observers, is_private=True) as journal, redirect_stdout(io.StringIO()):
+            if start:
+                journal.take_back({self._allocations[storage]: contents for storage, contents in start.items()})
+            yield partial(self._read, journal)
+
+    @contextmanager
+    def _taken_back(self, *observers: Observer, is_private: bool = False) -> Iterator[Journal]:
         journal = self._new_journal()
-        with journaling(journal, is_private=is_private):
+        with journaling(journal, *observers, is_private=is_private):
             try:
                 yield journal
             finally:

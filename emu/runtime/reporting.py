@@ -1,0 +1,42 @@
+"""Hands findings to whoever opened the device, and finds the program's own lines for those made outside a kernel."""
+
+import sys
+import warnings
+from collections.abc import Iterable
+from itertools import islice, takewhile
+from traceback import walk_stack
+from types import FrameType
+
+from emu.checks.findings import Finding, Site, folded
+from emu.errors import FindingWarning
+from emu.isa.interface import SourceLine
+from emu.runtime.active import Device
+
+_PASSED_THROUGH = {"emu", "torch", "triton"}
+_TEST_RUNNERS = {"_pytest", "unittest", "runpy"}
+_MOST_FRAMES = 3
+
+
+def publish(device: Device, findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Gives those that no comment suppresses."""
+    kept = tuple(finding for finding in folded(findings) if not finding.is_suppressed)
+    for finding in kept:
+        # A device that a script opens for itself gives its findings to that script.
+        if device._reporter:
+            device._reporter.add_finding(finding)
+        else:
+            warnings.warn(str(finding), FindingWarning, stacklevel=1)
+    return kept
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def calling_site(action: str) -> Site:
+    """The line of the program that is running, and its nearest callers."""
+    frames = (frame for frame, _ in walk_stack(sys._getframe()))
+    below_runner = takewhile(lambda frame: _package_of(frame) not in _TEST_RUNNERS, frames)
+    skipped = _PASSED_THROUGH | sys.stdlib_module_names
+    own = islice((frame for frame in below_runner if _package_of(frame) not in skipped), _MOST_FRAMES)
+    return Site(action, tuple(SourceLine(frame.f_code.co_filename, frame.f_lineno) for frame in own))
