@@ -105,6 +105,10 @@ class Finding:
         return facts | {"sites": [site.as_json() for site in self.sites]}
 
 
+class Notice(Finding):
+    """What may be a fault, but cannot be told from a sound idiom. It is printed, and fails nothing."""
+
+
 def folded(findings: Iterable[Finding]) -> list[Finding]:
     """The first of each cause, with the count of all."""
     firsts: dict[Any, Finding] = {}

@@ -48,12 +48,13 @@ _engine = click.option("--engine", metavar="NAME", help="isa runs the compiled a
 _check = click.option(
     "--check",
     metavar="NAMES",
-    help="Checks to run: all, or any of race,wait,init,sync,hint,autotune,device. Bounds are always checked.",
+    help="Checks to run: all, or any of race,wait,init,sync,hint,view,autotune,device. Bounds are always checked.",
 )
 _seed = click.option("--seed", default=0, metavar="N", help="If not 0, shuffle the order of programs and warps.")
 _budget = click.option(
     "--budget", default=DEFAULT_BUDGET, metavar="N", help="The most instructions that one program may execute."
 )
+_fresh = click.option("--fresh", default="poison", metavar="FILL", help="What torch.empty holds: poison or zeros.")
 _limits = _options(
     click.option(
         "--threads", type=int, metavar="N", help="The most host threads that a launch uses.  [default: all cores]"
@@ -85,6 +86,7 @@ _page = _options(_json, click.option("--html", type=_FILE, help="Also write an i
 @_engine
 @_check
 @_seed
+@_fresh
 @_limits
 @click.option(
     "--autotune",
@@ -112,6 +114,7 @@ def run(
 @click.option("--b", required=True, metavar="SIDE", help="The side to compare it with.")
 @_verdicts
 @_seed
+@_fresh
 @_limits
 @_script
 def diff(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
@@ -136,6 +139,7 @@ def diff(script: str, arguments: tuple[str, ...], is_module: bool, **options: An
 @click.option("--target", metavar="NAME", help="Record on the emulator.  [default: on the real GPU]")
 @_engine
 @_seed
+@_fresh
 @_limits
 @_script
 def record(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
@@ -234,6 +238,7 @@ def convert(**options: Any) -> None:
 @_check
 @_page
 @_seed
+@_fresh
 @_budget
 @_script
 def explain(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:

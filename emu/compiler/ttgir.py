@@ -7,7 +7,7 @@ from emu.compiler.layout_algebra import is_shared
 from emu.compiler.layout_text import Pasted, definitions, end_of, expand, split_type
 
 LOCATION = re.compile(r"loc\((#loc\d*)\)$")
-_NAME = re.compile(r'\s*(?:%[^=]*= )?"?([a-z_]\w*\.[\w.]+)')
+OPERATION_NAME = re.compile(r'\s*(?:%[^=]*= )?"?([a-z_]\w*\.[\w.]+)')
 _TYPE = re.compile(r"(?:tensor|!ttg\.memdesc)<")
 _PLACE = re.compile(r'"([^"]*)":(\d+):\d+|#loc\d*')
 
@@ -37,22 +37,26 @@ class Operation(NamedTuple):
 def read_operations(ttgir: str) -> dict[int, Operation]:
     """By the line of TTGIR on which each ends."""
     aliases, _ = definitions(ttgir.partition("\nmodule ")[0] if not ttgir.startswith("module ") else "")
-    locations = dict(re.findall(r"^(#loc\d*) = (.*)", ttgir, re.MULTILINE))
+    locations = read_locations(ttgir)
     operations, opened = {}, {}
     for number, line in enumerate(ttgir.splitlines(), 1):
-        depth, name = len(line) - len(line.lstrip()), _NAME.match(line)
+        depth, name = len(line) - len(line.lstrip()), OPERATION_NAME.match(line)
         if name:
             opened[depth] = name[1]
         if (location := LOCATION.search(line)) and depth in opened and not line.startswith("#"):
             found = (line[match.start() : end_of(line, match.start())] for match in _TYPE.finditer(line))
             types = tuple(split_type(expand(text, aliases)) for text in found if "#" in text)
-            operations[number] = Operation(opened[depth], types, tuple(_places(location[1], locations)))
+            operations[number] = Operation(opened[depth], types, tuple(places_of(location[1], locations)))
     return operations
 
 
-def _places(name: str, locations: dict[str, str]) -> list[tuple[str, int]]:
+def read_locations(ttgir: str) -> dict[str, str]:
+    return dict(re.findall(r"^(#loc\d*) = (.*)", ttgir, re.MULTILINE))
+
+
+def places_of(name: str, locations: dict[str, str]) -> list[tuple[str, int]]:
     return [
         place
         for match in _PLACE.finditer(locations.get(name, ""))
-        for place in ([(match[1], int(match[2]))] if match[2] else _places(match[0], locations))
+        for place in ([(match[1], int(match[2]))] if match[2] else places_of(match[0], locations))
     ]

@@ -165,7 +165,10 @@ class Wave(ABC):
         """Tells the observers of something that orders accesses."""
 
     def announce_span(self, role: Role, verb: str, space: Space, address: Lanes, size: Lanes) -> None:  # noqa: B027
-        """Tells the observers of a transfer, since `copy` and `fill` do not say what they are part of."""
+        """Tells the observers of a transfer, since `copy` and `fill` do not say what they are part of.
+
+        The source comes first, and then the destination.
+        """
 
     def call_host(self) -> None:
         """Lets the launch's `Host` serve its requests. Only the stepper can."""

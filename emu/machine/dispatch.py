@@ -19,6 +19,8 @@ class TensorArgument:
     size: int  # from its first byte to its last
     element_size: int
     is_on_host: bool = False  # in memory that a real GPU could not reach
+    shape: tuple[int, ...] | None = None  # without one, its elements have no gaps between them
+    strides: tuple[int, ...] = ()  # in bytes
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,13 @@
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emu.errors import UnsupportedError
-from emu.isa.interface import Code, Declaration, Instruction, SourceLine, Words
+from emu.isa.interface import Code, Declaration, Instruction, Kind, SourceLine, Words
 from emu.machine.executors.handlers import compile_handler, declining_handler, row_of
 from emu.machine.executors.tables import HandlerTables
 from emu.native.compiler import Compiler, host_compiler
@@ -17,10 +18,21 @@ Counts = NDArray[np.uint64]  # how often each statement ran
 Operations = Counter[tuple[SourceLine | None, Declaration]]  # the same, by line of Python
 
 
+class Intent(NamedTuple):
+    """What the compiler knew of a kernel, and its instructions no longer show. The sets are of lines of Python."""
+
+    cache_hinted: frozenset[int] = frozenset()  # loads and stores that look atomic only for their cache modifier
+    undeciding: frozenset[int] = frozenset()  # atomics whose result leads to no branch, mask or address
+    may_poll: bool = True
+
+
 class Executable:
     """What cannot be decoded is an error once a wave reaches it, and handlers are compiled on first use."""
 
-    def __init__(self, code: Code, compiler: Compiler | None = None) -> None:
+    def __init__(
+        self, code: Code, compiler: Compiler | None = None, read_intent: Callable[[], Intent] = Intent
+    ) -> None:
+        self.read_intent = read_intent
         self.code, self.name, self.target, self.statements = code, code.name, code.target, code.statements
         self.compiler = compiler or host_compiler()
         # One more row than statements, for a wave that runs off the end.
@@ -30,6 +42,7 @@ class Executable:
         self._late_rows: dict[int, Words] = {}
         self._decode_all()
         self.orders_workgroups = any(declaration.orders_workgroups for declaration in self._declarations)
+        self.has_copies = any(declaration.kind is Kind.COPY for declaration in self._declarations)
 
     def _decode_all(self) -> None:
         """Keeps only each statement's row and the number of its form, since kernels can be very long."""

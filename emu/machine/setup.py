@@ -7,7 +7,7 @@ from emu.isa.interface import POISON, FreshWaves, Start
 from emu.machine.dispatch import Dispatch, Schedule
 from emu.machine.executors.run_loop import POLL_COST, QUANTUM, SHUFFLE_WINDOW, TURN, UNANSWERED
 from emu.machine.memory.global_memory import GlobalMemory
-from emu.machine.observers.ledger import Alteration, Ledger
+from emu.machine.observers.ledger import LOG_BYTES, LOG_BYTES_WITH_COPIES, Alteration, Ledger
 from emu.machine.observers.observer import Audience
 from emu.machine.state import Geometry, GroupState, IdRecord
 
@@ -22,7 +22,8 @@ class Setup:
         self.room = max(dispatch.residency(), SHUFFLE_WINDOW)  # for workgroups that run at once
         self.next_ticket = ctypes.c_uint64(0)
         is_observed = audience.wants_log or alteration is not None
-        self.ledger = Ledger(executable.row_count, audience.wants_log, alteration) if is_observed else None
+        log_bytes = LOG_BYTES_WITH_COPIES if executable.has_copies else LOG_BYTES
+        self.ledger = Ledger(executable.row_count, log_bytes * audience.wants_log, alteration) if is_observed else None
 
         self.tables = executable.observed_tables if is_observed else executable.native_tables
         if schedule.stepper:

@@ -12,7 +12,7 @@ import pytest
 import emu
 from emu.runtime.options import make_options
 
-_OPTIONS = ("engine", "check", "seed", "threads", "autotune", "budget")
+_OPTIONS = ("engine", "check", "seed", "threads", "autotune", "budget", "fresh")
 _TALLY = pytest.StashKey[Any]()  # present once the device is active
 _CHILDREN = pytest.StashKey[Any]()  # likewise
 _PARTS = pytest.StashKey[list[Any]]()  # further plugins, each with its lines of the summary
@@ -23,7 +23,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--emu", metavar="TARGET[,TARGET]", help="Run the tests on these targets, such as gfx942.")
     group.addoption("--emu-engine", metavar="NAME", help="isa runs the compiled assembly; tl the kernel's Python.")
     group.addoption(
-        "--emu-check", metavar="NAMES", help="Checks to run: all, or any of race,wait,init,sync,hint,autotune,device."
+        "--emu-check",
+        metavar="NAMES",
+        help="Checks to run: all, or any of race,wait,init,sync,hint,view,autotune,device.",
     )
     group.addoption(
         "--emu-seed",
@@ -38,6 +40,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="first runs the first config that fits; all runs every config and compares their results.",
     )
     group.addoption("--emu-budget", type=int, metavar="N", help="The most instructions that one program may execute.")
+    group.addoption("--emu-fresh", metavar="FILL", help="What torch.empty holds: poison, the default, or zeros.")
     group.addoption("--emu-sample", type=int, metavar="N", help="Keep the N cheapest cases of each test function.")
     group.addoption("--emu-time-limit", type=float, metavar="SECONDS", help="Skip a case once it has run this long.")
     group.addoption(

@@ -12,6 +12,7 @@ from emu.patches import Patches
 from emu.runtime import vendor_tools
 from emu.runtime.active import Device, Reporter, is_emulating, observing
 from emu.runtime.options import DEFAULT_BUDGET, DEFAULT_TARGET, Options, make_options
+from emu.runtime.streams import TIMELINE
 from emu.runtime.triton import hooks
 
 _installed = Patches()  # while any device is active
@@ -27,19 +28,29 @@ def device(
     threads: int | None = None,
     autotune: str = "first",
     budget: int = DEFAULT_BUDGET,
+    fresh: str = "poison",
     **unknown: Any,
 ) -> AbstractContextManager[Device]:
     """Inside the `with` block, Triton kernels run on an emulated `target`, and torch has a `cuda` device.
 
     engine: "isa" executes the compiled assembly, and is the default; "tl" runs the kernel's Python.
-    check: "all", or some of "race", "wait", "init", "sync", "hint", "autotune" and "device". Findings are warnings.
+    check: "all", or some of "race", "wait", "init", "sync", "hint", "view", "autotune" and "device".
     seed: 0 starts workgroups and waves in their natural order; any other value shuffles them, repeatably.
     threads: host threads for a launch; all cores by default. Results do not depend on it.
     autotune: "first" takes the first config that fits; "all" also runs the others, and compares their results.
     budget: instructions that one program (workgroup) may run before it counts as an endless loop.
+    fresh: what `torch.empty` and its relatives hold: "poison", which reads as NaN, or "zeros".
     """
     options = make_options(
-        target, engine=engine, check=check, seed=seed, threads=threads, autotune=autotune, budget=budget, **unknown
+        target,
+        engine=engine,
+        check=check,
+        seed=seed,
+        threads=threads,
+        autotune=autotune,
+        budget=budget,
+        fresh=fresh,
+        **unknown,
     )
     return activated(options)
 
@@ -63,6 +74,7 @@ def activated(
             if is_first:
                 DEVICE_ADDRESSES.rewind()
                 hooks.install(_installed)
+                _installed.callback(TIMELINE.finish_all)
             if options.for_real_gpu:
                 undo.enter_context(vendor_tools.on_path(options.target))
             if addresses is DEVICE_ADDRESSES and _has_torch():

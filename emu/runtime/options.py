@@ -22,6 +22,7 @@ class Options:
     seed: int
     threads: int
     budget: int
+    fresh: str = "poison"
     for_real_gpu: bool = False  # the program was written for one, so what one would refuse draws a warning
 
 
@@ -34,6 +35,7 @@ def make_options(
     threads: int | None = None,
     autotune: str = "first",
     budget: int = DEFAULT_BUDGET,
+    fresh: str = "poison",
     **unknown: Any,
 ) -> Options:
     if unknown:
@@ -44,6 +46,7 @@ def make_options(
     if engine == "isa" and not found.runs_assembly:
         raise UsageError(f"{found.name} runs only on the tl engine: its instructions are not emulated")
     _require_choice("autotune", autotune, ("first", "all"))
+    _require_choice("fresh", fresh, ("poison", "zeros"))
     names = {
         str(name).strip() for name in (check if isinstance(check, list | tuple | set) else str(check or "").split(","))
     } - {""}
@@ -63,6 +66,7 @@ def make_options(
         _integer("seed", seed, 0),
         _integer("threads", threads, 1),
         _integer("budget", budget, 1),
+        fresh,
     )
 
 

@@ -7,7 +7,7 @@ from itertools import islice, takewhile
 from traceback import walk_stack
 from types import FrameType
 
-from emu.checks.findings import Finding, Site, folded
+from emu.checks.findings import Finding, Notice, Site, folded
 from emu.errors import FindingWarning
 from emu.isa.interface import SourceLine
 from emu.runtime.active import Device
@@ -15,11 +15,17 @@ from emu.runtime.active import Device
 _PASSED_THROUGH = {"emu", "torch", "triton"}
 _TEST_RUNNERS = {"_pytest", "unittest", "runpy"}
 _MOST_FRAMES = 3
+_noticed: set[object] = set()  # the causes of notices, which are printed once
 
 
 def publish(device: Device, findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Gives those that no comment suppresses."""
-    kept = tuple(finding for finding in folded(findings) if not finding.is_suppressed)
+    """Gives those that no comment suppresses, and that are more than notices."""
+    shown = [finding for finding in folded(findings) if not finding.is_suppressed]
+    for notice in shown:
+        if isinstance(notice, Notice) and notice.cause not in _noticed:
+            _noticed.add(notice.cause)
+            print(f"emu: notice: {notice}", file=sys.stderr)
+    kept = tuple(finding for finding in shown if not isinstance(finding, Notice))
     for finding in kept:
         # A device that a script opens for itself gives its findings to that script.
         if device._reporter:

@@ -11,7 +11,15 @@ import numpy as np
 
 
 def _device(
-    target="gfx942", *, engine=None, check=None, seed=0, threads=None, autotune="first", budget=250_000_000
+    target="gfx942",
+    *,
+    engine=None,
+    check=None,
+    seed=0,
+    threads=None,
+    autotune="first",
+    budget=250_000_000,
+    fresh="poison",
 ): ...
 
 

@@ -1,6 +1,7 @@
-"""The checks that follow a launch's accesses: races, early use of a transfer, unset data and missed barriers.
+"""The checks that follow a launch's accesses: races, early use of a transfer, unset data, strays and missed barriers.
 
-The launch writes a log. `following.py` walks it and notes suspects, and `conflicts.py` turns those into findings.
+The launch writes a log. `following.py` walks it for the order of accesses, and `marking.py` for the bytes that they
+reach. Both note suspects, and `conflicts.py` turns those into findings.
 These words mean the same in every file here:
 
 - An *event* is one entry of the log: an access or a synchronisation by one wave. Its serial number is its *time*.
@@ -11,5 +12,5 @@ These words mean the same in every file here:
 - A *transfer* is an asynchronous copy. It touches its cells when it is issued, and again when it lands.
 - A *suspect* is a pair of touches that may be a fault, and its *trouble* says of which kind.
 
-To add a check, name its `Trouble` in `suspects.py`, note it in `accesses.py`, and word it in `conflicts.py`.
+To add a check, name its `Trouble` in `suspects.py`, note it in `accesses.py`, and word it in `wordings.py`.
 """

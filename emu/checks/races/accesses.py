@@ -31,6 +31,7 @@ class Access(NamedTuple):
     in_shared: bool
     is_read: bool
     is_atomic: bool
+    may_acquire: bool  # what others have published
     publishes: bool  # what its wave has released
     is_plain: bool  # an ordinary load or store, which does not publish
     shadow: Shadow
@@ -137,14 +138,21 @@ def _follows_all_writers(access: Access, cell: Cell, touch: Touch) -> bool:
 
 
 @inlined
-def _check_against_writes(access: Access, number: int, where: Location, touch: Touch, is_changed: bool) -> bool:
+def _check_against_writes(
+    access: Access, number: int, where: Location, touch: Touch, is_changed: bool, source: int
+) -> bool:
     """Returns whether the write is a repeat: one that is not ordered after the last, but leaves the same value."""
     cell: Cell = access.shadow.cells[number]
     written = recall(cell.written)
     is_unordered = not _follows_all_writers(access, cell, touch)
-    # What two transfers bring cannot be compared while they are on their way, so it is taken to be the same.
-    is_same_value = written.is_transfer if touch.is_transfer else not is_changed
-    if cell.incoming and not touch.is_transfer:
+    is_same_value = not is_changed
+    if touch.is_transfer:
+        # What two transfers bring cannot be compared while they are on their way, but where it comes from can.
+        is_same_value = written.is_transfer and access.shadow.sources[number] == source
+        access.shadow.sources[number] = source
+    if touch.is_transfer and written.is_transfer and (cell.incoming or is_unordered) and not is_same_value:
+        note_suspect(access.suspects, Trouble.CLASHING_TRANSFERS, where, touch, written)
+    elif cell.incoming and not touch.is_transfer:
         note_suspect(access.suspects, Trouble.EARLY_WRITE, where, touch, written)
     elif is_unordered and not is_same_value:
         note_suspect(access.suspects, Trouble.RACING_WRITES, where, touch, written)
@@ -199,7 +207,7 @@ def _note_write(access: Access, cell: Cell, touch: Touch, is_repeat: bool) -> No
 
 
 @inlined
-def _write(access: Access, number: int, where: Location, touch: Touch, is_changed: bool) -> None:
+def _write(access: Access, number: int, where: Location, touch: Touch, is_changed: bool, source: int) -> None:
     cell: Cell = access.shadow.cells[number]
     if access.role == Role.LANDED:
         remember_landing(cell.written, touch)
@@ -207,7 +215,7 @@ def _write(access: Access, number: int, where: Location, touch: Touch, is_change
             cell.incoming -= 1
         return
 
-    is_repeat = _check_against_writes(access, number, where, touch, is_changed)
+    is_repeat = _check_against_writes(access, number, where, touch, is_changed, source)
     if cell.readers and (touch.is_transfer or not is_repeat):
         _check_against_reads(access, number, where, touch)
 
@@ -226,7 +234,7 @@ def _use_barrier(access: Access, cell: Cell, name: int, touch: Touch) -> None:
     if access.role != Role.BARRIER:
         order.leave(access.graph, access.clocks, name, touch.wave)
         return
-    order.arrive(access.graph, access.clocks, name, touch.wave, touch.time)
+    order.arrive(access.graph, access.clocks, name, touch.wave, touch.time, False)
     order.complete(access.clocks, name)
     cell.is_barrier = True
     cell.has_atomic = False
@@ -236,8 +244,11 @@ def _use_barrier(access: Access, cell: Cell, name: int, touch: Touch) -> None:
 
 
 @compiled
-def follow_touch(access: Access, number: int, where: Location, touch: Touch, is_changed: bool) -> None:
-    """Checks a touch against the cell with that number, and notes it there. `is_changed` is for a write."""
+def follow_touch(access: Access, number: int, where: Location, touch: Touch, is_changed: bool, source: int) -> None:
+    """Checks a touch against the cell with that number, and notes it there.
+
+    `is_changed` is for a write, and `source` for one that issues a transfer.
+    """
     cell: Cell = access.shadow.cells[number]
     if access.in_shared and (access.role == Role.BARRIER or (access.is_read and cell.is_barrier)):
         # Its name is negative, to differ from those of the hardware's barriers.
@@ -245,11 +256,11 @@ def follow_touch(access: Access, number: int, where: Location, touch: Touch, is_
         _use_barrier(access, cell, name, touch)
         return
     is_global_atomic = access.is_atomic and not access.in_shared
-    if is_global_atomic and cell.has_atomic:
+    if is_global_atomic and cell.has_atomic and access.may_acquire:
         order.see(access.graph, access.clocks, touch.wave, access.shadow.atomics[number].published)
     # An atomic load never races, and an atomic that changes nothing in global memory is only polling.
     if access.is_read:
         if not access.is_atomic:
             _read(access, number, where, touch)
     elif is_changed or not is_global_atomic:
-        _write(access, number, where, touch, is_changed)
+        _write(access, number, where, touch, is_changed, source)

@@ -2,66 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.checks.findings import Finding, Site
+from emu.checks.findings import Finding, Notice, Site
 from emu.checks.races.records import Records, Words
-from emu.checks.races.reruns import Effect, Reruns
+from emu.checks.races.reruns import Doubts, Effect, Reruns
 from emu.checks.races.suspects import Trouble
-from emu.checks.sites import element_at, site_of
+from emu.checks.races.traits import traits_of
+from emu.checks.races.wordings import BETWEEN_PROGRAMS, HANDED_OVER, IN_FLIGHT, WITHIN_A_PROGRAM, WORDINGS
+from emu.checks.sites import element_at, site_of, stray_at
 from emu.isa.interface import SourceLine
 from emu.machine.dispatch import Dispatch
 from emu.machine.observers.ledger import ALTERATION_TYPE
 
-
-class _Wording(NamedTuple):
-    check: str
-    message: str
-    action: str
-    other_action: str
-    advice: str = ""  # a race's depends on who races
-
-
-_WAIT = "wait for the transfer first: lower the count in wait_group or async_wait, with a barrier after it"
-_WORDINGS = {
-    Trouble.RACING_READ: _Wording("race", "a read and a write of {} race", "read", "written"),
-    Trouble.RACING_WRITES: _Wording("race", "writes of different values to {} race", "written", "also written"),
-    Trouble.EARLY_READ: _Wording(
-        "wait", "{} is read before the transfer that fills it is waited for", "read", "transfer issued", _WAIT
-    ),
-    Trouble.EARLY_WRITE: _Wording(
-        "wait", "{} is written while a transfer is still filling it", "written", "transfer issued", _WAIT
-    ),
-    Trouble.REFILL: _Wording(
-        "wait",
-        "{} is refilled while it is still being read",
-        "read",
-        "refilled",
-        "finish the read first: wait for it if it is a transfer, and put a barrier before the refill; or add a buffer",
-    ),
-    Trouble.UNSET_READ: _Wording(
-        "init",
-        "unset {} reaches a global write, an address or a branch",
-        "read",
-        "",
-        "write it first, give the masked copy a fill value (other=), or mask the value out with tl.where",
-    ),
-    Trouble.MISSED_BARRIER: _Wording(
-        "sync",
-        "waves disagree at a barrier: one ends without reaching it",
-        "reached",
-        "ended",
-        "let every wave reach the same barriers: move the barrier out of code that only some waves run",
-    ),
-}
-_WITHIN_A_PROGRAM = "put a barrier between the two: tl.debug_barrier(), or gl.barrier() in Gluon"
-_BETWEEN_PROGRAMS = (
-    "give each program its own elements, or use atomics; with a lock or flag, acquire and release it, "
-    "and put tl.debug_barrier() before the release"
-)
+_OF_CONTENTS = (Trouble.UNSET_GLOBAL_READ, Trouble.UNSET_UPDATE, Trouble.STRAY_READ)
 
 
 def _lane_flags(masks: Words) -> NDArray[np.uint8]:
@@ -70,9 +27,16 @@ def _lane_flags(masks: Words) -> NDArray[np.uint8]:
 
 
 def _is_doubtful(suspects: Records) -> NDArray[np.bool_]:
-    """Whether each is a read into registers, whose data may go nowhere. A transfer's always arrives somewhere."""
+    """Whether each is a read whose data may go nowhere. That of a racing transfer always arrives somewhere."""
     is_read = np.isin(suspects["trouble"], (Trouble.RACING_READ, Trouble.EARLY_READ, Trouble.REFILL))
-    return is_read & ~suspects["first"]["is_transfer"]
+    return (is_read & ~suspects["first"]["is_transfer"]) | np.isin(suspects["trouble"], _OF_CONTENTS)
+
+
+def _doubts(suspects: Records) -> Doubts:
+    in_memory = suspects[suspects["first"]["is_transfer"]]
+    steps = np.arange(in_memory["width"].max(initial=0))
+    addresses = (in_memory["address"][:, None] + steps)[steps < in_memory["width"][:, None]]
+    return Doubts(_alterations(suspects[~suspects["first"]["is_transfer"]]), addresses)
 
 
 def _alterations(suspects: Records) -> NDArray[Any]:
@@ -100,7 +64,7 @@ class Conflicts:
         self._program_id = dispatch.program_id
 
     def findings(self, suspects: Records) -> Iterator[Finding]:
-        wanted = [trouble for trouble, wording in _WORDINGS.items() if wording.check in self._checks]
+        wanted = [trouble for trouble, wording in WORDINGS.items() if wording.check in self._checks]
         suspects = suspects[np.isin(suspects["trouble"], wanted)]
         is_doubtful = _is_doubtful(suspects)
         is_unset = suspects["trouble"] == Trouble.UNSET_READ
@@ -111,7 +75,7 @@ class Conflicts:
         fills = "init" in self._checks
         # Usually nothing matters, and one try shows that for all.
         if (fills or len(doubtful)) and self._reruns.effect_of(
-            _alterations(doubtful), fills_registers=fills, fills_shared=fills
+            _doubts(doubtful), fills_registers=fills, fills_shared=fills
         ):
             yield from self._confirmed(self._causes(doubtful))
             if fills:
@@ -138,7 +102,7 @@ class Conflicts:
             return None
         suspects = np.concatenate(causes)
         first_read = int(suspects["first"]["instruction"][0])
-        return self._reruns.effect_of(_alterations(suspects), after=first_read + 1)
+        return self._reruns.effect_of(_doubts(suspects), after=first_read + 1)
 
     def _confirmed(self, causes: list[Records]) -> list[Finding]:
         """Returns a finding for each cause whose reads matter. They are found by halving."""
@@ -158,13 +122,13 @@ class Conflicts:
 
     def _unset(self, reads: Records) -> Iterator[Finding]:
         """Reports unset data that matters: at its read if that can be told, and otherwise where it shows."""
-        if effect := self._reruns.effect_of(fills_shared=True):
+        if effect := self._reruns.effect_of(Doubts(), fills_shared=True):
             yield from self._confirmed(self._causes(reads)) or [self._unset_finding(self._shared_memory, effect)]
-        if effect := self._reruns.effect_of(fills_registers=True):
+        if effect := self._reruns.effect_of(Doubts(), fills_registers=True):
             yield self._unset_finding("register data", effect)
 
     def _unset_finding(self, what: str, effect: Effect) -> Finding:
-        wording = _WORDINGS[Trouble.UNSET_READ]
+        wording = WORDINGS[Trouble.UNSET_READ]
         sites = (self._effect_site(effect),)
         return Finding(wording.check, self._kernel, wording.message.format(what), sites, "", wording.advice)
 
@@ -185,22 +149,23 @@ class Conflicts:
 
     def _finding(self, cause: Records, effect: Effect | None = None) -> Finding:
         first = cause[0]
-        wording = _WORDINGS[Trouble(int(first["trouble"]))]
+        wording = WORDINGS[trouble := Trouble(int(first["trouble"]))]
         sites = [self._site(wording.action, cause["first"])]
         if wording.other_action:
             sites.append(self._site(wording.other_action, cause["second"]))
-        elif effect:
+        elif effect and trouble != Trouble.UNSET_UPDATE:
             sites.append(self._effect_site(effect))
 
         address = int(first["address"])
         if first["in_shared"]:
             memory, place = self._shared_memory, f"{self._shared_memory} byte {address}"
         else:
-            memory, place = "global memory", element_at(self._tensors, address)
-        advice = wording.advice
-        if not advice:
-            advice = _WITHIN_A_PROGRAM if sites[0].program == sites[1].program else _BETWEEN_PROGRAMS
-        return Finding(
+            memory, place = (
+                "global memory",
+                (stray_at if wording.check == "view" else element_at)(self._tensors, address),
+            )
+        advice = wording.advice or self._advice_on_race(first)
+        return (Notice if advice is HANDED_OVER else Finding)(
             check=wording.check,
             kernel=self._kernel,
             message=wording.message.format(memory),
@@ -209,3 +174,11 @@ class Conflicts:
             advice=advice,
             count=int(cause["weight"].sum()),
         )
+
+    def _advice_on_race(self, suspect: Any) -> str:
+        traits = traits_of(self._executable)
+        sides = traits.instructions[[suspect["first"]["instruction"], suspect["second"]["instruction"]]]
+        if suspect["first"]["group"] != suspect["second"]["group"]:
+            return HANDED_OVER if traits.may_poll and sides["is_cache_hinted"].all() else BETWEEN_PROGRAMS
+        earlier = int(suspect["second"]["time"] < suspect["first"]["time"])
+        return IN_FLIGHT.format(self._executable.code.terms.wait) if sides[earlier]["is_late"] else WITHIN_A_PROGRAM

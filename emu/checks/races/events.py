@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from emu.checks.races.compiling import inlined
-from emu.checks.races.records import Words
-from emu.checks.races.touches import MOST_LANE_BYTES
+from emu.checks.races.records import Records, Words
+from emu.checks.races.touches import MOST_LANE_BYTES, Touch
+from emu.checks.races.traits import Trait
 from emu.isa.interface import Role
 from emu.machine.observers import ledger
 from emu.machine.observers.ledger import EventKind
@@ -20,14 +21,21 @@ class Event(NamedTuple):
     wave: int
     group: int
     words: Words  # its whole record in the log
+    decides_nothing: bool  # these three are its instruction's `Trait`
+    is_late: bool
+    leaves_some_late: bool
 
 
 @inlined
-def event_at(log: Words, start: int) -> Event:
+def event_at(log: Words, start: int, traits: Records) -> Event:
     words = log[start : start + log[start + ledger.LENGTH]]
+    trait: Trait = traits[words[ledger.INSTRUCTION]]
+    role = words[ledger.ROLE]
+    if trait.is_cache_hinted and words[ledger.KIND] != EventKind.SYNC and role == Role.COHERENT:
+        role = Role.PLAIN.value
     return Event(
         kind=words[ledger.KIND],
-        role=words[ledger.ROLE],
+        role=role,
         in_shared=words[ledger.IS_SHARED] != 0,
         size=words[ledger.SIZE],
         time=words[ledger.NUMBER],
@@ -35,6 +43,9 @@ def event_at(log: Words, start: int) -> Event:
         wave=words[ledger.WAVE],
         group=words[ledger.GROUP],
         words=words,
+        decides_nothing=trait.decides_nothing,
+        is_late=trait.is_late,
+        leaves_some_late=trait.leaves_some_late,
     )
 
 
@@ -77,11 +88,35 @@ def address_bounds(read: Event) -> tuple[int, int]:
 
 
 @inlined
+def touch_of(event: Event, lane: int, offset: int, is_transfer: bool) -> Touch:
+    return Touch(
+        time=event.time,
+        group=event.group,
+        wave=event.wave,
+        instruction=event.instruction,
+        lanes=1 << lane,
+        offset=offset % MOST_LANE_BYTES,
+        is_transfer=is_transfer,
+    )
+
+
+@inlined
+def _byte_flags(write: Event, lane: int, shift: int) -> int:
+    """Each lane has half a word, with two bits for each of its bytes."""
+    half_word = write.words[ledger.CHANGES + lane // 2] >> (32 * (lane % 2))
+    return (half_word >> shift) & ((1 << MOST_LANE_BYTES) - 1)
+
+
+@inlined
+def loses_bytes(write: Event, lane: int) -> bool:
+    """Whether another lane's value, and not this one's, is left in any of its bytes."""
+    return _byte_flags(write, lane, ledger.LOST_SHIFT) != 0
+
+
+@inlined
 def changes_bytes(event: Event, lane: int, offset: int, count: int) -> bool:
     """Whether a write changes any of `count` bytes of a lane, from `offset` on. A span is taken to change all."""
     if is_span(event):
         return True
-    # Each lane has half a word, with a bit for each of its bytes.
-    half_word = event.words[ledger.CHANGES + lane // 2] >> (32 * (lane % 2))
-    changed = half_word & ((1 << MOST_LANE_BYTES) - 1)
+    changed = _byte_flags(event, lane, 0)
     return ((changed >> min(offset, MOST_LANE_BYTES)) & ((1 << count) - 1)) != 0

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from emu.checks.races import accesses, barriers, order
+from emu.checks.races import accesses, barriers, knowledge, order, suspects
 from emu.checks.races.accesses import Access
 from emu.checks.races.bits import has_bit, has_several_bits
 from emu.checks.races.compiling import compiled, entry_point, inlined
@@ -15,15 +15,20 @@ from emu.checks.races.events import (
     event_at,
     is_atomic,
     is_read,
+    is_span,
+    loses_bytes,
+    touch_of,
 )
 from emu.checks.races.knowledge import Graph
 from emu.checks.races.order import Clocks
 from emu.checks.races.records import Record, Records, Words, clear
 from emu.checks.races.shadow import UNWRITTEN, Region, Shadow, fit_cells_to_write, holds, region_at
-from emu.checks.races.suspects import Location, Suspects
-from emu.checks.races.touches import MOST_GROUPS, MOST_LANE_BYTES, Touch
+from emu.checks.races.suspects import Location, Suspects, Trouble, note_suspect
+from emu.checks.races.touches import MOST_GROUPS
 from emu.isa.interface import Role, Sync
 from emu.machine.observers.ledger import MOST_LANES, EventKind
+
+_NO_SOURCE = -1  # of the zeros that a transfer leaves in lanes that are masked off
 
 
 class Launch(NamedTuple):
@@ -34,6 +39,7 @@ class Launch(NamedTuple):
     global_shadow: Shadow
     graph: Graph
     suspects: Suspects
+    traits: Records  # of `Trait`
     waves_per_workgroup: int
     shared_cells_per_workgroup: int
     releases_by_fence: bool  # otherwise a release leaves no mark in the code, and each write that publishes is one
@@ -71,9 +77,9 @@ def _follow_sync(event: Event, launch: Launch, resident: Resident) -> None:
     first_wave = event.wave - event.wave % launch.waves_per_workgroup
     workgroup = range(first_wave, first_wave + launch.waves_per_workgroup)
     if sync == Sync.SIGNAL:
-        order.arrive(graph, clocks, name, event.wave, event.time)
+        order.arrive(graph, clocks, name, event.wave, event.time, event.leaves_some_late)
     elif sync == Sync.WORKGROUP_SIGNAL or sync == Sync.BARRIER:
-        order.arrive(graph, clocks, name, event.wave, event.time)
+        order.arrive(graph, clocks, name, event.wave, event.time, event.leaves_some_late)
         barriers.note_arrival(resident.progress, launch.suspects, event, workgroup)
         if sync == Sync.BARRIER:
             order.block(clocks, event.wave)
@@ -100,6 +106,7 @@ def _reads_only_an_input(event: Event, regions: Records) -> bool:
     region = region_at(regions, address_of(event, 0))
     if region.shift != UNWRITTEN:
         return False
+    region.needs_history = True  # should it turn out to be written
     lowest, highest = address_bounds(event)
     return lowest >= region.start and highest < region.start + region.byte_count
 
@@ -115,41 +122,53 @@ def _publishes(event: Event, launch: Launch) -> bool:
 
 
 @inlined
-def _touch_of(event: Event, lane: int, offset: int) -> Touch:
-    return Touch(
-        time=event.time,
-        group=event.group,
-        wave=event.wave,
-        instruction=event.instruction,
-        lanes=1 << lane,
-        offset=offset % MOST_LANE_BYTES,
-        is_transfer=event.role == Role.ISSUED or event.role == Role.LANDED,
-    )
+def _source_of(read: Event, lane: int, offset: int) -> int:
+    """Where a transfer takes that byte of the lane from. It has logged the `read` just before its write."""
+    if not has_bit(active_lanes(read), lane) or (is_span(read) and offset >= read.size):
+        return _NO_SOURCE
+    return address_of(read, lane) + offset + (read.group << 32 if read.in_shared else 0)
 
 
 @inlined
-def _follow_lane(event: Event, access: Access, lane: int, region: Region, first_cell: int, start: int) -> None:
+def _follow_lane(
+    event: Event, last_read: Event, access: Access, lane: int, region: Region, first_cell: int, start: int
+) -> None:
     """Touches each cell of the lane's bytes. They begin at byte `start` of the region."""
     shift, width = region.shift, 1 << region.shift
     last = min(start + event.size, region.byte_count) - 1
     for index in range(start >> shift, (last >> shift) + 1):
         number, cell_start = first_cell + index, index << shift
         offset = max(cell_start - start, 0)
-        touch = _touch_of(event, lane, offset)
+        touch = touch_of(event, lane, offset, event.role == Role.ISSUED or event.role == Role.LANDED)
         if not accesses.try_shortcut(access, number, touch):
             where = Location(event.in_shared, region.start + cell_start, width)
             is_changed = not access.is_read and changes_bytes(event, lane, offset, width)
-            accesses.follow_touch(access, number, where, touch, is_changed)
+            source = _source_of(last_read, lane, offset) if event.role == Role.ISSUED else _NO_SOURCE
+            accesses.follow_touch(access, number, where, touch, is_changed, source)
+
+
+@compiled
+def _note_collision(event: Event, noted: Suspects, loser: int) -> None:
+    """The highest lane at an address leaves its value there."""
+    winner, address = MOST_LANES - 1, address_of(event, loser)
+    while winner > loser and not (
+        has_bit(active_lanes(event), winner) and abs(address_of(event, winner) - address) < event.size
+    ):
+        winner -= 1
+    where = Location(event.in_shared, address, event.size)
+    first, second = touch_of(event, loser, 0, False), touch_of(event, winner, 0, False)
+    note_suspect(noted, Trouble.COLLIDING_LANES, where, first, second)
 
 
 @inlined
-def _follow_access(event: Event, launch: Launch, resident: Resident) -> None:
+def _follow_access(event: Event, last_read: Event, launch: Launch, resident: Resident) -> None:
     publishes = _publishes(event, launch)
     access = Access(
         role=event.role,
         in_shared=event.in_shared,
         is_read=is_read(event),
         is_atomic=is_atomic(event),
+        may_acquire=not event.decides_nothing,
         publishes=publishes,
         is_plain=event.role == Role.PLAIN and not is_atomic(event) and not publishes,
         shadow=resident.shared_shadow if event.in_shared else launch.global_shadow,
@@ -162,6 +181,9 @@ def _follow_access(event: Event, launch: Launch, resident: Resident) -> None:
         order.release(launch.graph, resident.clocks, event.group, event.wave, event.time)
     if event.size == 0:
         return
+    if event.is_late:
+        order.note_late_access(resident.clocks, event.wave, event.time)
+    may_collide = event.kind == EventKind.WRITE and not access.is_atomic
 
     # In a cluster, the cells of each workgroup's shared memory follow those of the one before.
     first_shared_cell = (event.wave // launch.waves_per_workgroup) * launch.shared_cells_per_workgroup
@@ -177,21 +199,33 @@ def _follow_access(event: Event, launch: Launch, resident: Resident) -> None:
         start = address - region.start
         if not access.is_read:
             fit_cells_to_write(region, start, event.size)
-        # If the cells have proved too wide, the launch is run again with narrower ones.
-        if region.shift == UNWRITTEN or region.shift > region.needed_shift:
+        if access.is_read or not access.is_plain:
+            region.needs_history = True
+        # If the cells have proved too wide or too forgetful, the launch is run again with others.
+        if region.shift == UNWRITTEN or region.shift > region.needed_shift or region.needs_history > region.has_history:
             continue
+        if may_collide and loses_bytes(event, lane):
+            _note_collision(event, launch.suspects, lane)
         if not event.in_shared and not access.is_atomic:
             resident.occupant.has_news = True
         first_cell = first_shared_cell if event.in_shared else region.first_cell
-        _follow_lane(event, access, lane, region, first_cell, start)
+        _follow_lane(event, last_read, access, lane, region, first_cell, start)
 
 
 @entry_point
-def follow(log: Words, launch: Launch, resident: Resident) -> None:
-    """Follows a stretch of the log, all of whose events happened in the resident's place."""
-    start = 0
+def follow(log: Words, launch: Launch, resident: Resident) -> int:
+    """Follows a stretch of the log, all of whose events happened in the resident's place.
+
+    Returns how many words it got through before the graph or the suspects needed more room.
+    """
+    start = last_read = 0
     while start < len(log):
-        event = event_at(log, start)
+        event = event_at(log, start, launch.traits)
+        is_mid_transfer = event.role == Role.ISSUED and event.kind != EventKind.SYNC and not is_read(event)
+        if not (is_mid_transfer or (knowledge.has_room(launch.graph) and suspects.has_room(launch.suspects))):
+            break
+        if is_read(event):
+            last_read = start
         start += len(event.words)
         if event.group != resident.occupant.group:
             _start_group(resident, event.group)
@@ -199,4 +233,5 @@ def follow(log: Words, launch: Launch, resident: Resident) -> None:
         if event.kind == EventKind.SYNC:
             _follow_sync(event, launch, resident)
         elif not _reads_only_an_input(event, launch.global_regions):
-            _follow_access(event, launch, resident)
+            _follow_access(event, event_at(log, last_read, launch.traits), launch, resident)
+    return start

@@ -2,22 +2,26 @@
 
 A node stands for some knowledge: its own, and all that its two parents stand for. A release makes a node whose own
 knowledge is the releasing wave's clock. Joining two nodes makes one that has none of its own. The graph is searched
-only when an access needs it.
+only when an access needs it. Once the searches from one node have cost as much as a walk of the whole graph, that node
+gets a *label*, which all its ancestors carry, and needs no more searches.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from emu.checks.races.compiling import compiled
-from emu.checks.races.records import Record, Records, Words, dtype_of, single
+from emu.checks.races.bits import has_bit
+from emu.checks.races.compiling import compiled, inlined
+from emu.checks.races.records import Record, Records, Words, doubled, dtype_of, single
 from emu.machine.memory.sparse import sparse_zeros
 
 NOTHING = 0  # the node that stands for no knowledge
 _NO_GROUP = -1
 _END_OF_TIME = 1 << 62
-_GRAPH_BYTES = 1 << 35
+_ROOM_FOR_AN_EVENT = 1 << 12  # nodes
 _MEMOS = 256
+_LABELS = 63
+_CHAINS = 1 << 16
 
 
 class _Node(Record):
@@ -26,6 +30,9 @@ class _Node(Record):
     time: int  # it knows of nothing later
     group: int  # whose clock it holds, or _NO_GROUP
     last_search: int  # that visited it
+    visits: int  # that the searches from it have made
+    labels: int  # a bit for each labelled node that knows all that it does
+    earlier_release: int  # the next in its chain
 
 
 class _Memo(Record):
@@ -41,6 +48,7 @@ class _Memo(Record):
 class _Totals(Record):
     nodes: int  # besides NOTHING
     searches: int
+    next_label: int
 
 
 class Graph(NamedTuple):
@@ -48,18 +56,32 @@ class Graph(NamedTuple):
     clocks: Words  # [node, wave]
     stack: Words  # of the nodes that a search has yet to visit
     memos: Records
+    labelled: Words  # the node that has each label
+    latest_releases: Words  # each begins a chain of the releases of some groups
     totals: _Totals
 
     @classmethod
     def empty(cls, wave_count: int) -> "Graph":
-        capacity = _GRAPH_BYTES // (dtype_of(_Node).itemsize + 8 * wave_count)
+        capacity = 2 * _ROOM_FOR_AN_EVENT
         return cls(
             nodes=sparse_zeros((capacity,), dtype_of(_Node)),
             clocks=sparse_zeros((capacity, wave_count)),
             stack=sparse_zeros((capacity,)),
             memos=np.zeros(_MEMOS, dtype_of(_Memo)),
+            labelled=np.zeros(_LABELS, np.int64),
+            latest_releases=sparse_zeros((_CHAINS,)),
             totals=single(_Totals),
         )
+
+    def with_room(self) -> "Graph":
+        if has_room(self):
+            return self
+        return self._replace(nodes=doubled(self.nodes), clocks=doubled(self.clocks), stack=doubled(self.stack))
+
+
+@inlined
+def has_room(graph: Graph) -> bool:
+    return len(graph.nodes) - graph.totals.nodes > _ROOM_FOR_AN_EVENT
 
 
 @compiled
@@ -72,6 +94,9 @@ def new_node(graph: Graph, first_parent: int, second_parent: int, time: int, gro
     node.second_parent = second_parent
     node.time = time
     node.group = group
+    if group != _NO_GROUP:
+        node.earlier_release = graph.latest_releases[group % _CHAINS]
+        graph.latest_releases[group % _CHAINS] = graph.totals.nodes
     return graph.totals.nodes
 
 
@@ -103,9 +128,45 @@ def _search(graph: Graph, memo: _Memo, time: int) -> None:
             memo.known_until = graph.clocks[number, memo.wave]
             return
         node.last_search = graph.totals.searches
+        graph.nodes[memo.root].visits += 1
         graph.stack[depth] = node.first_parent
         graph.stack[depth + 1] = node.second_parent
         depth += 2
+    memo.unknown_from = time
+
+
+@compiled
+def _label_of(graph: Graph, root: int) -> int:
+    """Gives the node the oldest label, unless it has one."""
+    for label in range(_LABELS):
+        if graph.labelled[label] == root:
+            return label
+    label = graph.totals.next_label
+    graph.totals.next_label = (label + 1) % _LABELS
+    graph.nodes[graph.labelled[label]].visits = 0
+    graph.labelled[label] = root
+    bit = 1 << label
+    for number in range(graph.totals.nodes + 1):
+        graph.nodes[number].labels &= ~bit
+    graph.nodes[root].labels |= bit
+    # A node's parents are older than it is.
+    for number in range(root, NOTHING, -1):
+        node: _Node = graph.nodes[number]
+        graph.nodes[node.first_parent].labels |= node.labels & bit
+        graph.nodes[node.second_parent].labels |= node.labels & bit
+    return label
+
+
+@compiled
+def _look_up(graph: Graph, memo: _Memo, time: int) -> None:
+    """As `_search`, among the releases of the memo's group alone."""
+    label, number = _label_of(graph, memo.root), graph.latest_releases[memo.group % _CHAINS]
+    while number != NOTHING and graph.nodes[number].time >= time:
+        node: _Node = graph.nodes[number]
+        if node.group == memo.group and has_bit(node.labels, label) and graph.clocks[number, memo.wave] >= time:
+            memo.known_until = graph.clocks[number, memo.wave]
+            return
+        number = node.earlier_release
     memo.unknown_from = time
 
 
@@ -122,5 +183,8 @@ def knows(graph: Graph, root: int, group: int, wave: int, time: int) -> bool:
         memo.known_until = 0
         memo.unknown_from = _END_OF_TIME
     if memo.known_until < time < memo.unknown_from:
-        _search(graph, memo, time)
+        if graph.nodes[root].visits > graph.totals.nodes:
+            _look_up(graph, memo, time)
+        else:
+            _search(graph, memo, time)
     return time <= memo.known_until

@@ -1,7 +1,8 @@
 """Which events happen before which. Compiled by numba.
 
 Each wave has a vector clock, which holds for each wave of its group the last time that barriers have put before the
-present. What a wave has learnt through atomics, from any group, is a node of the graph in `knowledge.py`.
+present. An access to shared memory that may be in flight at a barrier goes by a second such clock, which stops short
+of it. What a wave has learnt through atomics, from any group, is a node of the graph in `knowledge.py`.
 """
 
 from typing import NamedTuple
@@ -22,6 +23,7 @@ class _WaveState(Record):
     seen: int  # the node for what it has seen in atomics, but has not yet acquired
     last_seen: int  # the node that it saw last
     released: int  # the node that its atomics publish
+    first_late: int  # the time of its first late access since it last arrived at a barrier, or NEVER
     is_blocked: bool
 
 
@@ -38,21 +40,23 @@ class _Totals(Record):
 class Clocks(NamedTuple):
     """The order within one group."""
 
-    waves: Words  # [wave, other wave]
+    waves: Words  # [wave, other wave]; after all the other waves they come again, for their late accesses
     states: Records  # of `_WaveState`
     barriers: Records  # of `_Barrier`
     arrived: Words  # [barrier, wave]: the latest of the clocks of the waves that have arrived
     completed: Words  # the same, as it was when the barrier last completed
+    traits: Records  # of `Trait`
     totals: _Totals
 
     @classmethod
-    def empty(cls, wave_count: int) -> "Clocks":
+    def empty(cls, wave_count: int, traits: Records) -> "Clocks":
         return cls(
-            waves=np.zeros((wave_count, wave_count), np.int64),
+            waves=np.zeros((wave_count, 2 * wave_count), np.int64),
             states=np.zeros(wave_count, dtype_of(_WaveState)),
             barriers=np.zeros(_MOST_BARRIERS, dtype_of(_Barrier)),
-            arrived=np.zeros((_MOST_BARRIERS, wave_count), np.int64),
-            completed=np.zeros((_MOST_BARRIERS, wave_count), np.int64),
+            arrived=np.zeros((_MOST_BARRIERS, 2 * wave_count), np.int64),
+            completed=np.zeros((_MOST_BARRIERS, 2 * wave_count), np.int64),
+            traits=traits,
             totals=single(_Totals),
         )
 
@@ -74,7 +78,16 @@ def is_in_order(clocks: Clocks, earlier: Touch, now: Touch) -> bool:
         return True
     if earlier.group != now.group:
         return False
-    return earlier.wave == now.wave or earlier.time <= clocks.waves[now.wave, earlier.wave]
+    if earlier.wave == now.wave:
+        return True
+    column = earlier.wave + len(clocks.waves) if clocks.traits[earlier.instruction].is_late else earlier.wave
+    return earlier.time <= clocks.waves[now.wave, column]
+
+
+@inlined
+def note_late_access(clocks: Clocks, wave: int, time: int) -> None:
+    if clocks.states[wave].first_late == NEVER:
+        clocks.states[wave].first_late = time
 
 
 @inlined
@@ -129,12 +142,15 @@ def _barrier_number(clocks: Clocks, name: int) -> int:
 
 
 @compiled
-def arrive(graph: Graph, clocks: Clocks, name: int, wave: int, time: int) -> None:
+def arrive(graph: Graph, clocks: Clocks, name: int, wave: int, time: int, leaves_some_late: bool) -> None:
     """The wave hands all that it knows to the barrier."""
-    number = _barrier_number(clocks, name)
-    for other in range(len(clocks.waves)):
-        latest = time if other == wave else clocks.waves[wave, other]
-        clocks.arrived[number, other] = max(clocks.arrived[number, other], latest)
+    number, wave_count = _barrier_number(clocks, name), len(clocks.waves)
+    first_late = clocks.states[wave].first_late
+    clocks.states[wave].first_late = NEVER
+    clocks.waves[wave, wave] = time
+    clocks.waves[wave, wave_count + wave] = first_late - 1 if leaves_some_late and first_late != NEVER else time
+    for other in range(2 * wave_count):
+        clocks.arrived[number, other] = max(clocks.arrived[number, other], clocks.waves[wave, other])
     barrier: _Barrier = clocks.barriers[number]
     barrier.arrived = joined(graph, barrier.arrived, clocks.states[wave].known)
 
@@ -143,7 +159,7 @@ def arrive(graph: Graph, clocks: Clocks, name: int, wave: int, time: int) -> Non
 def complete(clocks: Clocks, name: int) -> None:
     """What has arrived so far is there for the waves that leave the barrier."""
     number = _barrier_number(clocks, name)
-    for wave in range(len(clocks.waves)):
+    for wave in range(2 * len(clocks.waves)):
         clocks.completed[number, wave] = clocks.arrived[number, wave]
     barrier: _Barrier = clocks.barriers[number]
     barrier.completed = barrier.arrived
@@ -153,7 +169,7 @@ def complete(clocks: Clocks, name: int) -> None:
 def leave(graph: Graph, clocks: Clocks, name: int, wave: int) -> None:
     """The wave learns all that the barrier held when it last completed."""
     number = _barrier_number(clocks, name)
-    for other in range(len(clocks.waves)):
+    for other in range(2 * len(clocks.waves)):
         clocks.waves[wave, other] = max(clocks.waves[wave, other], clocks.completed[number, other])
     state: _WaveState = clocks.states[wave]
     state.known = joined(graph, state.known, clocks.barriers[number].completed)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.checks.races.compiling import compiled
+from emu.machine.memory.sparse import sparse_zeros
 
 Words = NDArray[np.int64]
 Records = NDArray[Any]
@@ -43,6 +44,13 @@ def _field_type(hint: Any) -> Any:
 def single(record: type) -> Any:
     """Returns one record of zeros. Compiled code can change its fields, which it cannot do to those of a tuple."""
     return np.zeros(1, dtype_of(record))[0]
+
+
+def doubled(array: NDArray[Any]) -> NDArray[Any]:
+    """Returns a copy with as many rows again, of zeros."""
+    longer = sparse_zeros((2 * len(array), *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer
 
 
 @compiled

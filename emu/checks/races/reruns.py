@@ -4,15 +4,16 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emu.machine.dispatch import Dispatch, Schedule
 from emu.machine.memory.address_space import Allocation
+from emu.machine.memory.global_memory import Region
 from emu.machine.memory.journal import Journal
-from emu.machine.observers.ledger import Alteration
+from emu.machine.observers.ledger import ALTERATION_TYPE, Alteration
 from emu.machine.observers.observer import Hooks, Observer, Outcome
 from emu.machine.run import Run
 
@@ -29,6 +30,13 @@ class Effect:
     action: str
     instruction: int | None
     lanes: tuple[int, ...] = ()
+
+
+class Doubts(NamedTuple):
+    """The data that a rerun alters."""
+
+    reads: NDArray[Any] = np.zeros(0, ALTERATION_TYPE)
+    addresses: NDArray[np.int64] = np.zeros(0, np.int64)  # of bytes that are altered in memory, before it starts
 
 
 class Reruns:
@@ -53,10 +61,16 @@ class Reruns:
             if self._has_run:
                 self._journal.take_back(results)
 
-    def run(self, *observers: Observer, alteration: Alteration | None = None, budget: int | None = None) -> Outcome:
+    def run(self, *observers: Observer) -> Outcome:
         """From the memory that the launch started with. It prints nothing."""
+        self._rewind()
+        return self._run(*observers)
+
+    def _rewind(self) -> None:
         self._has_run = True
         self._journal.take_back()
+
+    def _run(self, *observers: Observer, alteration: Alteration | None = None, budget: int | None = None) -> Outcome:
         schedule = replace(self._schedule, budget=budget or self._schedule.budget)
         with redirect_stdout(io.StringIO()):
             observers = (Hooks(on_hold=self.hold), self._progress, *observers)
@@ -70,7 +84,7 @@ class Reruns:
 
     def effect_of(
         self,
-        alterations: NDArray[Any] | None = None,
+        doubts: Doubts,
         *,
         fills_registers: bool = False,
         fills_shared: bool = False,
@@ -79,12 +93,29 @@ class Reruns:
         """What it fills starts with other contents than poison. The effect is looked for from statement `after` on."""
         # Altered data may bound a loop.
         budget = min(self._schedule.budget, 2 * int(self._baseline.counts.sum()) + 10_000)
-        alters_reads = alterations is not None and len(alterations) > 0
-        for pattern in (*_PATTERNS, _NAN) if alters_reads else _PATTERNS:
-            alteration = Alteration(pattern, alterations, fills_registers, fills_shared)
-            if effect := self._difference(self.run(alteration=alteration, budget=budget), after):
+        for pattern in (*_PATTERNS, _NAN) if any(map(len, doubts)) else _PATTERNS:
+            self._rewind()
+            with self._altering(doubts.addresses, pattern):
+                run = self._run(
+                    alteration=Alteration(pattern, doubts.reads, fills_registers, fills_shared), budget=budget
+                )
+            if effect := self._difference(run, after):
                 return effect
         return None
+
+    @contextmanager
+    def _altering(self, addresses: NDArray[np.int64], pattern: int) -> Iterator[None]:
+        """Afterwards those bytes are as the launch left them, so that they are no difference themselves."""
+        places = []
+        for allocation in self.allocations if len(addresses) else ():
+            offsets = addresses[(allocation.start <= addresses) & (addresses < allocation.end)] - allocation.start
+            if len(offsets) and allocation.extent.writable:
+                contents = Region(allocation.start, allocation.extent, allocation.pin()).bytes
+                contents[offsets] = pattern & 0xFF
+                places.append((contents, offsets, self._results[allocation]))
+        yield
+        for contents, offsets, results in places:
+            contents[offsets] = results[offsets]
 
     def _difference(self, run: Outcome, after: int) -> Effect | None:
         baseline = self._baseline

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from emu.checks.races.bits import has_bit
 from emu.checks.races.compiling import compiled, inlined
-from emu.checks.races.records import Record, Records, Uint16, Uint32, dtype_of
+from emu.checks.races.records import Record, Records, Uint16, Uint32, Words, dtype_of
 from emu.checks.races.touches import MOST_LANE_BYTES, StoredTouch, Touch, is_same_access, recall, remember
 from emu.machine.memory.sparse import sparse_zeros
 
@@ -25,6 +25,8 @@ class Region(Record):
     shift: int  # its cells are `1 << shift` bytes wide
     needed_shift: int  # the greatest that the writes so far allow
     first_cell: int
+    has_history: bool  # whether its cells can remember more than plain writes
+    needs_history: bool
 
 
 class Cell(Record):
@@ -44,20 +46,23 @@ class Atomic(Record):
 
 
 class Shadow(NamedTuple):
-    """The cells of shared or of global memory. The other arrays count only where a cell says so."""
+    """The cells of shared or of global memory. The other arrays are their *history*, and count only where a cell
+    says so. The cells of regions that have one come first."""
 
     cells: Records  # of `Cell`
     readers: Records  # of `StoredTouch`: [slot, cell]
     displaced_readers: Records  # of `StoredTouch`: the last read that lost its slot to another group's
     atomics: Records  # of `Atomic`
+    sources: Words  # where the last transfer to the cell takes its bytes from
 
     @classmethod
-    def empty(cls, cell_count: int, wave_count: int) -> "Shadow":
+    def empty(cls, cell_count: int, with_history: int, wave_count: int) -> "Shadow":
         return cls(
             cells=sparse_zeros((cell_count,), dtype_of(Cell), dense_bytes=_DENSE_BYTES),
-            readers=sparse_zeros((min(wave_count, MOST_SLOTS), cell_count), dtype_of(StoredTouch)),
-            displaced_readers=sparse_zeros((cell_count,), dtype_of(StoredTouch)),
-            atomics=sparse_zeros((cell_count,), dtype_of(Atomic)),
+            readers=sparse_zeros((min(wave_count, MOST_SLOTS), with_history), dtype_of(StoredTouch)),
+            displaced_readers=sparse_zeros((with_history,), dtype_of(StoredTouch)),
+            atomics=sparse_zeros((with_history,), dtype_of(Atomic)),
+            sources=sparse_zeros((with_history,)),
         )
 
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.checks.races.compiling import compiled
-from emu.checks.races.records import Record, Records, Uint8, Uint16, Uint32, Words, dtype_of, single
+from emu.checks.races.compiling import compiled, inlined
+from emu.checks.races.records import Record, Records, Uint8, Uint16, Uint32, Words, doubled, dtype_of, single
 from emu.checks.races.touches import Touch
 from emu.machine.memory.sparse import sparse_zeros
 
-_MOST_SUSPECTS = 1 << 26
+_ROOM_FOR_AN_EVENT = 1 << 15
 _KEPT_IN_FULL = 1 << 15  # suspects of one instruction and trouble; later ones are sampled ever more thinly
 _MIXER = 0x9E3779B1
 
@@ -23,6 +23,12 @@ class Trouble(IntEnum):
     REFILL = 4  # of what is still being read
     UNSET_READ = 5
     MISSED_BARRIER = 6
+    COLLIDING_LANES = 7
+    CLASHING_TRANSFERS = 8
+    UNSET_GLOBAL_READ = 9
+    UNSET_UPDATE = 10
+    STRAY_READ = 11  # of bytes that no argument covers
+    STRAY_WRITE = 12
 
 
 class Location(NamedTuple):
@@ -67,10 +73,18 @@ class Suspects(NamedTuple):
     @classmethod
     def empty(cls, instruction_count: int) -> "Suspects":
         return cls(
-            kept=sparse_zeros((_MOST_SUSPECTS,), dtype_of(Suspect)),
+            kept=sparse_zeros((2 * _ROOM_FOR_AN_EVENT,), dtype_of(Suspect)),
             counts=np.zeros((instruction_count, len(Trouble)), np.int64),
             totals=single(_Totals),
         )
+
+    def with_room(self) -> "Suspects":
+        return self if has_room(self) else self._replace(kept=doubled(self.kept))
+
+
+@inlined
+def has_room(suspects: Suspects) -> bool:
+    return len(suspects.kept) - suspects.totals.kept >= _ROOM_FOR_AN_EVENT
 
 
 def kept_so_far(suspects: Suspects) -> Records:

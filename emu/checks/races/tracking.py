@@ -1,5 +1,7 @@
 """Sets up the shadow of one run, and feeds it the log."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from emu.checks.races.barriers import Progress
@@ -9,6 +11,7 @@ from emu.checks.races.order import Clocks
 from emu.checks.races.records import Records, dtype_of, single
 from emu.checks.races.shadow import UNWRITTEN, Region, Shadow
 from emu.checks.races.suspects import Suspects, kept_so_far
+from emu.checks.races.traits import traits_of
 from emu.machine.dispatch import Dispatch
 from emu.machine.memory.address_space import Allocation
 from emu.machine.observers.ledger import Log
@@ -17,30 +20,48 @@ from emu.machine.state import GroupState
 _NO_GROUP = -1
 
 
-def _lay_out(extents: list[tuple[int, int]], shifts: list[int]) -> tuple[Records, int]:
-    """Returns a region for each start and size, and then an empty one; and how many cells they have in all."""
+class Grain(NamedTuple):
+    """How closely a region is followed."""
+
+    shift: int = UNWRITTEN
+    has_history: bool = False
+
+    def refined(self, other: "Grain") -> "Grain":
+        shift = min(self.shift, other.shift)
+        return Grain(shift, shift != UNWRITTEN and (self.has_history or other.has_history))
+
+
+class _Layout(NamedTuple):
+    regions: Records  # the last is empty
+    cell_count: int
+    cells_with_history: int
+
+
+def _lay_out(extents: list[tuple[int, int]], grains: list[Grain]) -> _Layout:
+    """`extents` has the start and the size of each region."""
     regions = np.zeros(len(extents) + 1, dtype_of(Region))
-    cell_count = 0
-    for number, ((start, byte_count), shift) in enumerate(zip(extents, shifts, strict=True)):
+    cell_count = cells_with_history = 0
+    for number in sorted(range(len(grains)), key=lambda number: not grains[number].has_history):
         region: Region = regions[number]
-        region.start = start
-        region.byte_count = byte_count
-        region.shift = shift
+        region.start, region.byte_count = extents[number]
+        region.shift, region.has_history = grains[number]
         region.needed_shift = UNWRITTEN
         region.first_cell = cell_count
-        if shift != UNWRITTEN:
-            cell_count += (byte_count >> shift) + 1
+        if region.shift != UNWRITTEN:
+            cell_count += (int(region.byte_count) >> int(region.shift)) + 1
+        if region.has_history:
+            cells_with_history = cell_count
     regions[-1].shift = UNWRITTEN
-    return regions, cell_count
+    return _Layout(regions, cell_count, cells_with_history)
 
 
 class Tracker:
-    """`shifts` gives the width of cells: for shared memory, and then for each allocation.
+    """`grains` has one for shared memory, and then one for each allocation.
 
-    They are only a guess. If `needed_shifts` has a lower one after the run, the suspects are not to be trusted.
+    They are only a guess. If `needed_grains` has a finer one after the run, the suspects are not to be trusted.
     """
 
-    def __init__(self, dispatch: Dispatch, allocations: list[Allocation], shifts: list[int]) -> None:
+    def __init__(self, dispatch: Dispatch, allocations: list[Allocation], grains: list[Grain]) -> None:
         executable = dispatch.executable
         instruction_count = executable.row_count
         shared_bytes = dispatch.geometry().shared_bytes
@@ -49,14 +70,17 @@ class Tracker:
         self._workgroups_per_group = dispatch.cluster_size
         self._waves_per_group = dispatch.cluster_waves
 
-        shared_regions, shared_cells = _lay_out([(0, shared_bytes)], shifts[:1])
-        global_regions, global_cells = _lay_out([(item.start, item.extent.size) for item in allocations], shifts[1:])
+        shared_regions, shared_cells, _ = _lay_out([(0, shared_bytes)], [grains[0]._replace(has_history=True)])
+        global_regions, cells, with_history = _lay_out(
+            [(item.start, item.extent.size) for item in allocations], grains[1:]
+        )
         self._launch = Launch(
             shared_region=shared_regions[0],
             global_regions=global_regions,
-            global_shadow=Shadow.empty(global_cells, self._waves_per_group),
+            global_shadow=Shadow.empty(cells, with_history, self._waves_per_group),
             graph=Graph.empty(self._waves_per_group),
             suspects=Suspects.empty(instruction_count),
+            traits=traits_of(executable).instructions,
             waves_per_workgroup=waves_per_workgroup,
             shared_cells_per_workgroup=shared_cells,
             releases_by_fence=executable.code.announces_releases,
@@ -68,7 +92,9 @@ class Tracker:
         """Follows what the group in `state` has logged since the last call."""
         if state not in self._residents:
             self._residents[state] = self._new_resident()
-        follow(log, self._launch, self._residents[state])
+        while len(log := log[follow(log, self._launch, self._residents[state]) :]):
+            launch = self._launch
+            self._launch = launch._replace(graph=launch.graph.with_room(), suspects=launch.suspects.with_room())
 
     def _new_resident(self) -> Resident:
         occupant: Occupant = single(Occupant)
@@ -76,15 +102,15 @@ class Tracker:
         shared_cells = self._launch.shared_cells_per_workgroup * self._workgroups_per_group
         return Resident(
             occupant=occupant,
-            clocks=Clocks.empty(self._waves_per_group),
-            shared_shadow=Shadow.empty(shared_cells, self._waves_per_group),
+            clocks=Clocks.empty(self._waves_per_group, self._launch.traits),
+            shared_shadow=Shadow.empty(shared_cells, shared_cells, self._waves_per_group),
             progress=np.zeros(self._waves_per_group, dtype_of(Progress)),
         )
 
     @property
-    def needed_shifts(self) -> list[int]:
+    def needed_grains(self) -> list[Grain]:
         regions = [self._launch.shared_region, *self._launch.global_regions[:-1]]
-        return [int(region.needed_shift) for region in regions]
+        return [Grain(int(region.needed_shift), bool(region.needs_history)) for region in regions]
 
     @property
     def suspects(self) -> Records:

@@ -29,8 +29,10 @@ ALTERATION_TYPE = np.dtype([("serial", np.uint64), ("bytes", np.uint16, MOST_LAN
 # A record's 64-bit words. An access goes on with an address for each lane, and a write with the bytes that it changes.
 LENGTH, KIND, ROLE, IS_SHARED, SIZE, NUMBER, INSTRUCTION, WAVE, GROUP, MASK, ADDRESSES = range(11)
 CHANGES = ADDRESSES + MOST_LANES
+LOST_SHIFT = 16  # above a lane's changed bytes are those in which another lane's value has prevailed
 LONGEST_RECORD = CHANGES + MOST_LANES // 2
-_LOG_BYTES = 1 << 30
+# Room for one stretch of a launch. A single copy can log thousands of spans.
+LOG_BYTES, LOG_BYTES_WITH_COPIES = 1 << 25, 1 << 28
 
 
 class EventKind(IntEnum):
@@ -54,24 +56,25 @@ class Alteration:
 
 
 class Ledger:
-    def __init__(self, instructions: int, logs: bool, alteration: Alteration | None = None) -> None:
+    def __init__(self, instructions: int, log_bytes: int, alteration: Alteration | None = None) -> None:
+        self._log_bytes = log_bytes
         pattern, alterations = (alteration.pattern, alteration.reads) if alteration else (0, None)
         alterations = np.zeros(0, ALTERATION_TYPE) if alterations is None else alterations
         first_alteration = DIGESTS + REGISTER_BYTES * instructions
         # The empty one at the end has a serial number that no read has.
         self._log_start = first_alteration + alterations.nbytes + ALTERATION_TYPE.itemsize
-        self.bytes = sparse_zeros((self._log_start + _LOG_BYTES * logs + 8 * LONGEST_RECORD,), np.uint8)
+        self.bytes = sparse_zeros((self._log_start + log_bytes + 8 * LONGEST_RECORD,), np.uint8)
         self.bytes[first_alteration:][: alterations.nbytes] = alterations.view(np.uint8)
         self._header = self.bytes[:DIGESTS].view(np.uint64)
-        values = {CURSOR: self._log_start, ALTERATION: first_alteration, LOGS: logs, PATTERN: pattern}
-        for offset, value in (values | {LOG_END: self._log_start + _LOG_BYTES * logs}).items():
+        values = {CURSOR: self._log_start, ALTERATION: first_alteration, LOGS: bool(log_bytes), PATTERN: pattern}
+        for offset, value in (values | {LOG_END: self._log_start + log_bytes}).items():
             self._header[offset // 8] = value
         self.digests = self.bytes[DIGESTS:first_alteration].view(np.uint32).reshape(instructions, MOST_LANES)
 
     def take_log(self) -> Log:
         """Valid until the launch goes on."""
         end = int(self._header[CURSOR // 8])
-        if end - self._log_start >= _LOG_BYTES:
+        if end - self._log_start >= self._log_bytes > 0:
             raise MemoryError("one stretch of the kernel makes more accesses than the checks can hold")
         self._header[CURSOR // 8] = self._log_start
         return self.bytes[self._log_start : end].view(np.int64)

@@ -138,7 +138,8 @@ class _LoggingWave:
         def changes() -> Lanes:
             # From memory, since of lanes that collide only one leaves its value.
             old = [book.load(place, np.uint32, self._wave.size) for place in places]
-            return _changed_bytes(old, self._wave.load(access), access.size)
+            new = self._wave.load(access)
+            return _changed_bytes(old, new, access.size) | (_changed_bytes(words, new, access.size) << at.LOST_SHIFT)
 
         self._wave.when(self._word(at.LOGS) != 0, keep_old_words)
         self._wave.store(access, words)

@@ -75,4 +75,4 @@ def array_argument(name: str, array: Array) -> TensorArgument:
     allocation = DEVICE_ADDRESSES.allocation(_root(array), _measure)
     address = allocation.start + array.ctypes.data - allocation.extent.address
     size = byte_bounds(array)[1] - array.ctypes.data if array.size else 0
-    return TensorArgument(name, allocation, address, size, array.itemsize)
+    return TensorArgument(name, allocation, address, size, array.itemsize, shape=array.shape, strides=array.strides)

@@ -52,7 +52,7 @@ class CompiledLauncher:
             raise UsageError(
                 f"too many blocks in cooperative launch: {dispatch.workgroups}, where {dispatch.residency()} fit"
             )
-        run_launch(dispatch, hinted)
+        run_launch(dispatch, hinted, stream)
 
     def _pack(self, given: Sequence[Any], tensors: list[TensorArgument]) -> list[bytes]:
         packed: list[bytes] = []

@@ -4,19 +4,25 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from emu import clock
 from emu.checks.check import Check, checks_named
+from emu.checks.findings import Finding
+from emu.checks.sites import element_at
+from emu.checks.streams import Use
 from emu.errors import UsageError
 from emu.machine.dispatch import Dispatch, Schedule
+from emu.machine.memory import unset
 from emu.machine.memory.journal import Journal
-from emu.machine.observers.observer import Observer
+from emu.machine.observers.observer import Hooks, Observer
 from emu.machine.run import Run
 from emu.runtime.active import Device, active_device, active_observers, active_options, is_private, observing
 from emu.runtime.launch.host_tensors import host_tensor_findings
 from emu.runtime.launch.progress import LaunchProgress
 from emu.runtime.launch.record import LaunchRecord
 from emu.runtime.reporting import publish
+from emu.runtime.streams import TIMELINE, current
 from emu.tl_interpreter.hint_check import HintCheck
 from emu.tl_interpreter.launch import Call, interpret
 
@@ -35,8 +41,8 @@ os.register_at_fork(after_in_child=_renew_stream)
 
 
 @clock.charged_to(clock.EMULATOR)
-def run_launch(work: Dispatch | Call, hinted: Call | None = None) -> None:
-    """`hinted` is the same launch for the tl engine, if it has hints to check."""
+def run_launch(work: Dispatch | Call, hinted: Call | None = None, stream: int | None = None) -> None:
+    """`hinted` is the same launch for the tl engine, if it has hints to check. By default the stream is the current."""
     if not work.workgroups:
         return
     device = active_device()
@@ -46,6 +52,8 @@ def run_launch(work: Dispatch | Call, hinted: Call | None = None) -> None:
         checks = [] if is_private() else _checks_of(work, hinted, schedule, progress)
         misplaced = [] if is_private() else host_tensor_findings(work, options)
         observers = [progress, *checks, *active_observers()]
+        if unset.is_any_followed() and "init" not in options.checks and not is_private():
+            observers.append(Hooks(on_hold=lambda allocation: unset.forget(allocation.owner())))
         try:
             if isinstance(work, Dispatch):
                 outcome = Run(work, schedule, observers).finish()
@@ -53,7 +61,8 @@ def run_launch(work: Dispatch | Call, hinted: Call | None = None) -> None:
                 outcome = interpret(work, schedule, observers)
         finally:
             # A check may have finished before the launch was interrupted.
-            findings = publish(device, misplaced + [finding for check in checks for finding in check.findings])
+            found = [finding for check in checks for finding in check.findings]
+            findings = publish(device, misplaced + found + _races_with_other_streams(work, checks, stream))
         if outcome.failure:
             raise outcome.failure
         if not is_private():
@@ -65,6 +74,20 @@ def _checks_of(work: Dispatch | Call, hinted: Call | None, schedule: Schedule, p
     if isinstance(work, Dispatch):
         checks += checks_named(active_options().checks, schedule, progress)
     return checks
+
+
+def _races_with_other_streams(work: Dispatch | Call, checks: list[Check], stream: int | None) -> list[Finding]:
+    def describe(start: int, byte: int) -> str:
+        return element_at(work.tensors, start + byte)
+
+    uses = [
+        Use(storage, footprint, partial(describe, allocation.start))
+        for check in checks
+        for allocation, footprint in getattr(check, "footprints", {}).items()
+        if (storage := allocation.pin()) is not None
+    ]
+    # What is captured or tried out does not run yet.
+    return TIMELINE.run(current.stream if stream is None else stream, uses) if uses and not is_journaling() else []
 
 
 def _keep(device: Device, record: LaunchRecord) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from emu.patches import Patches
+from emu.runtime.streams import TIMELINE
 from emu.runtime.torch import dispatch, mode
 from emu.runtime.torch.operators.arguments import written_tensors
 from emu.runtime.torch.placement import any_on_device, place, place_results, tensors_in
@@ -36,6 +37,8 @@ def _run_backward(run: Function, outputs: Any, gradients: Any, *args: Any, **kwa
             # The implicit gradient of a scalar was made with the mode off.
             if any_on_device(output) and output.numel() == 1:
                 place_results(gradient, ())
+    # On a GPU each step runs on the stream of its forward pass, and the engine adds the waits.
+    TIMELINE.finish_all()
     with mode.on_this_thread():
         return dispatch.under(_BackwardMode(), run, outputs, gradients, *args, **kwargs)
 

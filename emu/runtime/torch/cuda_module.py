@@ -15,6 +15,7 @@ from emu.errors import UnsupportedError
 from emu.patches import Patches
 from emu.runtime.active import active_options
 from emu.runtime.identity import CUDA_VERSION, ROCM_VERSION
+from emu.runtime.streams import TIMELINE
 from emu.runtime.torch import backend_settings, streams
 from emu.runtime.torch.placement import names_device
 from emu.runtime.torch.properties import properties_of
@@ -58,6 +59,11 @@ def _compiled_version() -> int:
     return 10_000 * major + 100 * minor + patch
 
 
+def _synchronize(index: int) -> None:
+    _set_device(index)
+    TIMELINE.finish_all()
+
+
 def _refuse_capabilities(index: int) -> NoReturn:
     """As torch's CUDA and ROCm builds do."""
     raise RuntimeError("Backend doesn't support getting device capabilities.")
@@ -92,7 +98,7 @@ _BINDINGS: dict[str, Any] = {
     "_cuda_setDevice": _set_device,
     "_cuda_exchangeDevice": _exchange_device,
     "_cuda_maybeExchangeDevice": _exchange_device,
-    "_cuda_synchronize": _nothing,
+    "_cuda_synchronize": TIMELINE.finish_all,
     "_cuda_sleep": _nothing,
     "_cuda_ipc_collect": _nothing,
     "_cuda_canDeviceAccessPeer": lambda device, peer: False,
@@ -108,7 +114,7 @@ _BINDINGS: dict[str, Any] = {
     "_accelerator_setDeviceIndex": _set_device,
     "_accelerator_exchangeDevice": _exchange_device,
     "_accelerator_maybeExchangeDevice": _exchange_device,
-    "_accelerator_synchronizeDevice": _set_device,
+    "_accelerator_synchronizeDevice": _synchronize,
     "_accelerator_getDeviceCapability": _refuse_capabilities,
 }
 # What `torch.cuda` takes from the bindings as it is imported or initialised.

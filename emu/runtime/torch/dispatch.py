@@ -8,7 +8,8 @@ import torch
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from emu.runtime.torch import autocast, memory
+from emu.machine.memory import unset
+from emu.runtime.torch import autocast, fresh, memory, stream_uses
 from emu.runtime.torch.operators import composite_for, distributions, kernel_for, missing_kernels
 from emu.runtime.torch.operators.arguments import written_names, written_tensors
 from emu.runtime.torch.placement import is_on_device, place, place_results
@@ -59,7 +60,11 @@ def run_built_in(operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any
         raise
     for tensor in written:
         place(tensor)  # it may have grown, or been given another storage
+        if unset.is_any_followed():
+            fresh.note_written(operator, tensor)
     place_results(results, (args, list(kwargs.values())))
+    if stream_uses.is_checked():
+        stream_uses.note_operator(operator, args, kwargs, written, results)
     return results
 
 

@@ -72,7 +72,10 @@ class _Capture(TorchDispatchMode):
         finally:
             self._is_in_operator = False
         computes_nothing = func.is_view or torch.Tag.inplace_view in func.tags or func.namespace == "profiler"
-        if not (is_host_update or computes_nothing):
+        if "empty" in func.__name__ and func.namespace == "aten":
+            with torch._C.DisableTorchFunction():
+                self.storages += storages_of(results)  # a replay finds there what was left there
+        elif not (is_host_update or computes_nothing):
             with torch._C.DisableTorchFunction():
                 # Aliases keep the shapes and strides of this moment.
                 args, kwargs, kept = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs, results))
@@ -119,6 +122,7 @@ class CUDAGraph:
 
 @contextmanager
 def graph(cuda_graph: CUDAGraph, pool: Any = None, stream: Any = None, **options: Any) -> Iterator[None]:
+    torch.cuda.synchronize()
     cuda_graph.capture_begin()
     try:
         yield

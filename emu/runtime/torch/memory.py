@@ -149,9 +149,13 @@ def raise_if_out_of_memory(error: RuntimeError) -> None:
     if refusal := _HOST_REFUSAL.search(str(error)):
         size = int(refusal[1])
         require_room(size)
-        raise torch.OutOfMemoryError(
-            f"The host is out of memory. Tried to allocate {_in_gib(size)}, which the emulated GPU has room for."
-        ) from error
+        raise host_refusal(size) from error
+
+
+def host_refusal(size: int) -> Exception:
+    return torch.OutOfMemoryError(
+        f"The host is out of memory. Tried to allocate {_in_gib(size)}, which the emulated GPU has room for."
+    )
 
 
 def _in_gib(size: int) -> str:

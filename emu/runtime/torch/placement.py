@@ -75,6 +75,12 @@ def _storages_of(tensor: torch.Tensor) -> list[torch.UntypedStorage]:
     return [storage for part in _parts(tensor) for storage in storages_of(part)]
 
 
+def has_strides(tensor: torch.Tensor) -> bool:
+    """Whether its shape, strides and offset say where its elements are in its one storage."""
+    is_wrapped = _functorch.is_functorch_wrapped_tensor(tensor) or hasattr(tensor, "__tensor_flatten__")
+    return not is_wrapped and tensor.layout == torch.strided and not tensor.is_nested
+
+
 def is_tagged(storage: torch.UntypedStorage) -> bool:
     return type(getattr(storage, _TAG, None)) is Block
 
@@ -170,4 +176,5 @@ def tensor_argument(name: str, tensor: torch.Tensor) -> TensorArgument:
         size = _elements_spanned(tensor) * element_size
         # A GPU reaches pinned memory, and Triton takes the null pointer of an empty tensor from anywhere.
         is_on_host = bool(size) and getattr(storage, _TAG, Host.PAGEABLE) is Host.PAGEABLE
-        return TensorArgument(name, allocation, address, size, element_size, is_on_host)
+        strides = tuple([stride * element_size for stride in tensor.stride()])
+        return TensorArgument(name, allocation, address, size, element_size, is_on_host, tuple(tensor.shape), strides)

@@ -10,7 +10,7 @@ import torch
 from torch import UntypedStorage
 
 from emu.patches import Patches
-from emu.runtime.torch import memory, mode
+from emu.runtime.torch import fresh, memory, mode
 from emu.runtime.torch.placement import CUDA, is_tagged, names_device, place_wrapper, storage_address, tag
 
 Function = Callable[..., Any]
@@ -42,12 +42,12 @@ def _resize(original: Function, storage: UntypedStorage, size: int) -> UntypedSt
     if not is_tagged(storage):
         return original(storage, size)
     memory.require_room(size)
+    before = storage.nbytes()
     if storage.resizable():
         original(storage, size)
-    else:  # a huge one, whose pages we mapped
-        resized, kept = UntypedStorage(size), min(size, storage.nbytes())
-        resized[:kept].copy_(storage[:kept])
-        _HostStorage._swap_data_ptr_(storage, resized)
+    else:
+        fresh.unmap(storage, size)
+    fresh.fill(storage, before)
     tag(storage)
     return storage
 

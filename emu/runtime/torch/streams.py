@@ -1,35 +1,33 @@
-"""Streams and events of a GPU whose work is always finished by the time that a call returns."""
+"""Streams and events of a GPU whose work is always finished by the time that a call returns.
+
+Their waits are only noted, for the `race` check.
+"""
 
 import ctypes
 import itertools
-import threading
 import time
 from typing import Any, Self
 
 import torch
 
+from emu.checks.streams import Clock
 from emu.patches import Patches
+from emu.runtime.streams import DEFAULT_STREAM, TIMELINE, current, wait_on_host
 from emu.runtime.torch.graphs import is_capturing
 from emu.runtime.torch.placement import CUDA, names_device
 
 _CUDA_DEVICE_TYPE = 1  # c10::DeviceType::CUDA
-_DEFAULT_STREAM_ID = 0
-_stream_ids = itertools.count(_DEFAULT_STREAM_ID + 1)
+_stream_ids = itertools.count(DEFAULT_STREAM + 1)
 _priorities: dict[int, int] = {}  # by the stream's id, where it is not 0
-
-
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.stream_id = _DEFAULT_STREAM_ID
-        self.outer_stream_ids: list[int] = []  # of the open `with stream:` blocks
-
-
-_thread = _Thread()
 
 
 def _require_device(device: Any) -> None:
     if device is not None and not names_device(device):
         raise ValueError(f"Expected a cuda device, but got: {device}")
+
+
+def _id_of(stream: Any) -> int:
+    return current.stream if stream is None else int(stream.stream_id)
 
 
 class Event(torch._C.Event):
@@ -39,24 +37,27 @@ class Event(torch._C.Event):
     cuda_event = 0
     _is_timed: bool
     _recorded_at: float | None
+    _moment: Clock
 
     def __new__(
         cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False, external: bool = False
     ) -> Self:
         event = super().__new__(cls, "cpu")
-        event._is_timed, event._recorded_at = enable_timing, None
+        event._is_timed, event._recorded_at, event._moment = enable_timing, None, {}
         return event
 
     def record(self, stream: Any = None) -> None:
         self._recorded_at = time.perf_counter()
+        self._moment = TIMELINE.moment(_id_of(stream))
 
     def wait(self, stream: Any = None) -> None:
-        pass
+        TIMELINE.wait(_id_of(stream), self._moment)
 
     def synchronize(self) -> None:
-        pass
+        TIMELINE.wait_on_host(self._moment)
 
     def query(self) -> bool:
+        self.synchronize()
         return True
 
     def elapsed_time(self, end_event: Any) -> float:
@@ -97,16 +98,17 @@ class Stream(torch._C.Stream):
         return 0, -1
 
     def query(self) -> bool:
+        self.synchronize()
         return True
 
     def synchronize(self) -> None:
-        pass
+        wait_on_host(self.stream_id)
 
     def wait_event(self, event: Any) -> None:
-        pass
+        event.wait(self)
 
     def wait_stream(self, stream: Any) -> None:
-        pass
+        TIMELINE.wait(self.stream_id, TIMELINE.moment(stream.stream_id))
 
     def record_event(self, event: Any = None) -> Any:
         event = event or Event()
@@ -117,12 +119,12 @@ class Stream(torch._C.Stream):
         return is_capturing()
 
     def __enter__(self) -> Self:
-        _thread.outer_stream_ids.append(_thread.stream_id)
-        _thread.stream_id = self.stream_id
+        current.outer_streams.append(current.stream)
+        current.stream = self.stream_id
         return self
 
     def __exit__(self, *_: object) -> None:
-        _thread.stream_id = _thread.outer_stream_ids.pop()
+        current.stream = current.outer_streams.pop()
 
     @property
     def _as_parameter_(self) -> ctypes.c_void_p:
@@ -180,7 +182,7 @@ def _packed(stream_id: int, device: int) -> tuple[int, int, int]:
 
 
 def _set_stream(stream_id: int, device_index: int = 0, device_type: int = _CUDA_DEVICE_TYPE) -> None:
-    _thread.stream_id = stream_id
+    current.stream = stream_id
 
 
 def _lead_to(replacement: type) -> Any:
@@ -189,12 +191,12 @@ def _lead_to(replacement: type) -> Any:
 
 def install(patches: Patches) -> None:
     functions = {
-        "_cuda_getCurrentStream": lambda device: _packed(_thread.stream_id, device),
-        "_cuda_getCurrentRawStream": lambda device: _thread.stream_id,
-        "_cuda_getDefaultStream": lambda device: _packed(_DEFAULT_STREAM_ID, device),
+        "_cuda_getCurrentStream": lambda device: _packed(current.stream, device),
+        "_cuda_getCurrentRawStream": lambda device: current.stream,
+        "_cuda_getDefaultStream": lambda device: _packed(DEFAULT_STREAM, device),
         "_cuda_getStreamFromExternal": _packed,
         "_cuda_setStream": _set_stream,
-        "_accelerator_getStream": lambda device: Stream(device, stream_id=_thread.stream_id),
+        "_accelerator_getStream": lambda device: Stream(device, stream_id=current.stream),
         "_accelerator_setStream": lambda stream: _set_stream(stream.stream_id),
     }
     for name, function in functions.items():
@@ -204,4 +206,4 @@ def install(patches: Patches) -> None:
         patches.set(getattr(torch.cuda.streams, replacement.__name__), "__new__", _lead_to(replacement))
     patches.set(torch, "Stream", AnyStream)
     patches.set(torch, "Event", AnyEvent)
-    patches.callback(_set_stream, _DEFAULT_STREAM_ID)
+    patches.callback(_set_stream, DEFAULT_STREAM)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from emu.runtime.torch import dlpack, memory
+from emu.runtime.torch import dlpack, memory, stream_uses
 from emu.runtime.torch.dispatch import seeing_operators
 from emu.runtime.torch.placement import (
     CUDA,
@@ -66,6 +66,7 @@ def _moved(tensor: Tensor, to_device: bool, **conversion: Any) -> Tensor:
         moved = _converted(tensor, to_device, **conversion | {"copy": True})
     if conversion.get("non_blocking") and not to_device:
         bind_to_host(moved, Host.PINNED)
+    stream_uses.note("a copy", [tensor], [moved], waits=not conversion.get("non_blocking"))
     return moved
 
 
@@ -87,7 +88,7 @@ def _to(to: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 def _cuda(_: Function, tensor: Tensor, device: Any = None, non_blocking: bool = False, **conversion: Any) -> Tensor:
     if device is not None and not names_device(device):
         raise RuntimeError(f"Invalid device {device}, must be cuda device")
-    return _moved(tensor, True, **conversion)
+    return _moved(tensor, True, non_blocking=non_blocking, **conversion)
 
 
 def _as_tensor(create: Function, data: Any = None, *args: Any, **kwargs: Any) -> Tensor:
@@ -139,8 +140,14 @@ def _to_numpy(original: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> 
     )
 
 
+def _read_back(original: Function, tensor: Tensor, **kwargs: Any) -> Any:
+    if is_on_device(tensor):
+        stream_uses.note("a copy", [tensor], [], waits=True)
+    return original(tensor, **kwargs)
+
+
 def _describe(original: Function, tensor: Tensor, **kwargs: Any) -> str:
-    text = original(tensor, **kwargs)
+    text = _read_back(original, tensor, **kwargs)
     if not is_on_device(tensor):
         return text
     # The device comes first after the values, before such details as the dtype.
@@ -206,6 +213,7 @@ METHODS: dict[Any, Function] = {
     Tensor.numpy: _to_numpy,
     Tensor.__array__: _to_numpy,
     Tensor.__repr__: _describe,
+    Tensor.tolist: _read_back,
     Tensor.pin_memory: _pin,
     Tensor.is_pinned: lambda _, tensor, device=None: is_pinned(tensor),
     Tensor.share_memory_: lambda original, tensor: tensor if is_on_device(tensor) else original(tensor),

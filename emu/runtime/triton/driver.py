@@ -11,6 +11,7 @@ from triton.backends.driver import DriverBase
 from emu.compiler.targets import compiler_target
 from emu.errors import UsageError
 from emu.runtime.active import active_options
+from emu.runtime.streams import current
 
 
 class Utilities:
@@ -52,12 +53,14 @@ class EmulatedDriver(DriverBase):
     utils = Utilities()
     get_current_device = utils.get_current_device
     set_current_device = utils.set_current_device
-    get_current_stream = utils.get_default_stream
     get_device_capability = utils.get_device_capability
 
     @classmethod
     def is_active(cls) -> bool:
         return True
+
+    def get_current_stream(self, device: int | None = None) -> int:
+        return current.stream
 
     def get_current_target(self) -> GPUTarget:
         return compiler_target(active_options().target)

@@ -13,6 +13,7 @@ from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
 from emu import clock
+from emu.compiler.intent import intent_of
 from emu.compiler.releases import require_cluster_ids_set
 from emu.errors import UsageError
 from emu.isa.instruction_sets import instruction_set_of, load_code
@@ -63,7 +64,8 @@ class EmulatedKernel(CompiledKernel):
     @clock.charged_to(clock.EMULATOR)
     def _load_assembly(self, target: Target) -> None:
         require_cluster_ids_set(self)
-        executable = Executable(load_code(self.asm[instruction_set_of(target).text_key], target))
+        code = load_code(self.asm[instruction_set_of(target).text_key], target)
+        executable = Executable(code, read_intent=partial(intent_of, self.asm.get("ttgir", "")))
         KERNELS[executable] = weakref.ref(self)
         if function := getattr(getattr(self.src, "fn", None), "fn", None):
             executable.code.move_source(os.path.abspath(function.__code__.co_filename))

@@ -84,8 +84,9 @@ class _Tile:
             offset = fields.LDS_ADDRESS.read(words) + first + piece * padding
             lds_verb = "load" if self._is_store else "store"
             visitor(wave.span(Space.SHARED, offset, size, lds_verb), in_memory, size, present)
-            wave.announce_span(self._role, lds_verb, Space.SHARED, offset, size)
-            wave.announce_span(self._role, verb, Space.GLOBAL, address + (first - start), present)
+            spans = (verb, Space.GLOBAL, address + (first - start), present), (lds_verb, Space.SHARED, offset, size)
+            for span in spans[::-1] if self._is_store else spans:
+                wave.announce_span(self._role, *span)
 
         wave.count(((end - 1) >> log_interval) - (start >> log_interval) + 1, visit_piece)
 

@@ -1,0 +1,150 @@
+"""Walks the log, and marks each byte of global memory with what the launch does to it. Compiled by numba.
+
+On the way it notes reads of bytes that nothing has written, and accesses to bytes that no argument covers.
+"""
+
+from typing import NamedTuple
+
+from emu.checks.footprints import POLLED, READ, UPDATED, WRITTEN
+from emu.checks.races import suspects
+from emu.checks.races.bits import has_bit
+from emu.checks.races.compiling import compiled, entry_point, inlined
+from emu.checks.races.coverage import Coverage, covered_bytes
+from emu.checks.races.events import (
+    Event,
+    active_lanes,
+    address_of,
+    changes_bytes,
+    event_at,
+    is_atomic,
+    is_read,
+    is_span,
+    touch_of,
+)
+from emu.checks.races.records import Record, Records, Words
+from emu.checks.races.suspects import Location, Suspects, Trouble, note_suspect
+from emu.checks.races.touches import MOST_LANE_BYTES
+from emu.isa.interface import Role
+from emu.machine.memory.sparse import Bytes
+from emu.machine.observers.ledger import MOST_LANES, EventKind
+
+PRESET = 1 << 7  # a mark of bytes that were written before the launch
+_SET = PRESET | WRITTEN | UPDATED
+
+
+class Area(Record):
+    """One allocation."""
+
+    start: int
+    byte_count: int
+    first_mark: int
+    is_marked: bool
+    has_unset: bool
+    has_gaps: bool  # bytes that no argument covers
+
+
+class Marking(NamedTuple):
+    areas: Records  # of `Area`; the last is empty, and stands for all other addresses
+    marks: Bytes
+    coverage: Coverage
+    reaches: Words  # [instruction]: the lowest address that it touched or 0, the end of the highest, and its mark
+    suspects: Suspects
+    traits: Records  # of `Trait`
+
+
+@compiled
+def _area_at(areas: Records, address: int) -> Area:
+    for number in range(len(areas)):
+        if 0 <= address - areas[number].start < areas[number].byte_count:
+            return areas[number]
+    return areas[-1]
+
+
+@inlined
+def _mark_of(event: Event) -> int:
+    if is_read(event):
+        return POLLED if is_atomic(event) else READ
+    if event.kind == EventKind.UPDATE and not event.decides_nothing:
+        return UPDATED | POLLED
+    return UPDATED if is_atomic(event) else WRITTEN
+
+
+@compiled
+def _note_bytes(noted: Suspects, trouble: Trouble, event: Event, lane: int, offset: int, count: int) -> None:
+    """No rerun can alter what a span or an update reads, except in memory. Such a touch counts as a transfer's."""
+    for first in range(offset, offset + count, MOST_LANE_BYTES):
+        where = Location(False, address_of(event, lane) + first, min(offset + count - first, MOST_LANE_BYTES))
+        touch = touch_of(event, lane, first, is_span(event) or event.kind == EventKind.UPDATE)
+        note_suspect(noted, trouble, where, touch, touch)
+
+
+@compiled
+def _note_unset(noted: Suspects, event: Event, lane: int, marks: Bytes) -> None:
+    trouble = Trouble.UNSET_GLOBAL_READ if is_read(event) else Trouble.UNSET_UPDATE
+    first = 0
+    for offset in range(len(marks) + 1):
+        if offset == len(marks) or (marks[offset] & _SET) != 0:
+            # The compiler reaches a narrow atomic through its whole word, the rest of which may well be unset.
+            if first < offset and (offset - first == len(marks) or not is_atomic(event)):
+                _note_bytes(noted, trouble, event, lane, first, offset - first)
+            first = offset + 1
+
+
+@compiled
+def _note_strays(noted: Suspects, coverage: Coverage, event: Event, lane: int, size: int) -> None:
+    trouble = Trouble.STRAY_READ if is_read(event) else Trouble.STRAY_WRITE
+    address, offset = address_of(event, lane), 0
+    while offset < size:
+        first = offset
+        while offset < size and covered_bytes(coverage, address + offset) == 0:
+            offset += 1
+        count = offset - first
+        is_rest_of_word = is_atomic(event) and count < size
+        if count and (not is_rest_of_word or (not is_read(event) and changes_bytes(event, lane, first, count))):
+            _note_bytes(noted, trouble, event, lane, first, count)
+        offset += covered_bytes(coverage, address + offset)
+
+
+@inlined
+def _mark_access(event: Event, marking: Marking) -> None:
+    lanes, mark = active_lanes(event), _mark_of(event)
+    reads = is_read(event) or event.kind == EventKind.UPDATE
+    area: Area = marking.areas[-1]
+    lowest, end = marking.reaches[event.instruction, 0], marking.reaches[event.instruction, 1]
+    for lane in range(MOST_LANES):
+        if not has_bit(lanes, lane):
+            continue
+        address = address_of(event, lane)
+        if not 0 <= address - area.start < area.byte_count:
+            area = _area_at(marking.areas, address)
+        size = min(event.size, area.start + area.byte_count - address)
+        if area.has_gaps and covered_bytes(marking.coverage, address) < size:
+            _note_strays(marking.suspects, marking.coverage, event, lane, size)
+        if not area.is_marked:
+            continue
+        first = area.first_mark + address - area.start
+        marks = marking.marks[first : first + size]
+        is_any_unset = False
+        if reads and area.has_unset:
+            for offset in range(size):
+                is_any_unset |= (marks[offset] & _SET) == 0
+        if is_any_unset:
+            _note_unset(marking.suspects, event, lane, marks)
+        for offset in range(size):
+            marks[offset] |= mark
+        lowest, end = min(lowest, address) if lowest else address, max(end, address + size)
+    marking.reaches[event.instruction, 0] = lowest
+    marking.reaches[event.instruction, 1] = end
+    marking.reaches[event.instruction, 2] = mark
+
+
+@entry_point
+def mark_bytes(log: Words, marking: Marking) -> int:
+    """Returns how many words of the log it got through before the suspects needed more room."""
+    start = 0
+    while start < len(log) and suspects.has_room(marking.suspects):
+        event = event_at(log, start, marking.traits)
+        start += len(event.words)
+        if event.kind != EventKind.SYNC and not event.in_shared and event.role != Role.LANDED:
+            _mark_access(event, marking)
+    return start

@@ -1,0 +1,79 @@
+"""What the checks need to know of each instruction, beyond what the log says."""
+
+import math
+import weakref
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from emu.checks.races.records import Record, Records, dtype_of
+from emu.isa.interface import Kind, WaitCounter
+from emu.machine.executable import Executable
+
+
+class Trait(Record):
+    is_cache_hinted: bool  # it may bypass the caches, but is no atomic
+    decides_nothing: bool  # it is an atomic that no later access depends on
+    is_late: bool  # it uses shared memory, and may still be in flight when its wave reaches a barrier
+    leaves_some_late: bool  # it is such a barrier
+
+
+class Traits(NamedTuple):
+    instructions: Records  # of `Trait`
+    may_poll: bool
+
+
+_KNOWN: "weakref.WeakKeyDictionary[Executable, Traits]" = weakref.WeakKeyDictionary()
+
+
+def traits_of(executable: Executable) -> Traits:
+    if executable not in _KNOWN:
+        traits, intent = np.zeros(executable.row_count, dtype_of(Trait)), executable.read_intent()
+        lines = [statement.chain[0].number if statement.chain else 0 for statement in executable.statements]
+        traits["is_cache_hinted"][:-1] = np.isin(lines, list(intent.cache_hinted))
+        traits["decides_nothing"][:-1] = np.isin(lines, list(intent.undeciding))
+        _mark_late_accesses(executable, traits)
+        _KNOWN[executable] = Traits(traits, intent.may_poll)
+    return _KNOWN[executable]
+
+
+def _mark_late_accesses(executable: Executable, traits: Records) -> None:
+    accesses = executable.select(lambda declaration: declaration.is_shared_only)
+    barriers = executable.select(lambda declaration: declaration.arrives)
+    if not (accesses and barriers):
+        return
+    jumps_to: defaultdict[int, list[int]] = defaultdict(list)
+    for branch in executable.select(lambda declaration: declaration.kind is Kind.BRANCH):
+        for target in executable.describe(branch).targets:
+            jumps_to[target].append(branch)
+    for counter in executable.describe(min(accesses)).counters:
+        for barrier in barriers:
+            late = list(_in_flight_at(barrier, counter, executable, jumps_to) & accesses)
+            traits["is_late"][late] = True
+            traits["leaves_some_late"][barrier] |= bool(late)
+
+
+def _in_flight_at(
+    barrier: int, counter: WaitCounter, executable: Executable, jumps_to: defaultdict[int, list[int]]
+) -> set[int]:
+    """Walks back along every path, until the waits on it leave no room for an earlier operation."""
+    in_flight: set[int] = set()
+    most_room: dict[int, float] = {}
+    pending = [(barrier, math.inf)]
+    while pending:
+        later, room = pending.pop()
+        for index in (*range(later)[-1:], *jumps_to[later]):
+            if most_room.get(index, 0) >= room:
+                continue
+            instruction = executable.describe(index)
+            if not (instruction.falls_through or later in instruction.targets):
+                continue
+            most_room[index] = room
+            left = min(room, instruction.limits.get(counter, math.inf))
+            if left and counter in instruction.counters:
+                in_flight.add(index)
+                left -= 1
+            if left:
+                pending.append((index, left))
+    return in_flight

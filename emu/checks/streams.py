@@ -1,0 +1,125 @@
+"""Races between launches and operators on different streams. Each stream has a vector clock."""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emu.checks.findings import Finding, Site
+from emu.checks.footprints import POLLED, READ, UPDATED, WRITTEN, Footprint, Runs, first_common_byte
+
+Clock = dict[int, int]  # for each stream, the time of its last work that is sure to have finished
+
+_USES_KEPT = 64  # of one storage on one stream
+# The marks of an earlier use, those of a later one that conflict with them, and what to call the two.
+_CONFLICTS = (
+    (WRITTEN | UPDATED, READ, "written", "read"),
+    (READ, WRITTEN | UPDATED, "read", "written"),
+    (WRITTEN | UPDATED, WRITTEN, "written", "written"),
+    (WRITTEN, UPDATED, "written", "written"),
+)
+_ADVICE = "make the later stream wait for the earlier one, with wait_stream() or an event, or synchronize in between"
+
+
+class Use(NamedTuple):
+    storage: Any
+    footprint: Footprint
+    describe: Callable[[int], str]  # a byte of the storage
+
+
+class _PastUse(NamedTuple):
+    time: int
+    footprint: Footprint
+
+
+def _join(clock: Clock, other: Clock) -> None:
+    for stream, time in other.items():
+        clock[stream] = max(clock.get(stream, 0), time)
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self._now = 0
+        self._streams: defaultdict[int, Clock] = defaultdict(dict)
+        self._host: Clock = {}  # what the program has waited for is before all that it starts later
+        # By the storage's id, and then by stream.
+        self._uses: dict[int, defaultdict[int, list[_PastUse]]] = {}
+        self._storages: dict[int, weakref.ref[Any]] = {}
+
+    def moment(self, stream: int) -> Clock:
+        """What an event that is recorded now stands for."""
+        return dict(self._streams.get(stream, ()))
+
+    def wait(self, stream: int, moment: Clock) -> None:
+        if moment:
+            _join(self._streams[stream], moment)
+
+    def wait_on_host(self, moment: Clock) -> None:
+        _join(self._host, moment)
+
+    def finish_all(self) -> None:
+        for table in (self._streams, self._host, self._uses, self._storages):
+            table.clear()
+
+    def run(self, stream: int, uses: Iterable[Use]) -> list[Finding]:
+        """Adds one launch or operator."""
+        self._now += 1
+        clock = self._streams[stream]
+        clock[stream] = self._now
+        pairs = []
+        for use in uses:
+            by_stream = self._uses_of(use.storage)
+            for other, earlier_uses in list(by_stream.items()):
+                finished = max(clock.get(other, 0), self._host.get(other, 0))
+                if other != stream:
+                    pairs += [(other, past, use) for past in earlier_uses if past.time > finished]
+            _remember(by_stream[stream], _PastUse(self._now, use.footprint))
+        # A kernel that polls what another has written may be taking its data over by that flag.
+        partners = {past.time for _, past, use in pairs if _is_polled_by(past.footprint, use.footprint)}
+        found = (_conflict(other, past, stream, use) for other, past, use in pairs if past.time not in partners)
+        return [finding for finding in found if finding]
+
+    def _uses_of(self, storage: Any) -> defaultdict[int, list[_PastUse]]:
+        def forget(_: Any) -> None:
+            self._uses.pop(key, None)
+            self._storages.pop(key, None)
+
+        if (key := id(storage)) not in self._uses:
+            self._uses[key], self._storages[key] = defaultdict(list), weakref.ref(storage, forget)
+        return self._uses[key]
+
+
+def _remember(uses: list[_PastUse], use: _PastUse) -> None:
+    """Whatever races with an earlier use of a stream also races with a later one that is just like it."""
+    uses[:] = [past for past in uses[1 - _USES_KEPT :] if not _are_alike(past.footprint, use.footprint)] + [use]
+
+
+def _are_alike(first: Footprint, second: Footprint) -> bool:
+    if isinstance(first.extent, Runs) and isinstance(second.extent, Runs):
+        return first.name == second.name and all(map(np.array_equal, first.extent, second.extent))
+    return type(first.extent) is type(second.extent) and first.extent == second.extent
+
+
+def _is_polled_by(earlier: Footprint, later: Footprint) -> bool:
+    return first_common_byte(earlier.runs(), UPDATED | WRITTEN, later.runs(), POLLED) is not None
+
+
+def _conflict(earlier_stream: int, past: _PastUse, stream: int, use: Use) -> Finding | None:
+    earlier, later = past.footprint, use.footprint
+    runs = earlier.runs(), later.runs()
+    for earlier_marks, later_marks, earlier_action, later_action in _CONFLICTS:
+        if (byte := first_common_byte(runs[0], earlier_marks, runs[1], later_marks)) is not None:
+            sites = (
+                _named(later.site_at(byte, later_marks), later_action, later.name, stream),
+                _named(earlier.site_at(byte, earlier_marks), earlier_action, earlier.name, earlier_stream),
+            )
+            message = "work on two streams uses the same memory, and neither stream waits for the other"
+            return Finding("race", later.name, message, sites, use.describe(byte), _ADVICE)
+    return None
+
+
+def _named(site: Site, action: str, name: str, stream: int) -> Site:
+    return replace(site, action=f"{action} by {name} on {f'stream {stream}' if stream else 'the default stream'}")
