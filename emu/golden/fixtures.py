@@ -1,6 +1,7 @@
 """What the pytest fixtures do."""
 
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from emu.errors import UsageError
+from emu.errors import UnverifiedWarning, UsageError
 from emu.golden.capture.interception import capturing, current_origin, require_gpu
 from emu.golden.capture.launches import CapturedLaunch
 from emu.golden.compare.comparison import Comparison, Result, Verdict, compare
@@ -32,6 +33,8 @@ def _skip_without_gpu() -> None:
 def _require_agreement(report: Report) -> None:
     if report.failed or not report.counts:
         pytest.fail(str(report), pytrace=False)
+    if report.remark and report.counts.keys() != {Verdict.EQUAL}:
+        warnings.warn(str(report), UnverifiedWarning, stacklevel=1)
 
 
 @contextmanager

@@ -80,12 +80,13 @@ class _Range:
 class Language:
     """Rewritten kernels call the public methods. To Triton's builtins it stands in for the code generator."""
 
+    semantic_type = Semantic
     value = staticmethod(as_value)
     printable = staticmethod(as_printable)
 
     def __init__(self, builder: Builder, modules: dict[str, ModuleType]) -> None:
         self.builder, self._modules = builder, modules
-        self.semantic = Semantic(builder, self.call_JitFunction)
+        self.semantic = self.semantic_type(builder, self.call_JitFunction)
         self._hidden = {"_semantic": self.semantic, "_generator": self}
         self._bound: dict[int, tuple[JITFunction, Function]] = {}
         replaced: list[tuple[Any, Function]] = [

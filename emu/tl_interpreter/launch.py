@@ -5,7 +5,7 @@ import io
 import math
 import random
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emu.checks.findings import Finding
+from emu.checks.tolerance.bounds import NoBound
 from emu.errors import EmuError, KernelFault, UnsupportedError
 from emu.isa.interface import InstructionFault
 from emu.machine.dispatch import Schedule, TensorArgument
@@ -58,8 +59,18 @@ class Call(NamedTuple):
         return math.prod(self.grid)
 
 
+class Variant:
+    """How a launch is interpreted. An observer that is one takes the place of the plain way."""
+
+    is_reversed = False  # programs then start in the opposite order, within each run that a seed shuffles
+
+    def language(self, call: Call, program: Program) -> Language:
+        builder = Builder(program, call.options, call.backend.get_codegen_implementation(call.options))
+        return Language(builder, call.backend.get_module_map())
+
+
 def interpret(
-    call: Call, schedule: Schedule, observers: Iterable[Observer] = (), hint_findings: dict[Any, Finding] | None = None
+    call: Call, schedule: Schedule, observers: Sequence[Observer] = (), hint_findings: dict[Any, Finding] | None = None
 ) -> Outcome:
     """Raises NeedsAssembly with memory as it was before. With `hint_findings`, it always leaves memory so."""
     require_subnormals()
@@ -67,11 +78,11 @@ def interpret(
     memory = GlobalMemory(audience.hold, schedule.addresses, audience.watches)
     for tensor in call.tensors:
         memory.hold(tensor.allocation)
-    turns = Turns(_order(call.workgroups, schedule.seed))
+    variant = next((observer for observer in observers if isinstance(observer, Variant)), Variant())
+    turns = Turns(_order(call.workgroups, schedule.seed, variant.is_reversed))
     program = Program(call.target, call.grid, memory, schedule.budget, turns.pause)
     program.findings = hint_findings
-    builder = Builder(program, call.options, call.backend.get_codegen_implementation(call.options))
-    language = Language(builder, call.backend.get_module_map())
+    language = variant.language(call, program)
     body, started = language.body_of(call.function), 0
 
     def run_program(index: int) -> None:
@@ -84,7 +95,7 @@ def interpret(
         try:
             with np.errstate(all="ignore"):
                 body(*(_argument(language, item) for item in call.arguments))
-        except (NeedsAssembly, bdb.BdbQuit):
+        except (NeedsAssembly, NoBound, bdb.BdbQuit):
             raise
         except Exception as error:
             is_explained = isinstance(error, InstructionFault | EmuError)
@@ -106,11 +117,12 @@ def interpret(
     return audience.end(Outcome(program.operations, failure))
 
 
-def _order(count: int, seed: int) -> Iterator[int]:
+def _order(count: int, seed: int, is_reversed: bool) -> Iterator[int]:
     shuffler = random.Random(seed)
     for first in range(0, count, SHUFFLE_WINDOW):
         window = range(first, min(first + SHUFFLE_WINDOW, count))
-        yield from shuffler.sample(window, len(window)) if seed else window
+        order = shuffler.sample(window, len(window)) if seed else window
+        yield from reversed(order) if is_reversed else order
 
 
 def _argument(language: Language, given: Any) -> Any:

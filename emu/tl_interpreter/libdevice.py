@@ -67,12 +67,17 @@ def function_named(name: str) -> Compute:
     return _ON_FLOAT64[name]
 
 
-def evaluate(symbol: str, operands: list[Array]) -> Array:
+def name_of(symbol: str) -> str:
     stem = match[1] if (match := _SYMBOL.fullmatch(symbol)) else ""
     # NVIDIA's float32 functions end in f.
     for name in (stem, stem.removesuffix("f")):
-        if name in _ON_OWN_TYPE:
-            return np.asarray(_ON_OWN_TYPE[name](*operands))
-        if name in _ON_FLOAT64:
-            return np.asarray(_ON_FLOAT64[name](*(x.astype(float) if x.dtype.kind == "f" else x for x in operands)))
+        if name in _ON_OWN_TYPE or name in _ON_FLOAT64:
+            return name
     raise NeedsAssembly(f"calls {symbol}")
+
+
+def evaluate(symbol: str, operands: list[Array]) -> Array:
+    name = name_of(symbol)
+    if name in _ON_OWN_TYPE:
+        return np.asarray(_ON_OWN_TYPE[name](*operands))
+    return np.asarray(_ON_FLOAT64[name](*(x.astype(float) if x.dtype.kind == "f" else x for x in operands)))

@@ -19,23 +19,27 @@ class NotUniform(ValueError):
     """A branch on a tensor of several elements."""
 
 
-def _tensor(data: Array, dtype: Any) -> Any:
-    kind = tl.block_type(dtype, list(data.shape)) if data.shape else dtype
-    return tl.tensor(TensorHandle(np.atleast_1d(data), signless(dtype)), kind)
-
-
 class Semantic(TritonSemantic):
     def __init__(self, builder: Any, call: Callable[..., Any]) -> None:
         super().__init__(builder)
         self._call = call
 
+    def array_of(self, tensor: Any) -> Array:
+        return tensor.handle.data  # type: ignore[no-any-return]
+
+    def tensor_of(self, array: Array, dtype: Any) -> Any:
+        kind = tl.block_type(dtype, list(array.shape)) if array.shape else dtype
+        return tl.tensor(TensorHandle(np.atleast_1d(array), signless(dtype)), kind)
+
     def apply(self, function: Any, operands: Sequence[Array], dtypes: Sequence[Any]) -> list[Any]:
         """To each element in turn. Returns each result as a flat array, with its type."""
         rows = [
-            self._results(function, [_tensor(np.asarray(item), dtype) for item, dtype in zip(row, dtypes, strict=True)])
+            self._results(
+                function, [self.tensor_of(np.asarray(item), dtype) for item, dtype in zip(row, dtypes, strict=True)]
+            )
             for row in zip(*(operand.ravel() for operand in operands), strict=True)
         ]
-        columns = [np.concatenate([item.handle.data for item in column]) for column in zip(*rows, strict=True)]
+        columns = [np.concatenate([self.array_of(item) for item in column]) for column in zip(*rows, strict=True)]
         return [(column, first.dtype) for column, first in zip(columns, rows[0], strict=True)]
 
     def _results(self, function: Any, operands: list[Any]) -> list[Any]:
@@ -46,8 +50,10 @@ class Semantic(TritonSemantic):
         """All pairs at once, unless the function branches on them."""
         shape, size = left[0].shape, left[0].size
         try:
-            operands = [_tensor(data.ravel(), dtype) for data, dtype in zip(left + right, dtypes * 2, strict=True)]
-            results = [(result.handle.data, result.dtype) for result in self._results(function, operands)]
+            operands = [
+                self.tensor_of(data.ravel(), dtype) for data, dtype in zip(left + right, dtypes * 2, strict=True)
+            ]
+            results = [(self.array_of(result), result.dtype) for result in self._results(function, operands)]
         except NotUniform:
             results = self.apply(function, left + right, dtypes * 2)
         if [signless(dtype) for _, dtype in results] != [signless(dtype) for dtype in dtypes]:
@@ -61,7 +67,8 @@ class Semantic(TritonSemantic):
         if any(item.dtype.is_floating() for item in inputs):
             self.builder.program.note(name, _ORDER)
         arrays = [
-            item.handle.data.ravel() if axis is None else np.moveaxis(item.handle.data, axis, 0) for item in inputs
+            self.array_of(item).ravel() if axis is None else np.moveaxis(self.array_of(item), axis, 0)
+            for item in inputs
         ]
         return [item.dtype for item in inputs], arrays
 
@@ -69,7 +76,7 @@ class Semantic(TritonSemantic):
         function, (dtypes, arrays) = combine_function(region_builder_fn), self._along("tl.reduce", inputs, axis)
         while len(arrays[0]) > 1:
             arrays = self._combine(function, dtypes, [data[0::2] for data in arrays], [data[1::2] for data in arrays])
-        return tuple(_tensor(data[0, ...], dtype) for data, dtype in zip(arrays, dtypes, strict=True))
+        return tuple(self.tensor_of(data[0, ...], dtype) for data, dtype in zip(arrays, dtypes, strict=True))
 
     def associative_scan(self, inputs: Sequence[Any], axis: int, region_builder_fn: Any, reverse: bool) -> Any:
         function, (dtypes, arrays) = combine_function(region_builder_fn), self._along("tl.scan", inputs, axis)
@@ -83,7 +90,8 @@ class Semantic(TritonSemantic):
             for data, new in zip(arrays, combined, strict=True):
                 data[upper] = new
         return tuple(
-            _tensor(np.moveaxis(data[::direction], 0, axis), dtype) for data, dtype in zip(arrays, dtypes, strict=True)
+            self.tensor_of(np.moveaxis(data[::direction], 0, axis), dtype)
+            for data, dtype in zip(arrays, dtypes, strict=True)
         )
 
     def _hinted(self, name: str, value: Any, amounts: list[int]) -> Any:
@@ -99,12 +107,14 @@ class Semantic(TritonSemantic):
 
 def map_elements(semantic: Semantic, scalar_fn: Any, *operands: Any, pack: Any = 1) -> Any:
     """`tl.map_elementwise`. Each call gets `pack` neighbours of each operand."""
-    count, arrays = unwrap(pack), np.broadcast_arrays(*(operand.handle.data for operand in operands))
+    count, arrays = unwrap(pack), np.broadcast_arrays(*(semantic.array_of(operand) for operand in operands))
     shape = arrays[0].shape if any(operand.type.is_block() for operand in operands) else ()
     columns = [column for data in arrays for column in data.reshape(-1, count).T]
     results = semantic.apply(scalar_fn, columns, [operand.dtype for operand in operands for _ in range(count)])
     tensors = [
-        _tensor(np.stack([data for data, _ in results[first : first + count]], 1).reshape(shape), results[first][1])
+        semantic.tensor_of(
+            np.stack([data for data, _ in results[first : first + count]], 1).reshape(shape), results[first][1]
+        )
         for first in range(0, len(results), count)
     ]
     return tensors[0] if len(tensors) == 1 else tl.tuple(tensors)

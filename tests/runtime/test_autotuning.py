@@ -11,10 +11,10 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-
-import emu
 from emu.compiler.narrow_rounding import rounds_below_float32
 from emu.isa.matrix.short_products import has_short_products
+
+import emu
 from emu.notices import notify_once
 
 DOUBT = "may be wrong"

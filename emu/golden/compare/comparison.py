@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from triton.errors import TritonError
 
-from emu.checks.tolerance.differences import Difference, find_differences
+from emu.checks.tolerance.differences import Difference, Grade, find_differences
 from emu.checks.tolerance.views import Memory
 from emu.errors import EmuError, KernelFault
 from emu.golden.capture.launches import CapturedLaunch
+from emu.golden.compare.bounding import bounds_of
 from emu.golden.compare.sides import run_on, side_name, side_of
 from emu.isa.interface import SourceLine
-from emu.isa.matrix.short_products import has_short_products
 from emu.machine.memory.global_memory import Watch
 from emu.machine.observers.observer import Hooks
 from emu.runtime.active import Reporter
@@ -25,8 +25,18 @@ from emu.runtime.options import Options
 class Verdict(StrEnum):
     EQUAL = "bit-equal"
     ROUNDING = "within rounding"
+    UNVERIFIED = "unverified"
     WRONG = "wrong"
     FAILED = "not compared"
+
+
+_VERDICTS = {
+    Grade.EQUAL: Verdict.EQUAL,
+    Grade.ROUNDING: Verdict.ROUNDING,
+    Grade.CLOSE: Verdict.UNVERIFIED,
+    Grade.FAR: Verdict.FAILED,
+    Grade.WRONG: Verdict.WRONG,
+}
 
 
 class Result(NamedTuple):
@@ -40,7 +50,7 @@ class Comparison:
     launch: CapturedLaunch
     verdict: Verdict
     results: tuple[Result, ...] = ()
-    differences: list[Difference] = field(default_factory=list)  # the wrong ones first
+    differences: list[Difference] = field(default_factory=list)  # the worst first
     remark: str = ""
 
     def writers(self) -> dict[str, tuple[SourceLine, ...] | None]:
@@ -66,24 +76,11 @@ def compare_on(side: Options, launch: CapturedLaunch, own_name: str, reporter: R
     except (EmuError, TritonError, RuntimeError) as error:
         return Comparison(launch, Verdict.FAILED, remark=f"{name} cannot run it: {type(error).__name__}: {error}")
     own = Result(own_name, launch.after, side_of(launch.kernel.origin, budget=side.budget, threads=side.threads))
-    return compare(launch, own, Result(name, outcome.memory, side), " ".join(outcome.figures.counts))
+    return compare(launch, own, Result(name, outcome.memory, side))
 
 
-def compare(launch: CapturedLaunch, first: Result, second: Result, operations: str = "") -> Comparison:
-    """`operations` names those that the second side ran."""
-    results = first, second
-    targets = {launch.kernel.origin.target, *(result.side.target.name for result in results if result.side)}
-    are_short = has_short_products(targets, operations + launch.kernel.assembly)
-    # The assembly runs far faster, and often explains everything.
-    sides = sorted(enumerate(results), key=lambda item: bool(item[1].side and item[1].side.engine == "tl"))
-    reruns = {place: partial(_rerun, result.side, launch) for place, result in sides if result.side}
-    differences = find_differences(launch.views, launch.before, first.memory, second.memory, reruns, are_short)
-    if not differences:
-        return Comparison(launch, Verdict.EQUAL, results)
-    return Comparison(
-        launch, Verdict.WRONG if differences[0].is_wrong.any() else Verdict.ROUNDING, results, differences
-    )
-
-
-def _rerun(side: Options, launch: CapturedLaunch, memory: Memory) -> Memory:
-    return run_on(side, launch, memory).memory
+def compare(launch: CapturedLaunch, first: Result, second: Result) -> Comparison:
+    derive = partial(bounds_of, launch, first.side, second.side)
+    differences = find_differences(launch.views, launch.before, first.memory, second.memory, derive)
+    verdict = _VERDICTS[differences[0].grade if differences else Grade.EQUAL]
+    return Comparison(launch, verdict, (first, second), differences)

@@ -17,7 +17,7 @@ from emu.runtime.device import activated
 
 
 def _swapped(comparison: Comparison) -> Comparison:
-    differences = [replace(item, values=item.values[::-1]) for item in comparison.differences]
+    differences = [item.swapped() for item in comparison.differences]
     return replace(comparison, results=comparison.results[::-1], differences=differences)
 
 

@@ -14,8 +14,10 @@ from emu.native.lanes import bits
 
 _ELEMENTS_SHOWN = 5
 _MAP_SIZE = 1024  # pixels
-_COLOURS = np.array([(255, 255, 255), (86, 180, 233), (213, 40, 0)], np.uint8)  # equal, within rounding, wrong
-_SEVERITY = [Verdict.EQUAL, Verdict.ROUNDING, Verdict.FAILED, Verdict.WRONG]
+_COLOURS = np.array(
+    [(255, 255, 255), (86, 180, 233), (240, 228, 66), (230, 159, 0), (213, 40, 0)], np.uint8
+)  # by grade
+_SEVERITY = [Verdict.EQUAL, Verdict.ROUNDING, Verdict.UNVERIFIED, Verdict.FAILED, Verdict.WRONG]
 
 
 class Report:
@@ -26,17 +28,28 @@ class Report:
         self._details: dict[str, Any] | None = None
 
     def _fails(self, verdict: Verdict) -> bool:
-        return verdict in (Verdict.WRONG, Verdict.FAILED) or (self._exact and verdict is Verdict.ROUNDING)
+        return verdict in (Verdict.WRONG, Verdict.FAILED) or (self._exact and verdict is not Verdict.EQUAL)
 
     @property
     def failed(self) -> bool:
         return any(map(self._fails, self.counts))
 
     def add(self, comparison: Comparison) -> None:
-        verdict, is_first_failure = comparison.verdict, self._fails(comparison.verdict) and not self.failed
-        if is_first_failure or (verdict is not Verdict.EQUAL and self._shown is None):
+        if self._concern(comparison) > (self._concern(self._shown) if self._shown else 0):
             self._shown, self._details = comparison, _describe(comparison, self.counts.total())
-        self.counts[verdict] += 1
+        self.counts[comparison.verdict] += 1
+
+    def _concern(self, comparison: Comparison) -> int:
+        """The first launch of the highest concern is shown."""
+        if self._fails(comparison.verdict):
+            return 3
+        is_doubtful = any(item.lean or item.doubt for item in comparison.differences)
+        return 2 if is_doubtful else int(comparison.verdict is not Verdict.EQUAL)
+
+    @property
+    def remark(self) -> str:
+        """Of the launch that is shown."""
+        return self._details["remark"] if self._details else ""
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -61,7 +74,7 @@ class Report:
         if not (self._shown and self._shown.differences):
             return False
         difference = self._shown.differences[0]
-        Image.fromarray(_COLOURS[_fitted(difference.differs.astype(np.uint8) + difference.is_wrong)]).save(path, "PNG")
+        Image.fromarray(_COLOURS[_fitted(difference.grades)]).save(path, "PNG")
         return True
 
 
@@ -98,10 +111,21 @@ def _element(difference: Difference, index: tuple[int, ...]) -> dict[str, Any]:
     }
 
 
+def _remark(comparison: Comparison) -> str:
+    lines = [comparison.remark] if comparison.remark else []
+    for item in comparison.differences:
+        if item.doubt:
+            lines.append(f"no bound can be derived for {item.view.name}: the kernel {item.doubt}")
+        if item.lean:
+            name, (direction, count, _) = comparison.results[1].name, item.lean
+            lines.append(f"the differences in {item.view.name} lean one way: {name} is {direction} in {count} elements")
+    return "\n".join(lines)
+
+
 def _describe(comparison: Comparison, number: int) -> dict[str, Any]:
     launch = comparison.launch
     details: dict[str, Any] = {"launch": number, "kernel": launch.kernel.name, "grid": list(launch.grid)}
-    details |= {"verdict": comparison.verdict, "remark": comparison.remark, "arguments": [], "stores": {}}
+    details |= {"verdict": comparison.verdict, "remark": _remark(comparison), "arguments": [], "stores": {}}
     for difference in comparison.differences:
         view, shown = difference.view, difference.shown[:_ELEMENTS_SHOWN].tolist()
         details["arguments"].append(

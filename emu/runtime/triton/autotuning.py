@@ -6,14 +6,11 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-import ml_dtypes
-import numpy as np
 import triton
 from triton.runtime.autotuner import Autotuner
 
 from emu import clock
-from emu.checks.tolerance.differences import Difference
-from emu.compiler.narrow_rounding import rounds_below_float32
+from emu.checks.tolerance.differences import Difference, Grade
 from emu.errors import KernelFault
 from emu.notices import notify_once
 from emu.patches import Patches
@@ -22,11 +19,6 @@ from emu.runtime.launch.stream import is_journaling
 from emu.runtime.reporting import publish
 from emu.runtime.triton.repeats import repeat_findings
 from emu.runtime.triton.trials import Trial, Trials, attempt
-
-# Configs are different programs, so their rounding can differ in ways that nudging does not show: errors that all lean
-# one way, or steps that no float input reaches. A difference beyond rounding that is this small draws only a notice.
-_DOUBTFUL_ERROR = 2.0**-10
-_DOUBTFUL_NARROW_ERROR = 2.0**-7  # where a config rounds to fewer digits than float32 has
 
 
 @dataclass
@@ -94,30 +86,26 @@ def _run_and_compare(tuner: Autotuner, tuning: _Tuning, config: triton.Config, t
     if tuning.baseline is None:
         tuning.baseline = trial
         return True
-    wrong = [difference for difference in trials.compare(tuning.baseline, trial) if difference.is_wrong.any()]
-    # Sound configs may leave different padding beyond a tensor's ends, or different workspaces in a tuple.
-    in_arguments = [difference for difference in wrong if difference.view.name in trials.arguments]
-    certain = [difference for difference in in_arguments if not _is_doubtful(difference, tuning.baseline, trial)]
     heading = f"{config}:\n  disagrees with {tuning.baseline.config}"
+    differences = [item for item in trials.compare(tuning.baseline, trial) if item.grade > Grade.ROUNDING or item.lean]
+    # Sound configs may leave different padding beyond a tensor's ends, or different workspaces in a tuple.
+    certain = [item for item in differences if item.grade is Grade.WRONG and item.view.name in trials.arguments]
     if certain:
         tuning.problems.append(f"{heading}\n  {_describe(certain[0])}")
-    elif wrong:
+    elif differences:
         doubt = f"an autotuning config of {tuner.base_fn.__name__} may be wrong, or may only round or pad differently"
-        notify_once(f"{doubt}\n{heading}\n  {_describe(wrong[0])}")
+        notify_once(f"{doubt}\n{heading}\n  {_describe(differences[0])}")
     return True
 
 
-def _is_doubtful(difference: Difference, *trials: Trial) -> bool:
-    if not difference.view.is_float:
-        return False
-    limit = _DOUBTFUL_ERROR
-    if any(rounds_below_float32(trial.compiled) for trial in trials):
-        limit = max(_DOUBTFUL_NARROW_ERROR, float(ml_dtypes.finfo(difference.view.dtype).eps))
-    return difference.worst_error <= limit
-
-
 def _describe(difference: Difference) -> str:
-    view, is_wrong = difference.view, difference.is_wrong
-    first = int(np.argmax(is_wrong))
+    view, shown, first = difference.view, difference.shown, int(difference.shown[0, 0])
     wanted, got = (values[first].item() for values in difference.values)
-    return f"in {view.name}: {is_wrong.sum()} of {is_wrong.size} elements; at element {first}, {got} against {wanted}"
+    text = f"in {view.name}: {len(shown)} of {view.shape[0]} elements; at element {first}, {got} against {wanted}"
+    if difference.doubt:
+        text += f"\n  no bound can be derived: the kernel {difference.doubt}"
+    if difference.lean:
+        text += (
+            f"\n  the differences lean one way: it is {difference.lean.direction} in {difference.lean.count} elements"
+        )
+    return text

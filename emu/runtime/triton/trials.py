@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,17 +12,19 @@ from triton._utils import type_canonicalisation_dict
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
+from triton.runtime.jit import JITFunction
 
+from emu.checks.tolerance.bounds import Bounds, NoBound
 from emu.checks.tolerance.differences import Difference, find_differences
 from emu.checks.tolerance.views import Memory, View, dtype_named
-from emu.errors import EmuError, KernelFault
-from emu.isa.matrix.short_products import has_short_products
+from emu.errors import KernelFault
 from emu.machine.dispatch import TensorArgument
 from emu.machine.memory.journal import Journal
 from emu.machine.observers.observer import Observer
-from emu.runtime.active import active_device, active_options
+from emu.runtime.active import Device, active_device, active_options, observing
 from emu.runtime.launch.arguments import find_tensor
 from emu.runtime.launch.stream import journaling
+from emu.tl_interpreter.bounds.derivation import derive
 
 
 class Attempt(NamedTuple):
@@ -53,11 +56,11 @@ def attempt(tuner: Autotuner, config: triton.Config, args: Any, meta: dict[str, 
     return Attempt(failure is None, compiled)
 
 
-class Trial(NamedTuple):
+@dataclass
+class Trial:
     config: triton.Config
-    compiled: Any
     memory: Memory  # as it left it
-    operations: str  # the names of those that it ran
+    bounds: Bounds | None = None  # once they have been needed
 
 
 class Trials:
@@ -66,6 +69,7 @@ class Trials:
     def __init__(self, tuner: Autotuner, args: Any, meta: dict[str, Any]) -> None:
         self._attempt = partial(attempt, tuner, args=args, meta=meta, runs=True)
         self.arguments = tuner.nargs | meta
+        self._function = tuner.fn
         tensors = [found for name, value in self.arguments.items() for found in _tensors_in(name, value)]
         self.tensors = [tensor for tensor, _ in tensors]
         self._allocations = {tensor.allocation.start: tensor.allocation for tensor in self.tensors}
@@ -76,33 +80,37 @@ class Trials:
     def run(self, config: triton.Config) -> Trial | None:
         """None if the config does not fit."""
         with self._taken_back() as journal:
-            fits, compiled = self._attempt(config)
-            if not fits:
-                return None
-            operations = " ".join(name for launch in active_device().launches[-1:] for name in launch.counts)
-            return Trial(config, compiled, self._read(journal), operations)
+            return Trial(config, self._read(journal)) if self._attempt(config).fits else None
 
     def compare(self, first: Trial, second: Trial) -> list[Difference]:
         before = self._read(self._new_journal())
-        reruns = {0: partial(self._rerun, first.config), 1: partial(self._rerun, second.config)}
-        are_short = has_short_products([active_options().target.name], f"{first.operations} {second.operations}")
-        return find_differences(self._views, before, first.memory, second.memory, reruns, are_short)
 
-    def _rerun(self, config: triton.Config, memory: Memory) -> Memory:
-        with self.rehearsing(start=memory) as read:
-            try:
-                self._attempt(config)
-            except Exception as error:
-                # The user's hooks may object to inputs that the program never gave them.
-                raise EmuError(f"{config} does not run on nudged inputs") from error
+        def derive_both() -> tuple[Bounds, Bounds]:
+            return self._bounds_of(first), self._bounds_of(second)
+
+        return find_differences(self._views, before, first.memory, second.memory, derive_both, equally_precise=False)
+
+    def _bounds_of(self, trial: Trial) -> Bounds:
+        function = self._function
+        while not isinstance(function, JITFunction):
+            function = function.fn
+        if function.is_gluon():
+            raise NoBound("is Gluon")
+        # Configs are different programs, which round in different places.
+        trial.bounds = trial.bounds or derive(partial(self._interpret, trial.config), skips_roundings=True)
+        return trial.bounds
+
+    def _interpret(self, config: triton.Config, observer: Observer) -> Memory:
+        device = Device(replace(active_options(), engine="tl", checks=frozenset()), None, active_device()._addresses)
+        with self.rehearsing(observer) as read, observing(device=device):
+            if not self._attempt(config).fits:
+                raise NoBound("does not run on the tl engine")
             return read()
 
     @contextmanager
-    def rehearsing(self, *observers: Observer, start: Memory | None = None) -> Iterator[Callable[[], Memory]]:
+    def rehearsing(self, *observers: Observer) -> Iterator[Callable[[], Memory]]:
         """The launches inside print nothing, and only `observers` see them. Gives a way to read the arguments."""
         with self._taken_back(*observers, is_private=True) as journal, redirect_stdout(io.StringIO()):
-            if start:
-                journal.take_back({self._allocations[storage]: contents for storage, contents in start.items()})
             yield partial(self._read, journal)
 
     @contextmanager
