@@ -1,5 +1,6 @@
 """What a check is, and which ones a launch gets."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from emu.checks import WAVE_CHECKS
@@ -13,6 +14,10 @@ class Check(Observer, Protocol):
     """Observes one launch, after which it has its findings."""
 
     findings: list[Finding]
+
+
+# Makes a check that needs a kernel's source, from the launch's schedule and the observer of its progress.
+SourceCheck = Callable[[Schedule, Observer], Check]
 
 
 def checks_named(names: frozenset[str], schedule: Schedule, progress: Observer) -> list[Check]:

@@ -37,6 +37,7 @@ class During(Enum):
     CAPTURE = auto()  # while launches are recorded or compared, also on a real GPU
     TL_LAUNCH = auto()  # while the tl engine runs a launch
     BREAKPOINT = auto()  # from a breakpoint in such a launch to its end
+    HINT_CHECK = auto()  # while the copy of a Gluon kernel that asserts its hints is compiled
 
 
 class Row(NamedTuple):
@@ -55,6 +56,17 @@ _RANDOM_FUNCTIONS = (
 )
 
 TABLE = (
+    # Triton's compiler
+    Row(
+        During.HINT_CHECK,
+        TRITON,
+        {
+            "triton.experimental.gluon.language._semantic.GluonSemantic": (
+                "assume multiple_of max_contiguous max_constancy"
+            )
+        },
+        "Each hint becomes an assertion. The code generator makes its own semantic layer, and takes no other.",
+    ),
     # Triton's runtime
     Row(
         During.DEVICE,

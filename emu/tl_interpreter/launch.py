@@ -5,7 +5,7 @@ import io
 import math
 import random
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from emu.machine.faults import describe_global_access, fault_report
 from emu.machine.memory.global_memory import GlobalMemory
 from emu.machine.observers.observer import Audience, Observer, Outcome
 from emu.native.lanes import require_subnormals
+from emu.notices import notify_once
 from emu.targets import Target
 from emu.tl_interpreter.accesses import ElementFault
 from emu.tl_interpreter.adapter import CompilationError, CompileTimeAssertionFailure, TensorHandle, storage_of, tl
@@ -64,6 +65,9 @@ class Variant:
 
     is_reversed = False  # programs then start in the opposite order, within each run that a seed shuffles
 
+    def programs(self, call: Call, order: Iterator[int]) -> Iterable[int]:
+        return order
+
     def language(self, call: Call, program: Program) -> Language:
         builder = Builder(program, call.options, call.backend.get_codegen_implementation(call.options))
         return Language(builder, call.backend.get_module_map())
@@ -79,7 +83,7 @@ def interpret(
     for tensor in call.tensors:
         memory.hold(tensor.allocation)
     variant = next((observer for observer in observers if isinstance(observer, Variant)), Variant())
-    turns = Turns(_order(call.workgroups, schedule.seed, variant.is_reversed))
+    turns = Turns(iter(variant.programs(call, _order(call.workgroups, schedule.seed, variant.is_reversed))))
     program = Program(call.target, call.grid, memory, schedule.budget, turns.pause)
     program.findings = hint_findings
     language = variant.language(call, program)
@@ -115,6 +119,19 @@ def interpret(
         except (EmuError, CompilationError) as error:
             failure = error
     return audience.end(Outcome(program.operations, failure))
+
+
+def rehearse(call: Call, schedule: Schedule, observers: Sequence[Observer], checked: str) -> list[Finding]:
+    """Interprets a launch for a check, and takes its writes back. Returns its false hints."""
+    found: dict[Any, Finding] = {}
+    try:
+        obstacle = interpret(call, schedule, observers, found).failure
+    except (NeedsAssembly, UnsupportedError) as error:
+        obstacle = error
+    # The launch itself will report a fault.
+    if obstacle and not isinstance(obstacle, KernelFault):
+        notify_once(f"the {checked} of kernel {call.name} are not all checked: {obstacle}")
+    return list(found.values())
 
 
 def _order(count: int, seed: int, is_reversed: bool) -> Iterator[int]:

@@ -23,9 +23,7 @@ _GLOBAL = frozenset({Space.GLOBAL})
 # A turn of a `while` loop counts as this many instructions of the budget.
 _ITERATION_COST = 1000
 _ITERATIONS_IN_A_TURN = 16
-_HINT_ADVICE = (
-    "remove the hint, or make it hold for every input: the compiler widens loads and drops checks on its word"
-)
+HINT_ADVICE = "remove the hint, or make it hold for every input: the compiler widens loads and drops checks on its word"
 
 
 class NeedsAssembly(Exception):
@@ -65,10 +63,13 @@ class Program:
         spaces = _GLOBAL if kind in (Kind.LOAD, Kind.STORE, Kind.ATOMIC) else frozenset()
         self.operations[next(kernel_lines(_callers()), None), Declaration(operation, kind, spaces, fidelity)] += 1
 
+    def site(self, action: str) -> Site:
+        """Where the program is now."""
+        return Site(action, tuple(kernel_lines(_callers())), program=self.id)
+
     def report_hint(self, hint: str, place: str) -> None:
         if self.findings is not None:
-            site = Site("promised", tuple(kernel_lines(_callers())), program=self.id)
-            finding = Finding("hint", "", f"the hint {hint} is false", (site,), place, _HINT_ADVICE, 0)
+            finding = Finding("hint", "", f"the hint {hint} is false", (self.site("promised"),), place, HINT_ADVICE, 0)
             first = self.findings.get(finding.cause, finding)
             self.findings[finding.cause] = replace(first, count=first.count + 1)
 

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 import triton
 import triton.language as tl
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
 
 import emu
 from tests.support.findings import summary
@@ -58,3 +60,35 @@ def test_a_negative_buffer_offset_is_named():
     with emu.device("gfx942"), pytest.raises(emu.KernelFault, match="unmasked negative buffer offset") as caught:
         previous[(1,)](np.zeros(64, np.int32), 2)
     assert "wrapped" not in str(caught.value)
+
+
+@gluon.jit
+def gluon_copy(x, out, start, length, stride, repeats):
+    TILE: gl.constexpr = gl.BlockedLayout([1, 2], [8, 8], [2, 1], [1, 0])
+    gl.assume(stride > 0)  # assume
+    start = gl.multiple_of(start, 4)  # multiple
+    rows, columns = gl.arange(0, 16, gl.SliceLayout(1, TILE)), gl.arange(0, 32, gl.SliceLayout(0, TILE))
+    wrapped = gl.max_contiguous(columns % length, 8)  # contiguous
+    row = gl.max_constancy(rows // repeats, 4)  # constant
+    pointers = gl.multiple_of(x + start + row[:, None] * stride + wrapped[None, :], [16, 16])  # pointers
+    places = out + 32 * rows[:, None] + columns[None, :]
+    gl.store(places, gl.load(pointers) + gl.load(places))
+
+
+@pytest.mark.each_release
+@pytest.mark.parametrize(
+    ("arguments", "comment"),
+    [
+        ((8, 24, 36, 4), None),
+        ((8, 24, 0, 4), "assume"),
+        ((6, 24, 36, 4), "multiple"),
+        ((8, 20, 36, 4), "contiguous"),
+        ((8, 24, 36, 3), "constant"),
+        ((8, 24, 34, 4), "pointers"),
+    ],
+)
+def test_a_false_hint_is_found_in_gluon(findings, arguments, comment):
+    out = np.zeros(512, np.int32)
+    found = findings(lambda: gluon_copy[(1,)](np.ones(512, np.int32), out, *arguments, num_warps=2), check="hint")
+    assert summary(found) == ({("hint", comment)} if comment else set())
+    assert (out == 1).all()

@@ -1,5 +1,9 @@
 """Each race has a faulty kernel and a clean one."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import triton
@@ -45,9 +49,11 @@ def collide(out, period):
     tl.store(out + i // 256, i % period)  # write
 
 
-def test_a_wave_writes_only_what_its_colliding_lanes_leave(findings, executor):
-    assert findings(lambda: collide[(1,)](numbers(1), 64)) == ()
-    assert summary(findings(lambda: collide[(1,)](numbers(1), 256))) == {("race", "write", "write")}
+@pytest.mark.parametrize("dtype", [np.int8, np.int64])
+def test_lanes_of_one_store_may_collide_only_with_equal_values(findings, executor, dtype):
+    assert findings(lambda: collide[(1,)](numbers(1, dtype), 1, num_warps=1)) == ()
+    (finding,) = findings(lambda: collide[(1,)](numbers(1, dtype), 64))
+    assert (summary([finding]), finding.sites[1].lanes) == ({("race", "write", "write")}, (63,))
 
 
 def test_the_stepper_finds_the_same(findings, monkeypatch):
@@ -197,3 +203,91 @@ def scale_by_racing_value(x, zeros, out):
 def test_a_racing_value_counts_even_in_a_product_with_zero(findings):
     x, zeros, out = np.zeros((3, 256), np.float32)
     assert summary(findings(lambda: scale_by_racing_value[(1,)](x, zeros, out))) == {("race", "read", "write")}
+
+
+@triton.jit
+def with_modifiers(x, out, STORE: tl.constexpr, LOAD: tl.constexpr):
+    own, other = 64 * tl.program_id(0) + tl.arange(0, 64), 64 * (1 - tl.program_id(0)) + tl.arange(0, 64)
+    tl.store(x + own, -own, cache_modifier=STORE)  # write
+    tl.store(out + own, tl.load(x + other, cache_modifier=LOAD))  # read
+
+
+@pytest.mark.each_release
+@pytest.mark.parametrize("modifiers", [(".wt", ".cv"), (".cs", ".cg")])
+@pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx1201"])
+def test_a_cache_modifier_orders_nothing(findings, target, modifiers):
+    found = findings(lambda: with_modifiers[(2,)](numbers(128), numbers(128), *modifiers, num_warps=1), target)
+    assert summary(found) == {("race", "read", "write")}
+
+
+@triton.jit
+def hand_over_past_the_caches(data, flag, out):
+    i = tl.arange(0, 64)
+    if tl.program_id(0) == 0:
+        tl.store(data + i, -i, cache_modifier=".wt")
+        tl.debug_barrier()
+        tl.store(flag, 1, cache_modifier=".wt")
+    else:
+        while tl.load(flag, cache_modifier=".cv", volatile=True) != 1:
+            pass
+        tl.store(out + i, tl.load(data + i, cache_modifier=".cv"))
+
+
+def test_a_hand_over_past_the_caches_is_only_a_notice(findings, capsys):
+    assert not findings(lambda: hand_over_past_the_caches[(2,)](numbers(64), np.zeros(1, np.int32), numbers(64)))
+    assert "notice: race" in capsys.readouterr().err
+
+
+@triton.jit
+def between_counters(total, counter, tickets, KEEPS: tl.constexpr):
+    ticket = tl.atomic_add(counter, 1)
+    if KEEPS:
+        tl.store(tickets + tl.program_id(0), ticket // 2)
+    i = tl.arange(0, 64)
+    old = tl.load(total + i)  # read
+    tl.store(total + i, old + 1)  # write
+    tl.atomic_add(counter, 1)
+
+
+@pytest.mark.each_release
+@pytest.mark.parametrize("keeps", [False, True])
+@pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
+def test_an_atomic_that_decides_nothing_orders_nothing(findings, target, keeps):
+    found = findings(lambda: between_counters[(4,)](numbers(64), numbers(1), numbers(4), keeps, num_warps=1), target)
+    assert ("race", "read", "write") in summary(found)
+
+
+@triton.jit
+def last_sums_and_one_is_late(parts, arrived, out, late):
+    program = tl.program_id(0)
+    if program != late:
+        tl.store(parts + program, program)
+    is_last = tl.atomic_add(arrived, 1) == tl.num_programs(0) - 1
+    if program == late:
+        tl.store(parts + program, program)  # write
+    if is_last:
+        total = 0
+        for other in range(tl.num_programs(0)):
+            total += tl.load(parts + other)  # read
+        tl.store(out, total)
+
+
+@pytest.mark.parametrize(("late", "expected"), [(-1, set()), (9000, {("race", "read", "write")})])
+def test_order_holds_through_a_graph_that_has_had_to_grow(findings, late, expected):
+    arrays = numbers(12000), np.zeros(1, np.int32), numbers(1)
+    assert summary(findings(lambda: last_sums_and_one_is_late[(12000,)](*arrays, late, num_warps=1))) == expected
+
+
+@pytest.mark.slow
+def test_the_checks_run_under_a_limit_on_memory(tmp_path):
+    (script := tmp_path / "limited.py").write_text(
+        "import resource, numpy as np, emu\n"
+        "from tests.checks.test_races import flag\n"
+        "resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))\n"
+        "with emu.device('gfx942', check='all') as gpu:\n"
+        "    flag[(9,)](np.zeros(1 << 24, np.int32), 2)\n"
+        "print(gpu.launches[-1].findings[0].check)\n"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, env=environment)
+    assert done.stdout == "race\n", done.stderr

@@ -145,3 +145,63 @@ def test_a_wave_that_skips_a_barrier(findings):
 def test_a_deadlock_tells_where_each_wave_waits(findings):
     with pytest.raises(emu.KernelFault, match=r"(?s)deadlock.*wave 0, 1, 2, 3 at \S+py:\d+: s_barrier_wait"):
         assembled(findings, "s_barrier_wait -1", "gfx1201")
+
+
+@gluon.jit
+def copy_twice(x, out, distance, WAITS: gl.constexpr):
+    i, buffer = gl.arange(0, 256, ROW), gl.allocate_shared_memory(gl.float32, [256], PLAIN)
+    async_copy.buffer_load_to_shared(buffer, x, i)  # first
+    async_copy.commit_group()
+    if WAITS:
+        async_copy.wait_group(0)
+    async_copy.buffer_load_to_shared(buffer, x, distance + i)  # second
+    async_copy.commit_group()
+    async_copy.wait_group(0)
+    gl.store(out + i, buffer.load(ROW))
+
+
+@pytest.mark.parametrize(("distance", "waits", "clashes"), [(256, False, True), (256, True, False), (0, False, False)])
+def test_two_copies_must_not_bring_different_data_at_once(findings, distance, waits, clashes):
+    found = findings(lambda: copy_twice[(1,)](ones(512), ones(256), distance, waits), "gfx950")
+    assert summary(found) == ({("race", "first", "second")} if clashes else set())
+
+
+@gluon.jit
+def store_tiles(out, step):
+    SHARED: gl.constexpr = gl.SwizzledSharedLayout(1, 1, 1, [1, 0])
+    tile = gl.full([4, 32], gl.program_id(0), gl.float32, gl.BlockedLayout([1, 1], [1, 32], [4, 1], [1, 0]))
+    buffer = gl.allocate_shared_memory(gl.float32, [4, 32], SHARED, tile)
+    descriptor = tdm.make_tensor_descriptor(out, (8, 32), (32, 1), (4, 32), SHARED)
+    tdm.async_store(descriptor, [step * gl.program_id(0), 0], buffer)  # store
+    tdm.async_wait(0)
+
+
+@needs_3_9
+def test_two_programs_must_not_transfer_to_the_same_bytes(findings):
+    assert not findings(lambda: store_tiles[(2,)](ones(256), 4), "gfx1250")
+    assert summary(findings(lambda: store_tiles[(2,)](ones(256), 3), "gfx1250")) == {("race", "store", "store")}
+
+
+@gluon.jit
+def through_lds(out, TEXT: gl.constexpr):
+    i = gl.arange(0, 256, ROW)
+    buffer = gl.allocate_shared_memory(gl.int32, [256], PLAIN, i)
+    got = gl.inline_asm_elementwise(TEXT, "=&v,v,v,~{memory}", [4 * i, 4 * (255 - i)], gl.int32, False, 1)
+    gl.store(out + i, got + buffer.load(ROW))
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "ds_read_b32 $0, $2; {} s_barrier; ds_write_b32 $1, $2",
+        "ds_write_b32 $1, $2; {} s_barrier; ds_read_b32 $0, $2",
+    ],
+    ids=["read", "write"],
+)
+def test_an_access_to_lds_must_finish_before_the_barrier(findings, steps):
+    def run(wait):
+        text = f"s_waitcnt lgkmcnt(0); s_barrier; {steps.format(wait)}; s_waitcnt lgkmcnt(0); s_barrier"
+        return findings(lambda: through_lds[(1,)](np.ones(256, np.int32), text.replace(";", "\n")))
+
+    (finding,) = run("")
+    assert finding.check == "race" and "in flight" in finding.advice and not run("s_waitcnt lgkmcnt(0);")

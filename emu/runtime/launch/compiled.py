@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from triton.runtime import _allocation
 
+from emu.checks.check import SourceCheck
 from emu.compiler.signature import flat_arguments
 from emu.errors import UsageError
 from emu.isa.interface import WINDOW_BITS
@@ -17,7 +18,6 @@ from emu.machine.memory.address_space import fixed_allocation
 from emu.runtime.active import is_replaying
 from emu.runtime.launch.arguments import checked_grid, pack_argument, require_count
 from emu.runtime.launch.stream import run_launch
-from emu.tl_interpreter.launch import Call
 
 _SCRATCH_ADDRESSES = {"global": 8 << WINDOW_BITS, "profile": 12 << WINDOW_BITS}  # below every tensor's
 
@@ -26,7 +26,7 @@ class CompiledLauncher:
     def __init__(self, executable: Executable, signature: Mapping[str, Any], metadata: Any) -> None:
         self._executable, self._signature, self._metadata = executable, signature, metadata
 
-    def launch(self, grid: Any, stream: Any, given: Sequence[Any], hinted: Call | None = None) -> None:
+    def launch(self, grid: Any, stream: Any, given: Sequence[Any], source_checks: Sequence[SourceCheck] = ()) -> None:
         metadata, name = self._metadata, self._executable.name
         grid = checked_grid(name, grid, self._executable.target, metadata)
         require_count(name, self._signature, given)
@@ -52,7 +52,7 @@ class CompiledLauncher:
             raise UsageError(
                 f"too many blocks in cooperative launch: {dispatch.workgroups}, where {dispatch.residency()} fit"
             )
-        run_launch(dispatch, hinted, stream)
+        run_launch(dispatch, source_checks, stream)
 
     def _pack(self, given: Sequence[Any], tensors: list[TensorArgument]) -> list[bytes]:
         packed: list[bytes] = []

@@ -1,25 +1,29 @@
 """Sends each launch to the active engine, and to the assembly if the tl engine cannot run it."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from triton.compiler.compiler import make_backend
 
 from emu import clock
+from emu.checks.check import SourceCheck
 from emu.compiler.signature import Parameter, map_arguments
 from emu.compiler.targets import compiler_target
 from emu.errors import UnsupportedError, UsageError
 from emu.machine.dispatch import TensorArgument
 from emu.notices import notify_once
 from emu.runtime.active import active_options
+from emu.runtime.launch import gluon_hints
 from emu.runtime.launch.arguments import checked_grid, pack_argument, require_count
 from emu.runtime.launch.compiled import CompiledLauncher
 from emu.runtime.launch.stream import run_launch
 from emu.targets import Target
 from emu.tl_interpreter.dependencies import user_functions
+from emu.tl_interpreter.hint_check import HintCheck
 from emu.tl_interpreter.hints import MENTION
 from emu.tl_interpreter.launch import Call, Packed
+from emu.tl_interpreter.masked_lanes.check import MaskedLaneCheck, has_load_without_other
 from emu.tl_interpreter.program import NeedsAssembly
 
 
@@ -48,11 +52,11 @@ class Launcher:
             raise UsageError(f"{self._name} was compiled for {self._target.name}, not {options.target.name}")
         if on_enter is not None:
             on_enter(details)
-        hinted = self._hinted(tuple(grid), arguments) if "hint" in options.checks and self._has_hints else None
-        if options.engine != "tl" or not self._interpret(tuple(grid), arguments, hinted):
+        checks = self._source_checks(tuple(grid), arguments) if options.checks else []
+        if options.engine != "tl" or not self._interpret(tuple(grid), arguments, checks):
             launcher = self._assembled()
             assert launcher
-            launcher.launch(tuple(grid), stream, arguments, hinted)
+            launcher.launch(tuple(grid), stream, arguments, checks)
         if on_exit is not None:
             on_exit(details)
 
@@ -64,21 +68,43 @@ class Launcher:
         return backend, backend.parse_options(self._options | {"sanitize_overflow": bool(checks)})
 
     @cached_property
+    def _functions(self) -> list[Any]:
+        return user_functions([getattr(self._source, "fn", None), *getattr(self._source, "constants", {}).values()])
+
+    @cached_property
     def _has_hints(self) -> bool:
-        roots = [getattr(self._source, "fn", None), *getattr(self._source, "constants", {}).values()]
-        return any(MENTION.search(function.src) for function in user_functions(roots))
+        return any(MENTION.search(function.src) for function in self._functions)
 
-    def _hinted(self, grid: Any, arguments: tuple[Any, ...]) -> Call | None:
-        if not self.obstacle:
-            return self._call(grid, arguments)
-        notify_once(f"the hints of kernel {self._name} are not checked: it {self.obstacle}")
-        return None
+    @cached_property
+    def _has_load_without_other(self) -> bool:
+        return any(map(has_load_without_other, self._functions))
 
-    def _interpret(self, grid: Any, arguments: tuple[Any, ...], hinted: Call | None) -> bool:
+    @cached_property
+    def _with_hints_asserted(self) -> Any:
+        return gluon_hints.compile_with_assertions(self._source, self._target, self._options)
+
+    def _source_checks(self, grid: Any, arguments: tuple[Any, ...]) -> list[SourceCheck]:
+        names, checks = active_options().checks, list[SourceCheck]()
+        wanted: dict[str, Any] = {}
+        if "hint" in names and self._has_hints:
+            if self._source.fn.is_gluon():
+                checks.append(lambda *_: gluon_hints.Check(lambda: self._with_hints_asserted, grid, arguments))
+            else:
+                wanted["hints"] = HintCheck
+        if "init" in names and self._has_load_without_other:
+            wanted["masked loads"] = MaskedLaneCheck
+        for checked, check in wanted.items():
+            if self.obstacle:
+                notify_once(f"the {checked} of kernel {self._name} are not checked: it {self.obstacle}")
+            else:
+                checks.append(partial(check, self._call(grid, arguments)))
+        return checks
+
+    def _interpret(self, grid: Any, arguments: tuple[Any, ...], checks: list[SourceCheck]) -> bool:
         """Whether it could be."""
         if not self.obstacle:
             try:
-                run_launch(hinted or self._call(grid, arguments), hinted)
+                run_launch(self._call(grid, arguments), checks)
                 return True
             except NeedsAssembly as obstacle:
                 self.obstacle = str(obstacle)

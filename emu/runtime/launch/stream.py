@@ -2,12 +2,12 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
 from emu import clock
-from emu.checks.check import Check, checks_named
+from emu.checks.check import Check, SourceCheck, checks_named
 from emu.checks.findings import Finding
 from emu.checks.sites import element_at
 from emu.checks.streams import Use
@@ -23,7 +23,6 @@ from emu.runtime.launch.progress import LaunchProgress
 from emu.runtime.launch.record import LaunchRecord
 from emu.runtime.reporting import publish
 from emu.runtime.streams import TIMELINE, current
-from emu.tl_interpreter.hint_check import HintCheck
 from emu.tl_interpreter.launch import Call, interpret
 
 KEPT_LAUNCHES = 1000
@@ -41,15 +40,15 @@ os.register_at_fork(after_in_child=_renew_stream)
 
 
 @clock.charged_to(clock.EMULATOR)
-def run_launch(work: Dispatch | Call, hinted: Call | None = None, stream: int | None = None) -> None:
-    """`hinted` is the same launch for the tl engine, if it has hints to check. By default the stream is the current."""
+def run_launch(work: Dispatch | Call, source_checks: Sequence[SourceCheck] = (), stream: int | None = None) -> None:
+    """By default on the current stream."""
     if not work.workgroups:
         return
     device = active_device()
     options, is_stepping = device._options, os.environ.get("EMU_STEPPER") == "1"
     schedule = Schedule(options.seed, options.threads, options.budget, is_stepping, device._addresses)
     with _stream, clock.counted_within_imports(), LaunchProgress() as progress:
-        checks = [] if is_private() else _checks_of(work, hinted, schedule, progress)
+        checks = [] if is_private() else _checks_of(work, source_checks, schedule, progress)
         misplaced = [] if is_private() else host_tensor_findings(work, options)
         observers = [progress, *checks, *active_observers()]
         if unset.is_any_followed() and "init" not in options.checks and not is_private():
@@ -69,8 +68,10 @@ def run_launch(work: Dispatch | Call, hinted: Call | None = None, stream: int | 
             _keep(device, LaunchRecord(work, outcome, findings))
 
 
-def _checks_of(work: Dispatch | Call, hinted: Call | None, schedule: Schedule, progress: Observer) -> list[Check]:
-    checks: list[Check] = [HintCheck(hinted, schedule, progress)] if hinted else []
+def _checks_of(
+    work: Dispatch | Call, source_checks: Sequence[SourceCheck], schedule: Schedule, progress: Observer
+) -> list[Check]:
+    checks = [make(schedule, progress) for make in source_checks]
     if isinstance(work, Dispatch):
         checks += checks_named(active_options().checks, schedule, progress)
     return checks
