@@ -1,4 +1,7 @@
-"""Compares the two engines on the random kernels of seeds FIRST to LAST, on six targets in turn."""
+"""Compares the two engines on the random kernels of seeds FIRST to LAST, on six targets in turn.
+
+With --faults, it also changes one operation of each kernel, and counts the changed results that are called wrong.
+"""
 
 import faulthandler
 import json
@@ -12,15 +15,17 @@ from pathlib import Path
 
 import click
 
-from tools.fuzz.compare import TARGETS, Outcome, compare_engines
+from tools.fuzz.compare import PLACES, TARGETS, Fault, Outcome, compare_engines
+from tools.fuzz.faults import KINDS
 
 _SECONDS_PER_KERNEL = 120
 
 
-def _outcomes(seeds: range, folder: Path) -> Iterator[tuple[int, Outcome]]:
+def _outcomes(seeds: range, folder: Path, options: list[str]) -> Iterator[tuple[int, Outcome]]:
     """From a child process, which the compiler may crash or hang."""
     while seeds:
-        command = [sys.executable, "-m", "tools.fuzz", "--child", "--keep", str(folder), str(seeds[0]), str(seeds[-1])]
+        command = [sys.executable, "-m", "tools.fuzz", "--child", "--keep", str(folder), *options]
+        command += [str(seeds[0]), str(seeds[-1])]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as child:
             for line in child.stdout:
                 yield seeds[0], Outcome(*json.loads(line))
@@ -30,24 +35,40 @@ def _outcomes(seeds: range, folder: Path) -> Iterator[tuple[int, Outcome]]:
             seeds = seeds[1:]
 
 
+def _show_rates(faults: list[Fault]) -> None:
+    for place in PLACES:
+        for kind in (*KINDS, "any kind"):
+            chosen = [fault for fault in faults if fault.place == place and kind in (fault.kind, "any kind")]
+            launches, moved, caught = (sum(fault[field] for fault in chosen) for field in (2, 3, 4))
+            print(
+                f"{kind}, {place}: called wrong in {launches} of {len(chosen)} launches "
+                f"({launches / max(len(chosen), 1):.2%}), and {caught} of {moved} elements ({caught / max(moved, 1):.2%})"
+            )
+
+
 @click.command(help=__doc__)
 @click.option("--keep", type=click.Path(file_okay=False, path_type=Path), help="Leave the kernels that differ here.")
+@click.option("--faults", is_flag=True, help="Also measure how many faults are found.")
 @click.option("--child", is_flag=True, hidden=True)
 @click.argument("first", type=int)
 @click.argument("last", type=int)
-def main(first: int, last: int, keep: Path | None, child: bool) -> None:
-    seeds, counts = range(first, last + 1), Counter()
+def main(first: int, last: int, keep: Path | None, faults: bool, child: bool) -> None:
+    seeds, counts, tried = range(first, last + 1), Counter(), []
     with tempfile.TemporaryDirectory() as scratch:
         folder = keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         if child:
-            os.environ["TRITON_CACHE_DIR"] = scratch
+            os.environ.setdefault("TRITON_CACHE_DIR", scratch)
             for seed in seeds:
                 faulthandler.dump_traceback_later(_SECONDS_PER_KERNEL, exit=True)
-                print(json.dumps(compare_engines(seed, folder)), flush=True)
+                print(json.dumps(compare_engines(seed, folder, faults)), flush=True)
             return
-        for seed, outcome in _outcomes(seeds, folder):
+        for seed, outcome in _outcomes(seeds, folder, ["--faults"] * faults):
             counts[outcome.verdict] += 1
+            for fault in map(Fault._make, outcome.faults):
+                tried.append(fault)
+                if not fault.is_called_wrong:
+                    print(f"seed {seed}: {fault.kind}, {fault.place}, is not called wrong", flush=True)
             if outcome.agrees:
                 (folder / f"kernel_{seed}.py").unlink()
             else:
@@ -55,6 +76,8 @@ def main(first: int, last: int, keep: Path | None, child: bool) -> None:
                     f"seed {seed} on {TARGETS[seed % len(TARGETS)]}: {outcome.verdict}\n{outcome.details}\n", flush=True
                 )
     print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
+    if faults:
+        _show_rates(tried)
     sys.exit(any(not Outcome(verdict).agrees for verdict in counts))
 
 

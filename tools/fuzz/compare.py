@@ -1,49 +1,74 @@
-"""Runs one random kernel on both engines."""
+"""Runs one random kernel on both engines, and then against faulty versions of itself."""
 
+import random
 import runpy
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import emu
-from emu.checks.tolerance.differences import Difference
+from emu.checks.tolerance.differences import Difference, Grade, find_differences
+from emu.checks.tolerance.views import Memory
 from emu.golden.capture.interception import capturing
+from emu.golden.capture.launches import CapturedLaunch
+from emu.golden.compare.bounding import bounds_of
 from emu.golden.compare.comparison import Verdict, compare_on
 from emu.golden.compare.report import Report
-from emu.golden.compare.sides import parse_side
+from emu.golden.compare.sides import parse_side, run_on
+from emu.runtime.options import Options
+from tools.fuzz.faults import KINDS, faulty_sources
 from tools.fuzz.generator import RandomKernel
+from tools.fuzz.stated_errors import erring_runs, moves_beyond
 
 TARGETS = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250")
+# The faulty side may be a compiler or GPU that ran the sound source, or it may have the fault in its own source.
+PLACES = ("in the results", "in the source")
+
+
+class Fault(NamedTuple):
+    """One that moves some element by more than the stated errors."""
+
+    kind: str
+    place: str
+    is_called_wrong: bool
+    moved: int  # such elements
+    caught: int  # of those
 
 
 class Outcome(NamedTuple):
     verdict: str
     details: str = ""
+    faults: tuple[Fault, ...] = ()
 
     @property
     def agrees(self) -> bool:
-        return self.verdict in (Verdict.EQUAL, Verdict.ROUNDING)
+        return self.verdict in (Verdict.EQUAL, Verdict.ROUNDING, Verdict.UNVERIFIED)
 
 
 def _differs_beyond_nans(difference: Difference) -> bool:
     a, b = difference.values
-    with np.errstate(invalid="ignore"):
-        return bool((difference.differs & ((a == a) | (b == b))).any())
+    return bool((difference.differs & ((a == a) | (b == b))).any())
 
 
-def compare_engines(seed: int, folder: Path) -> Outcome:
-    """The seed also picks the target. The kernel is left in `folder`."""
-    kernel, target, path = RandomKernel(seed), TARGETS[seed % len(TARGETS)], folder / f"kernel_{seed}.py"
-    path.write_text(kernel.source)
-    function, launches = runpy.run_path(str(path))["kernel"], []
-    with emu.device(target, threads=1):
+def _load(source: str, path: Path) -> Any:
+    path.write_text(source)
+    return runpy.run_path(str(path))["kernel"]
+
+
+def compare_engines(seed: int, folder: Path, with_faults: bool = False) -> Outcome:
+    """The seed also picks the target. The kernel is left in `folder`, and so is each fault that passes."""
+    kernel, target, launches = RandomKernel(seed), TARGETS[seed % len(TARGETS)], []
+    function, side = _load(kernel.source(), folder / f"kernel_{seed}.py"), parse_side(f"{target}:tl")
+    with emu.device(target, threads=1), np.errstate(all="ignore"):
         try:
             with capturing(launches.append):
                 function[kernel.grid](*kernel.arguments.values(), **kernel.options)
         except Exception as error:
             return Outcome("failed on isa" if isinstance(error, emu.EmuError) else "not compiled", repr(error))
-        comparison = compare_on(parse_side(f"{target}:tl"), launches[0], target)
+        comparison = compare_on(side, launches[0], target)
         inexact = [
             item
             for item in comparison.differences
@@ -51,8 +76,37 @@ def compare_engines(seed: int, folder: Path) -> Outcome:
         ]
         if inexact:
             comparison.verdict, comparison.differences = Verdict.WRONG, inexact
-        if comparison.verdict in (Verdict.EQUAL, Verdict.ROUNDING):
-            return Outcome(comparison.verdict)
+        if Outcome(comparison.verdict).agrees:
+            faults = _try_faults(kernel, launches[0], side, seed, folder) if with_faults else ()
+            return Outcome(comparison.verdict, faults=tuple(faults))
         report = Report((target, f"{target}:tl"))
         report.add(comparison)
         return Outcome(comparison.verdict, str(report))
+
+
+def _try_faults(
+    kernel: RandomKernel, launch: CapturedLaunch, side: Options, seed: int, folder: Path
+) -> Iterator[Fault]:
+    """Of each kind, the first in a random order that moves a result."""
+    runs, (sound, _) = erring_runs(side, launch), bounds_of(launch, side, side)
+    for number, kind in enumerate(KINDS):
+        sources = list(faulty_sources(kernel, kind))
+        for attempt, source in enumerate(random.Random(seed).sample(sources, len(sources))):
+            path = folder / f"kernel_{seed}_fault_{number}_{attempt}.py"
+            faulty = replace(launch, kernel=replace(launch.kernel, function=_load(source, path), launchers={}))
+            memory = run_on(side, faulty).memory
+            moved, faults = moves_beyond(launch, runs, memory), []
+            if any(map(np.any, moved.values())):
+                for place, own in zip(PLACES, (sound, bounds_of(faulty, side, side)[0]), strict=True):
+                    faults.append(Fault(kind, place, *_judged(launch, memory, moved, (sound, own))))
+            if all(fault.is_called_wrong for fault in faults):
+                path.unlink()
+            if faults:
+                yield from faults
+                break
+
+
+def _judged(launch: CapturedLaunch, memory: Memory, moved: dict[str, np.ndarray], bounds: Any) -> tuple[bool, int, int]:
+    differences = find_differences(launch.views, launch.before, launch.after, memory, lambda: bounds)
+    caught = sum((item.is_wrong & moved[item.view.name]).sum() for item in differences)
+    return differences[0].grade is Grade.WRONG, int(sum(map(np.sum, moved.values()))), int(caught)

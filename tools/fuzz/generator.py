@@ -1,7 +1,7 @@
 """Random kernels whose results the language defines.
 
-A value is exact if every compiler must give the same bits for it. Others, such as a float sum, never reach a
-comparison or an integer, so that a difference in rounding stays one.
+A value is exact if every compiler must give the same bits for it. Others, such as a float sum, may still reach a
+comparison or an integer, where a difference in rounding becomes a jump.
 """
 
 import random
@@ -45,26 +45,26 @@ class RandomKernel:
         self._random, self._numbers = random.Random(seed), np.random.default_rng(seed)
         self._pick = self._random.choice
         self.grid = (self._pick([1, 2, 3]),)
-        self.options = {"num_warps": self._pick([1, 2, 4, 4, 8]), "enable_fp_fusion": self._random.random() < 0.2}
+        self.options = {"num_warps": self._pick([1, 2, 4, 4, 8]), "enable_fp_fusion": self._random.random() < 0.4}
         self.options["num_stages"] = self._pick([1, 2, 2, 3])
         self.arguments: dict[str, np.ndarray | int] = {"count": self._random.randint(-1, 5)}
         self.exact_outputs: set[str] = set()
-        self._lines: list[str] = []
+        self.lines: list[str] = []
+        self.named: dict[str, Value] = {}
         self._values: list[Value] = []
         self._load(self._pick(list(TYPES)), self._shape())
         steps = [self._arithmetic] * 4 + [self._cast] * 3 + [self._reduce, self._reshape, self._dot] * 2
-        steps += [self._function, self._select, self._scan, self._loop, self._branch, self._gather]
+        steps += [self._function, self._function, self._select, self._scan, self._loop, self._branch, self._gather]
         for _ in range(self._random.randint(2, 6)):
             self._values.append(self._pick(steps)(self._recent()))
         for value in dict.fromkeys([self._values[-1], self._pick(self._values), self._pick(self._values)]):
             self._store(value)
 
-    @property
-    def source(self) -> str:
+    def source(self, lines: list[str] | None = None) -> str:
         header = (
             f"import triton\nimport triton.language as tl\n\n\n@triton.jit\ndef kernel({', '.join(self.arguments)}):"
         )
-        return "\n    ".join([header, *self._lines]) + "\n"
+        return "\n    ".join([header, *(lines or self.lines)]) + "\n"
 
     def _shape(self) -> tuple[int, int]:
         rows = self._pick(_SIZES)
@@ -78,8 +78,9 @@ class RandomKernel:
         return self._pick(self._values[-1:] * 3 + self._values)
 
     def _assign(self, text: str, like: Value, **changes: object) -> Value:
-        value = replace(like, name=f"v{len(self._lines)}", **changes)
-        self._lines.append(f"{value} = {text}")
+        value = replace(like, name=f"v{len(self.lines)}", **changes)
+        self.lines.append(f"{value} = {text}")
+        self.named[value.name] = value
         return value
 
     def _scalar(self, low: int, high: int) -> str:
@@ -111,7 +112,7 @@ class RandomKernel:
             return np.where(self._numbers.random(size) < 0.03 * is_wild, specials, values).astype(dtype)
 
     def _load(self, kind: str, shape: tuple[int, int]) -> Value:
-        name = f"in{len(self._lines)}"
+        name = f"in{len(self.lines)}"
         pointers, mask, size = self._place(name, shape, programs=True)
         self.arguments[name] = self._data(kind, size)
         other = "" if mask == "None" else f", {mask}, other={self._pick([0, 2])}{'.0' * (kind not in INTEGERS)}"
@@ -119,13 +120,16 @@ class RandomKernel:
         return self._values[-1]
 
     def _store(self, value: Value) -> None:
-        name = f"out{len(self._lines)}"
-        is_atomic = value.type in ("int32", "uint32", "int64") and self._random.random() < 0.3
+        name = f"out{len(self.lines)}"
+        is_atomic = value.type in ("int32", "uint32", "int64", "float32") and self._random.random() < 0.3
+        if is_atomic and value.is_float:
+            value = replace(self._tamed(value), is_exact=False)
         pointers, mask, size = self._place(name, value.shape, programs=not is_atomic)
         self.arguments[name] = np.ones(size, TYPES[value.type])
         self.exact_outputs |= {name} if value.is_exact else set()
-        verb = f"atomic_{self._pick(['add', 'max', 'min', 'xor'])}" if is_atomic else "store"
-        self._lines.append(f"tl.{verb}({pointers}, {value}, {mask})")
+        combinations = ["add"] if value.is_float else ["add", "max", "min", "xor"]
+        verb = f"atomic_{self._pick(combinations)}" if is_atomic else "store"
+        self.lines.append(f"tl.{verb}({pointers}, {value}, {mask})")
 
     def _as(self, value: Value, kind: str) -> Value:
         if value.type == kind:
@@ -143,6 +147,10 @@ class RandomKernel:
 
     def _exact(self, value: Value) -> Value:
         return self._number(value if value.is_exact else self._load(value.type, value.shape))
+
+    def _tested(self, value: Value) -> Value:
+        """For a comparison."""
+        return self._number(value) if self._random.random() < 0.5 else self._exact(value)
 
     def _tamed(self, value: Value, absolute: bool = False) -> Value:
         """Finite and small, so that no order of operations overflows."""
@@ -190,7 +198,7 @@ class RandomKernel:
 
     def _cast(self, value: Value) -> Value:
         if not value.is_exact:
-            return self._as(value, self._pick([kind for kind in FLOATS if kind != "float64"]))
+            return self._as(value, self._pick([*FLOATS, *FLOATS, *FP8, "int8", "int32"]))
         if value.type in ("int16", "int32", "int64") and self._random.random() < 0.3:
             kind = value.type.replace("int", "float")
             return self._assign(f"{value}.to(tl.{kind}, bitcast=True)", value, type=kind)
@@ -205,13 +213,13 @@ class RandomKernel:
         return self._assign(self._pick(choices), x, is_exact=False)
 
     def _select(self, value: Value) -> Value:
-        a, test = self._number(value), self._exact(value)
+        a, test = self._number(value), self._tested(value)
         condition = f"{test} {self._pick(['<', '<=', '>', '>=', '==', '!='])} {self._partner(test)}"
-        return self._assign(f"tl.where({condition}, {a}, {self._partner(a)})", a)
+        return self._assign(f"tl.where({condition}, {a}, {self._partner(a)})", a, is_exact=a.is_exact and test.is_exact)
 
     def _summed(self, value: Value) -> Value:
-        # A 16-bit sum that cancels has no digits left to compare.
-        return self._tamed(self._as(value, "float32") if value.is_float and value.type != "float64" else value)
+        widens = value.is_float and value.type != "float64" and self._random.random() < 0.8
+        return self._tamed(self._as(value, "float32") if widens else value)
 
     def _reduce(self, value: Value) -> Value:
         axis, name = self._pick([0, 1]), self._pick(["sum", "sum", "max", "min", "argmax", "argmin", "xor_sum"])
@@ -220,7 +228,7 @@ class RandomKernel:
         x = (
             self._summed(value)
             if name == "sum"
-            else self._tamed(self._exact(value))
+            else self._tamed(self._tested(value))
             if "arg" in name
             else self._number(value)
         )
@@ -236,7 +244,7 @@ class RandomKernel:
     def _scan(self, value: Value) -> Value:
         x = self._summed(value)
         text = f"tl.cumsum({x}, {self._pick([0, 1])}, reverse={self._pick([False, True])}).to(tl.{x.type})"
-        return self._assign(text, x, is_exact=not x.is_float)
+        return self._assign(text, x, is_exact=x.is_exact and not x.is_float)
 
     def _reshape(self, value: Value) -> Value:
         rows, columns = value.shape
@@ -277,13 +285,13 @@ class RandomKernel:
         text, is_exact = self._combination(total, b)
         bounds = self._pick(["count", "-3, count", "count, -4, -2", "0, 3", "tl.program_id(0), count + 2"])
         text = f"tl.minimum(tl.maximum({text}, -8), 8).to(tl.{a.type})" if not is_exact else text
-        self._lines += [f"for i in range({bounds}):", f"    {total} = {text}"]
-        self._lines += [f"    {total} = ({total} + (i // 2 + i % 3).to(tl.{a.type})).to(tl.{a.type})"]
+        self.lines += [f"for i in range({bounds}):", f"    {total} = {text}"]
+        self.lines += [f"    {total} = ({total} + (i // 2 + i % 3).to(tl.{a.type})).to(tl.{a.type})"]
         return replace(total, is_exact=is_exact)
 
     def _branch(self, value: Value) -> Value:
         a, b = self._operands(value)
         result = self._assign(str(a), a)
         text, is_exact = self._combination(a, b)
-        self._lines += ["if (tl.program_id(0) + count) % 2 == 0:", f"    {result} = {text}"]
+        self.lines += ["if (tl.program_id(0) + count) % 2 == 0:", f"    {result} = {text}"]
         return replace(result, is_exact=a.is_exact and is_exact)
