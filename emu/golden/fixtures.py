@@ -33,7 +33,7 @@ def _skip_without_gpu() -> None:
 def _require_agreement(report: Report) -> None:
     if report.failed or not report.counts:
         pytest.fail(str(report), pytrace=False)
-    if report.remark and report.counts.keys() != {Verdict.EQUAL}:
+    if report.is_doubtful:
         warnings.warn(str(report), UnverifiedWarning, stacklevel=1)
 
 

@@ -2,7 +2,6 @@
 
 import random
 import runpy
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from emu.golden.capture.launches import CapturedLaunch
 from emu.golden.compare.bounding import bounds_of
 from emu.golden.compare.comparison import Verdict, compare_on
 from emu.golden.compare.report import Report
-from emu.golden.compare.sides import parse_side, run_on
+from emu.golden.compare.sides import parse_side
 from emu.runtime.options import Options
 from tools.fuzz.faults import KINDS, faulty_sources
 from tools.fuzz.generator import RandomKernel
@@ -84,26 +83,28 @@ def compare_engines(seed: int, folder: Path, with_faults: bool = False) -> Outco
         return Outcome(comparison.verdict, str(report))
 
 
-def _try_faults(
-    kernel: RandomKernel, launch: CapturedLaunch, side: Options, seed: int, folder: Path
-) -> Iterator[Fault]:
-    """Of each kind, the first in a random order that moves a result."""
-    runs, (sound, _) = erring_runs(side, launch), bounds_of(launch, side, side)
-    for number, kind in enumerate(KINDS):
+def _try_faults(kernel: RandomKernel, launch: CapturedLaunch, side: Options, seed: int, folder: Path) -> list[Fault]:
+    """The first change, in a random order, that moves a result. It is judged in each of its places."""
+    shuffler, candidates = random.Random(seed), []
+    for kind in shuffler.sample(list(KINDS), len(KINDS)):
         sources = list(faulty_sources(kernel, kind))
-        for attempt, source in enumerate(random.Random(seed).sample(sources, len(sources))):
-            path = folder / f"kernel_{seed}_fault_{number}_{attempt}.py"
-            faulty = replace(launch, kernel=replace(launch.kernel, function=_load(source, path), launchers={}))
-            memory = run_on(side, faulty).memory
-            moved, faults = moves_beyond(launch, runs, memory), []
-            if any(map(np.any, moved.values())):
-                for place, own in zip(PLACES, (sound, bounds_of(faulty, side, side)[0]), strict=True):
-                    faults.append(Fault(kind, place, *_judged(launch, memory, moved, (sound, own))))
-            if all(fault.is_called_wrong for fault in faults):
-                path.unlink()
-            if faults:
-                yield from faults
-                break
+        candidates += [(kind, source) for source in shuffler.sample(sources, len(sources))]
+    is_exact = all(name in kernel.exact_outputs for name in kernel.arguments if name.startswith("out"))
+    runs = [] if is_exact or not candidates else erring_runs(side, launch)
+    for number, (kind, source) in enumerate(candidates):
+        path = folder / f"kernel_{seed}_fault_{number}.py"
+        faulty = replace(launch, kernel=replace(launch.kernel, function=_load(source, path), launchers={}))
+        (own, _), faults = bounds_of(faulty, side, side), []
+        moved = moves_beyond(launch, runs, own.memory)
+        if any(map(np.any, moved.values())):
+            sound, _ = bounds_of(launch, side, side)
+            for place, bounds in zip(PLACES, (sound, own), strict=True):
+                faults.append(Fault(kind, place, *_judged(launch, own.memory, moved, (sound, bounds))))
+        if all(fault.is_called_wrong for fault in faults):
+            path.unlink()
+        if faults:
+            return faults
+    return []
 
 
 def _judged(launch: CapturedLaunch, memory: Memory, moved: dict[str, np.ndarray], bounds: Any) -> tuple[bool, int, int]:

@@ -68,7 +68,12 @@ KINDS: dict[str, Callable[[str, Value, Named], Iterator[str]]] = {
 
 
 def faulty_sources(kernel: RandomKernel, kind: str) -> Iterator[str]:
-    for number, line in enumerate(kernel.lines):
-        if match := _ASSIGNMENT.fullmatch(line):
+    """Only operations that lead to a result are changed."""
+    used: set[str] = set()
+    for number, line in reversed(list(enumerate(kernel.lines))):
+        match = _ASSIGNMENT.fullmatch(line)
+        if match is None or match[2] in used:
+            used.update(_NAME.findall(line))
+        if match and match[2] in used:
             for text in KINDS[kind](match[3], kernel.named[match[2]], kernel.named):
                 yield kernel.source([*kernel.lines[:number], match[1] + text, *kernel.lines[number + 1 :]])

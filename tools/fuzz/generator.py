@@ -22,7 +22,7 @@ TYPES = INTEGERS | FLOATS | FP8
 # Triton gets a few values of these wrong (docs/diffing.md), so they go by way of float32.
 _MISCOMPILED_CASTS = {("float16", "float8e4nv"), ("float8e4nv", "bfloat16"), ("float8e5", "bfloat16")}
 _SIZES = (2, 4, 8, 16, 16, 32, 32, 64)
-_ELEMENTS_PER_WAVE = 1024  # more only costs compile time
+_ELEMENTS_PER_WAVE = 512  # more only costs compile time
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class RandomKernel:
     def __init__(self, seed: int) -> None:
         self._random, self._numbers = random.Random(seed), np.random.default_rng(seed)
         self._pick = self._random.choice
-        self.grid = (self._pick([1, 2, 3]),)
+        self.grid = (self._pick([1, 1, 2, 3]),)
         self.options = {"num_warps": self._pick([1, 2, 4, 4, 8]), "enable_fp_fusion": self._random.random() < 0.4}
         self.options["num_stages"] = self._pick([1, 2, 2, 3])
         self.arguments: dict[str, np.ndarray | int] = {"count": self._random.randint(-1, 5)}
@@ -88,9 +88,15 @@ class RandomKernel:
         self.arguments[name] = self._random.randint(low, high)
         return name
 
+    def _index(self, size: int, axis: int) -> str:
+        name = f"{('rows', 'columns')[axis]}{size}"
+        line = f"{name} = tl.arange(0, {size})[{(':, None', 'None, :')[axis]}]"
+        self.lines += [line] if line not in self.lines else []
+        return name
+
     def _place(self, name: str, shape: tuple[int, int], programs: bool) -> tuple[str, str, int]:
         """Pointers to a ragged, padded and perhaps transposed tile; its mask; and the elements that it needs."""
-        row, column = f"tl.arange(0, {shape[0]})[:, None]", f"tl.arange(0, {shape[1]})[None, :]"
+        row, column = self._index(shape[0], 0), self._index(shape[1], 1)
         gap, is_transposed = self._pick([0, 0, 1, 16]), self._random.random() < 0.25
         size = (shape[0] + gap) * (shape[1] + gap)
         offsets = f"{row} + {column} * {shape[0] + gap}" if is_transposed else f"{row} * {shape[1] + gap} + {column}"

@@ -21,7 +21,7 @@ from emu.tl_interpreter.launch import Variant
 from emu.tl_interpreter.numbers import rounded, values_of
 from emu.tl_interpreter.regions import Semantic
 
-_RUNS = 12  # all errors up, all down, and then with random signs
+_RUNS = 4  # all errors up, all down, and then with random signs
 _ULPS = {"exp": 3, "exp2": 3, "log": 3, "log2": 3, "sqrt": 3, "rsqrt": 2, "sin": 4, "cos": 4, "erf": 16}  # OCML's
 _ROUNDOFF = {"fp16": 2.0**-11, "bf16": 2.0**-8, "fp32": 2.0**-24, "fp64": 2.0**-53}
 

@@ -4,10 +4,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from emu.checks.tolerance.ranges import UNBOUNDED, Range, choose, reinterpreted
-from emu.checks.tolerance.views import Memory, View
+from emu.checks.tolerance.views import Memory, View, dtype_named
 from emu.fp_formats.arrays import Array
 
 
@@ -41,7 +42,7 @@ class Cells:
         is_inexact = np.logical_or.reduce([self.is_inexact[cells] for cells in places])
         if not fits:
             return UNBOUNDED, is_inexact
-        return reinterpreted(self.ranges.moved(lambda part: part[places[0]]), self.dtype, dtype), is_inexact
+        return reinterpreted(self.ranges.at(places[0]), self.dtype, dtype), is_inexact
 
     def write(self, offsets: Array, dtype: np.dtype, values: Range, is_inexact: Array) -> None:
         fits, places = self._places(offsets, dtype)
@@ -65,6 +66,11 @@ class Bounds:
     roundings: Counter[Any] = field(default_factory=Counter)  # how often each float operation ran, on each type
     has_coarse_products: bool = False  # TF32, or FP8 on a unit that cuts products short
     may_lean: bool = False  # many elements share one error, or a matrix unit truncates
+
+    @property
+    def coarsest_step(self) -> float:
+        """The relative spacing of the narrowest type that anything was rounded to."""
+        return max((float(ml_dtypes.finfo(dtype_named(name)).eps) for _, name in self.roundings), default=0.0)
 
     def of(self, view: View, chosen: Array) -> tuple[Range, Array]:
         """For the elements that a mask chooses: their ranges, and which of them are not exact."""

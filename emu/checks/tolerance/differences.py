@@ -15,7 +15,7 @@ from emu.fp_formats.arrays import Array
 from emu.native.lanes import bits
 
 # These are shares of an element's size plus a typical element's. They sort the differences that no bound decides.
-_LAST_PLACES = {8: 2.0**-46, 4: 2.0**-19}
+_LAST_PLACES = {8: 2.0**-46, 4: 2.0**-17}
 _LEADING_DIGITS = 2.0**-4
 # A lean is wrong in itself if it moves this share of the elements. An approximate function moves at most half.
 _NEARLY_ALL = 0.9
@@ -71,7 +71,7 @@ def find_differences(
     """One for each view whose bits differ, the worst first.
 
     `derive` gives each side's bounds or raises `NoBound`, and is called only if something differs.
-    `equally_precise` says that neither side has the right to compute in a narrower type than the other.
+    `equally_precise` says that neither side has the right to round in other places, or to narrower types.
     """
     differing = [storage for storage in before if not np.array_equal(first[storage], second[storage])]
     if not differing:
@@ -134,28 +134,32 @@ class _Elements:
         all_grades[self._differs] = np.where(self._both_nan, Grade.ROUNDING, grades)
         return Difference(self._view, self._values, all_grades, self._lean, doubt)
 
-    def _last_places(self) -> Array:
+    def _last_places(self, share: float = 0.0) -> Array:
         if not self._view.is_float:
             return np.full(self._gap.shape, -1.0)
         size = self._view.dtype.itemsize
-        return min(size, 2) * self._step + _LAST_PLACES[max(size, 4)] * (self._size + self._typical)
+        return min(size, 2) * self._step + max(share, _LAST_PLACES[max(size, 4)]) * (self._size + self._typical)
 
-    def _without_bound(self) -> Array:
+    def _without_bound(self, share: float = 0.0) -> Array:
+        """`share` is for a kernel that is known to round to fewer digits than it stores."""
         leans = self._lean is not None and self._lean.share > 1 / 4
-        return np.where((self._gap <= self._last_places()) & (not leans), Grade.CLOSE, Grade.FAR)
+        return np.where((self._gap <= self._last_places(share)) & (not leans), Grade.CLOSE, Grade.FAR)
 
     def _within(self, first: Bounds, second: Bounds, equally_precise: bool, input_size: Callable[[], float]) -> Array:
         (one, one_is_inexact), (other, other_is_inexact) = (
             side.of(self._view, self._differs) for side in (first, second)
         )
-        is_allowed = one.holds(self._a) & other.holds(self._b) & one.meets(other) & (one_is_inexact | other_is_inexact)
+        is_allowed = one.holds(self._a) & other.holds(self._b) & one.meets(other)
+        if equally_precise:
+            is_allowed &= one_is_inexact | other_is_inexact  # or else even the sign of a zero is defined
         is_coarse = first.has_coarse_products or second.has_coarse_products
         if equally_precise and first.roundings != second.roundings and not is_coarse:
             is_allowed &= self._gap <= _PRECISION_RATIO * np.minimum(one.width, other.width) + self._step
         if self._lean and self._lean.share >= _NEARLY_ALL and not (first.may_lean or second.may_lean):
             is_allowed &= one.is_unbounded | other.is_unbounded
         says_nothing = self._says_nothing(one, input_size) | self._says_nothing(other, input_size)
-        return np.where(is_allowed, np.where(says_nothing, self._without_bound(), Grade.ROUNDING), Grade.WRONG)
+        doubtful = self._without_bound(min(4 * max(first.coarsest_step, second.coarsest_step), _LEADING_DIGITS / 2))
+        return np.where(is_allowed, np.where(says_nothing, doubtful, Grade.ROUNDING), Grade.WRONG)
 
     def _says_nothing(self, bound: Range, input_size: Callable[[], float]) -> Array:
         """A bound that takes in the leading digits, unless a threshold puts the sides at its two ends."""

@@ -21,8 +21,8 @@ class Lean(NamedTuple):
 
 
 def find_lean(first: Array, second: Array) -> Lean | None:
-    """Of the float64 values of every element that was written."""
-    is_number = np.isfinite(first) & np.isfinite(second) & ((first != 0) | (second != 0))
+    """Of the float64 values of every element that was written. Zeros are left out, as they may be flushed."""
+    is_number = np.isfinite(first) & np.isfinite(second) & (first != 0) & (second != 0)
     differs = is_number & (first != second)
     a, b = first[differs], second[differs]
     if len(np.unique(a)) < _FEWEST:

@@ -58,6 +58,16 @@ class Range(NamedTuple):
         """`move` picks or rearranges elements."""
         return Range(*map(move, self))
 
+    def at(self, places: Array) -> "Range":
+        return self.moved(lambda part: part[places])
+
+    def reshaped(self, shape: tuple[int, ...]) -> "Range":
+        return self.moved(lambda part: part.reshape(shape))
+
+    def put(self, places: Array, values: "Range") -> None:
+        for part, new in zip(self, values, strict=True):
+            part[places] = new
+
     def negated(self) -> "Range":
         return Range(-self.high, -self.low, self.may_be_nan)
 

@@ -17,6 +17,7 @@ _MAP_SIZE = 1024  # pixels
 _COLOURS = np.array(
     [(255, 255, 255), (86, 180, 233), (240, 228, 66), (230, 159, 0), (213, 40, 0)], np.uint8
 )  # by grade
+_DOUBTFUL, _FAILING = 2, 3
 _SEVERITY = [Verdict.EQUAL, Verdict.ROUNDING, Verdict.UNVERIFIED, Verdict.FAILED, Verdict.WRONG]
 
 
@@ -42,14 +43,14 @@ class Report:
     def _concern(self, comparison: Comparison) -> int:
         """The first launch of the highest concern is shown."""
         if self._fails(comparison.verdict):
-            return 3
+            return _FAILING
         is_doubtful = any(item.lean or item.doubt for item in comparison.differences)
-        return 2 if is_doubtful else int(comparison.verdict is not Verdict.EQUAL)
+        return _DOUBTFUL if is_doubtful else int(comparison.verdict is not Verdict.EQUAL)
 
     @property
-    def remark(self) -> str:
-        """Of the launch that is shown."""
-        return self._details["remark"] if self._details else ""
+    def is_doubtful(self) -> bool:
+        """Whether the launch that is shown passes without a bound, or with differences that lean."""
+        return self._shown is not None and self._concern(self._shown) == _DOUBTFUL
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -12,17 +12,21 @@ from emu.targets import Feature
 from emu.tl_interpreter.adapter import TensorHandle, tl
 from emu.tl_interpreter.bounds import floats, functions, integers, products
 from emu.tl_interpreter.bounds.doubts import DOUBT, FOUND, UNROUNDED, Doubt, Run, doubt_of, is_inexact
-from emu.tl_interpreter.bounds.memory import BoundedAccesses
+from emu.tl_interpreter.bounds.memory import UNSURE_ADDRESS, BoundedAccesses
 from emu.tl_interpreter.bounds.regions import BoundedSemantic
 from emu.tl_interpreter.language import Language
 
 _RULES = floats.RULES | functions.RULES | products.RULES | integers.RULES
 _ROUNDINGS = {"fadd", "fsub", "fmul", "fma", "fdiv", "precise_divf", "fp_to_fp", "fp_trunc", "si_to_fp", "ui_to_fp"}
+_ROUNDINGS |= {*functions.RULES, *products.RULES}
 # These can be inexact on exact operands.
 _ALWAYS = {*functions.RULES, *products.RULES, "approx_divf", "fp_to_si", "fp_to_ui", "fp_to_fp"}
 _MOVES = {"reshape", "trans", "expand_dims", "broadcast", "cat", "join", "split", "splat", "unsplat", "gather"}
-_ACCESSES = {"load", "masked_load", "store", "masked_store", "atomic_rmw", "atomic_cas", "atomic_load", "atomic_store"}
-_WITHOUT_RESULT = {"print", "assert", "assume"}
+# Memory follows the ranges of accesses itself, and the last three have no result.
+_WITHOUT_RULE = {"load", "masked_load", "store", "masked_store", "tensor_pointer_store", "atomic_rmw", "atomic_cas"}
+_WITHOUT_RULE |= {"atomic_load", "atomic_store", "print", "assert", "assume"}
+_STORES_THROUGH_DESCRIPTORS = {"descriptor_store", "descriptor_scatter", "descriptor_reduce"}
+_ELEMENTWISE = {"addptr", "ptr_to_int", "int_to_ptr", "umulhi"}
 
 
 def _handles_in(arguments: Iterable[Any]) -> Iterator[TensorHandle]:
@@ -55,7 +59,7 @@ class BoundedBuilder:
     def _operate(self, name: str, operation: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         result, run = operation(*arguments, **keywords), self.run
         marked = [handle for handle in _handles_in(arguments) if handle.attr]
-        if name in _ROUNDINGS or name in functions.RULES or name in products.RULES:
+        if name in _ROUNDINGS and result.dtype.is_floating():
             run.bounds.roundings[name, result.dtype.name] += 1
         if any(FOUND in handle.attr for handle in marked):
             if name == "bitcast":
@@ -68,16 +72,20 @@ class BoundedBuilder:
             _RULES[name](run, result, *arguments, **keywords)
         elif name in _MOVES:
             self._move(name, operation, result, arguments)
-        elif name.startswith("descriptor_") or name in ("make_tensor_descriptor", "atomic_poll"):
-            # What is stored is a descriptor operation's only operand that may be inexact.
-            stored = [item for item in arguments[1:3] if isinstance(item, TensorHandle) and result is None][:1]
-            if any(DOUBT in handle.attr and not any(handle is item for item in stored) for handle in marked):
-                raise NoBound("uses an address that rounding can change", is_sensitive=True)
-        elif name not in _ACCESSES | _WITHOUT_RESULT and any(DOUBT in handle.attr for handle in marked):
-            where = True if name == "histogram" else is_inexact(*marked)
-            reason = "uses an address" if name == "addptr" else f"has an operand of {name}"
-            run.attach_where(result, where, run.give_up(UNBOUNDED, True, f"{reason} that rounding can change"))
+        elif name not in _WITHOUT_RULE and (inexact := [handle for handle in marked if DOUBT in handle.attr]):
+            self._give_up(name, result, arguments, inexact)
         return result
+
+    def _give_up(self, name: str, result: Any, arguments: tuple[Any, ...], inexact: list[TensorHandle]) -> None:
+        if name in _STORES_THROUGH_DESCRIPTORS:
+            stored = next(_handles_in(arguments))
+            if all(handle is stored for handle in inexact):
+                return
+        if name not in _ELEMENTWISE and name != "histogram":
+            raise NoBound(UNSURE_ADDRESS, is_sensitive=True)
+        reason = UNSURE_ADDRESS if name == "addptr" else f"has an operand of {name} that rounding can change"
+        where = is_inexact(*inexact) if name in _ELEMENTWISE else True
+        self.run.attach_where(result, where, self.run.give_up(UNBOUNDED, where, reason))
 
     def _move(self, name: str, operation: Callable[..., Any], result: Any, arguments: tuple[Any, ...]) -> None:
         """The operation is repeated on the numbers of its operands' elements, which shows where each went."""

@@ -34,6 +34,7 @@ _DIVISION_ULPS = 2.5  # NVIDIA's `div.full` has 2, and a product with an approxi
 def _reordered(run: Run, result: TensorHandle, values: Range, *terms: Range) -> Range:
     if not run.reordering:
         return values
+    run.bounds.may_lean = True
     return values.widened(run.reordering * unit_roundoff(result.dtype) * sum(term.magnitude for term in terms))
 
 

@@ -84,6 +84,7 @@ class BoundedSemantic(Semantic):
     def _sum(self, result: Any, source: Any, axis: int | None, add: Callable[[Array], Array]) -> None:
         run, dtype = self._run, result.handle.dtype
         run.bounds.roundings["sum", dtype.name] += 1
+        run.bounds.may_lean = True  # a chain loses small terms that a tree keeps
         terms = run.range_of(source.handle, is_addend=True)
         terms = terms.moved(lambda part: np.broadcast_to(part, source.handle.data.shape))
         total, may_overflow = sum_of(terms, dtype, self._depth(source, axis)[0], lambda x: np.atleast_1d(add(x)))
@@ -98,8 +99,6 @@ class BoundedSemantic(Semantic):
         return results  # type: ignore[no-any-return]
 
     def associative_scan(self, inputs: Sequence[Any], axis: int, region_builder_fn: Any, reverse: bool) -> Any:
-        if any(item.dtype.is_floating() for item in inputs):
-            self._run.bounds.may_lean = True
         if not _is_float_sum(inputs, region_builder_fn):
             with self._in_any_order(inputs[0], axis):
                 return super().associative_scan(inputs, axis, region_builder_fn, reverse)
