@@ -11,8 +11,6 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from emu.compiler.narrow_rounding import rounds_below_float32
-from emu.isa.matrix.short_products import has_short_products
 
 import emu
 from emu.notices import notify_once
@@ -49,7 +47,7 @@ def cancelling():
 
 
 @pytest.mark.parametrize("engine", ["isa", "tl"])
-def test_a_cancelling_sum_is_measured_by_runs_that_leave_no_trace(engine, capsys):
+def test_a_cancelling_sum_is_bounded_by_runs_that_leave_no_trace(engine, capsys):
     source, out, calls = cancelling(), np.zeros(1, np.float32), []
     with emu.device(autotune="all", engine=engine) as gpu:
         tuned_sum(source, out, prints=True, post_hook=lambda arguments, exception: calls.append(exception))
@@ -70,7 +68,7 @@ def test_configs_that_agree_are_not_run_again():
 
 
 @pytest.mark.parametrize("hook", ["reset_to_zero", "restore_value"])
-def test_tritons_own_hooks_work_on_nudged_inputs(hook):
+def test_tritons_own_hooks_work_in_the_runs_for_bounds(hook):
     source, out = torch.from_numpy(cancelling()), torch.full((1,), 0.5)
     with emu.device(autotune="all"):
         tuned_sum(source, out, **{hook: ["out"]})
@@ -88,20 +86,46 @@ def test_an_error_of_three_in_a_thousand_is_a_fault(dtype):
     assert re.fullmatch(r"  in out: 1 of 1 elements; at element 0, 1027\.07\d+ against 1024\.0", lines[3])
 
 
-def test_a_hook_that_objects_to_nudged_inputs_neither_stops_nor_excuses():
-    def insist(arguments):
-        assert (arguments["source"][0] == 10).all()
-
-    with emu.device(autotune="all"), pytest.raises(emu.KernelFault, match="disagrees"):
-        tuned_sum(np.full(1024, 10, np.float32), np.zeros(1, np.float32), factor=1.003, pre_hook=insist)
-
-
-def test_rounding_that_cannot_be_measured_draws_only_a_notice(capsys):
-    """Equal terms all round the same way, and integers cannot be nudged."""
+def test_a_long_sum_of_equal_terms_is_within_its_bound(capsys):
+    """They all round the same way, so the error grows with their number."""
     out = np.zeros(1, np.float32)
     with emu.device(autotune="all"):
-        tuned_sum(np.ones(1 << 17, np.int8), out)
-    assert DOUBT in capsys.readouterr().err and out[0] == pytest.approx(13107.2, rel=1e-3)
+        tuned_sum(np.ones(1 << 15, np.int8), out)
+    assert DOUBT not in capsys.readouterr().err and out[0] == pytest.approx(3276.8, rel=1e-3)
+
+
+@triton.jit
+def narrow(source, out, ROUNDING: tl.constexpr, SCALE: tl.constexpr = 1.0):
+    i = tl.arange(0, 64)
+    wide = tl.exp(tl.load(source + i)) * tl.where(i == 7, SCALE, 1.0)
+    tl.store(out + i, wide.to(tl.bfloat16, fp_downcast_rounding=ROUNDING))
+
+
+@pytest.mark.parametrize("fault", [{"ROUNDING": "rtz"}, {"ROUNDING": "rtne", "SCALE": 0.0}])
+def test_a_truncating_store_or_a_lost_small_element_is_a_fault(fault):
+    source = np.where(np.arange(64) == 7, -20, np.linspace(-1, 1, 64)).astype(np.float32)
+    tuned = triton.autotune([triton.Config({"ROUNDING": "rtne"}), triton.Config(fault)], key=[])(narrow)
+    with emu.device(autotune="all", engine="tl"), pytest.raises(emu.KernelFault, match="disagrees"):
+        tuned[(1,)](source, np.zeros(64, ml_dtypes.bfloat16))
+
+
+@triton.jit
+def assembled(source, out, FACTOR: tl.constexpr):
+    i = tl.arange(0, 64)
+    copy = tl.inline_asm_elementwise("v_mov_b32 $0, $1", "=v,v", [tl.load(source + i)], tl.float32, True, 1)
+    tl.store(out + i, copy * FACTOR)
+
+
+def test_configs_without_a_bound_draw_a_notice_unless_their_leading_digits_differ(capsys):
+    def tune(factor):
+        configs = [triton.Config({"FACTOR": item}, num_warps=1) for item in (1.0, factor)]
+        triton.autotune(configs, key=[])(assembled)[(1,)](np.ones(64, np.float32), np.zeros(64, np.float32))
+
+    with emu.device(autotune="all"):
+        tune(1.001)
+        assert "no bound can be derived: the kernel has inline assembly" in capsys.readouterr().err
+        with pytest.raises(emu.KernelFault, match="disagrees"):
+            tune(2.0)
 
 
 @triton.jit
@@ -157,32 +181,6 @@ def test_the_extra_runs_find_nothing():
         warnings.simplefilter("always")
         triton.autotune(configs, key=[])(racy_sum)[(2,)](cancelling(), np.zeros(2, np.float32), np.zeros(1, np.int32))
     assert sum(item.category is emu.FindingWarning for item in caught) == 3
-
-
-@triton.jit
-def square(x, out, PRECISION: tl.constexpr):
-    at = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)
-    tl.store(out + at, tl.dot(tl.load(x + at), tl.load(x + at), input_precision=PRECISION))
-
-
-@pytest.mark.parametrize(
-    ("source", "result", "precision", "rounds"),
-    [
-        (np.float16, np.float32, "tf32", False),
-        (np.float32, np.float32, "tf32", True),
-        (np.float16, ml_dtypes.bfloat16, "ieee", True),
-    ],
-)
-def test_narrow_rounding_is_read_from_the_kernel(gpu, source, result, precision, rounds):
-    compiled = square.warmup(np.zeros(256, source), np.zeros(256, result), precision, grid=(1,), num_warps=1)
-    assert rounds_below_float32(compiled) == rounds
-
-
-def test_short_products_need_both_the_target_and_the_operation():
-    assert has_short_products(["gfx942", "gfx950"], "v_mfma_f32_16x16x32_fp8_fp8")
-    assert has_short_products(["sm90"], "tl.load tl.dot_fp8")
-    assert not has_short_products(["gfx942"], "v_mfma_f32_16x16x32_fp8_fp8")
-    assert not has_short_products(["gfx950"], "v_mfma_f32_16x16x32_f16")
 
 
 def test_the_tolerance_loads_no_large_library():

@@ -4,6 +4,7 @@ With --faults, it also changes one operation of each kernel, and counts the chan
 """
 
 import faulthandler
+import gc
 import json
 import os
 import subprocess
@@ -35,15 +36,17 @@ def _outcomes(seeds: range, folder: Path, options: list[str]) -> Iterator[tuple[
             seeds = seeds[1:]
 
 
+def _rate(part: int, whole: int) -> str:
+    return f"{part} of {whole} ({part / max(whole, 1):.2%})"
+
+
 def _show_rates(faults: list[Fault]) -> None:
     for place in PLACES:
         for kind in (*KINDS, "any kind"):
             chosen = [fault for fault in faults if fault.place == place and kind in (fault.kind, "any kind")]
             launches, moved, caught = (sum(fault[field] for fault in chosen) for field in (2, 3, 4))
-            print(
-                f"{kind}, {place}: called wrong in {launches} of {len(chosen)} launches "
-                f"({launches / max(len(chosen), 1):.2%}), and {caught} of {moved} elements ({caught / max(moved, 1):.2%})"
-            )
+            rates = f"{_rate(launches, len(chosen))} launches, and {_rate(caught, moved)} elements"
+            print(f"{kind}, {place}: called wrong in {rates}")
 
 
 @click.command(help=__doc__)
@@ -59,6 +62,7 @@ def main(first: int, last: int, keep: Path | None, faults: bool, child: bool) ->
         folder.mkdir(parents=True, exist_ok=True)
         if child:
             os.environ.setdefault("TRITON_CACHE_DIR", scratch)
+            gc.freeze()  # or each collection walks all that Triton and torch have imported
             for seed in seeds:
                 faulthandler.dump_traceback_later(_SECONDS_PER_KERNEL, exit=True)
                 print(json.dumps(compare_engines(seed, folder, faults)), flush=True)

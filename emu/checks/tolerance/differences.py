@@ -20,7 +20,7 @@ _LEADING_DIGITS = 2.0**-4
 # A lean is wrong in itself if it moves this share of the elements. An approximate function moves at most half.
 _NEARLY_ALL = 0.9
 # Another way to compute a result may be this many times less precise.
-_PRECISION_RATIO = 4
+_PRECISION_RATIO = 2
 
 
 class Grade(IntEnum):
@@ -152,12 +152,14 @@ class _Elements:
         is_allowed = one.holds(self._a) & other.holds(self._b) & one.meets(other)
         if equally_precise:
             is_allowed &= one_is_inexact | other_is_inexact  # or else even the sign of a zero is defined
+        one_says_nothing, other_says_nothing = (self._says_nothing(bound, input_size) for bound in (one, other))
+        says_nothing = one_says_nothing | other_says_nothing
         is_coarse = first.has_coarse_products or second.has_coarse_products
         if equally_precise and first.roundings != second.roundings and not is_coarse:
             is_allowed &= self._gap <= _PRECISION_RATIO * np.minimum(one.width, other.width) + self._step
+            says_nothing = one_says_nothing & other_says_nothing
         if self._lean and self._lean.share >= _NEARLY_ALL and not (first.may_lean or second.may_lean):
-            is_allowed &= one.is_unbounded | other.is_unbounded
-        says_nothing = self._says_nothing(one, input_size) | self._says_nothing(other, input_size)
+            is_allowed &= says_nothing
         doubtful = self._without_bound(min(4 * max(first.coarsest_step, second.coarsest_step), _LEADING_DIGITS / 2))
         return np.where(is_allowed, np.where(says_nothing, doubtful, Grade.ROUNDING), Grade.WRONG)
 
