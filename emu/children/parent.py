@@ -33,6 +33,7 @@ class Children(AbstractContextManager["Children"]):
     def __init__(self, tally: Tally) -> None:
         self.launches = 0  # in children, with those that faulted
         self.notices: list[str] = []  # for the summary, once it is closed
+        self.has_lost_reports = False  # likewise. They may have held findings, so the front end must fail
         self._tally, self._pid = tally, os.getpid()
         self._folder = os.path.abspath(tempfile.mkdtemp(prefix="emu-children-"))
         self._sender, self._receiver = Sender(self._folder, self._pid), Receiver(self._folder)
@@ -98,6 +99,10 @@ class Children(AbstractContextManager["Children"]):
         self.collect()
         self._is_open = False
         self.notices = self._receiver.notices()
+        if self._receiver.has_lost_reports:
+            self.has_lost_reports, self.launches = True, self.launches + 1
+            folder = os.path.dirname(self._folder)
+            self.notices.append(f"the run fails, since a child process could not write its reports; is {folder} full?")
         # The program may expect a fault, as it may catch one of its own, so this fails nothing.
         if self._faults:
             others = f" (and {len(self._faults) - 1:,} more)" if len(self._faults) > 1 else ""

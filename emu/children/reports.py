@@ -7,6 +7,7 @@ import json
 import linecache
 import os
 import pickle
+import stat
 import struct
 import sys
 import uuid
@@ -23,6 +24,8 @@ from emu.profile.tally import Tally
 
 _LENGTH = struct.Struct("<I")
 _SUFFIX = ".reports"
+# A child that cannot write a report sets this bit of the folder's mode, which needs no room on the disk.
+_LOSS = stat.S_ISVTX
 
 
 class Launched(NamedTuple):
@@ -73,13 +76,17 @@ class Sender:
                 print(f"emu: {finding}", file=sys.stderr, flush=True)
 
     def _send(self, report: Launched | Found) -> bool:
-        """False if the parent has removed its folder."""
+        """False if the parent has removed its folder, or if the disk is full."""
         data = zlib.compress(pickle.dumps(report), 1)
         try:
+            if os.stat(self._folder).st_mode & _LOSS:
+                return False  # nothing can be read behind a report that was cut short
             # Opened each time, since a child may close descriptors that it does not know.
             with open(os.path.join(self._folder, f"{os.getpid()}-{self._token}{_SUFFIX}"), "ab") as file:
                 file.write(_LENGTH.pack(len(data)) + data)
         except OSError:
+            with suppress(OSError):
+                os.chmod(self._folder, stat.S_IRWXU | _LOSS)
             return False
         return True
 
@@ -93,6 +100,10 @@ class Receiver:
     def running_children(self) -> int:
         """Of those that have reported, as of the latest `receive`."""
         return len(self._offsets)
+
+    @property
+    def has_lost_reports(self) -> bool:
+        return self._folder.exists() and bool(self._folder.stat().st_mode & _LOSS)
 
     def receive(self) -> Iterator[Launched | Found]:
         """What has arrived since the last call."""

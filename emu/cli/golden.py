@@ -1,5 +1,6 @@
 """`emu diff`, `emu record` and `emu replay`. Each returns what `sys.exit` takes."""
 
+import io
 import json
 import sys
 from contextlib import ExitStack, nullcontext, redirect_stdout
@@ -10,16 +11,18 @@ import click
 
 from emu.children.parent import Children
 from emu.cli.run import left_out_of, show_ending
-from emu.cli.scripts import INTERRUPTED, Script, writable_path
+from emu.cli.scripts import INTERRUPTED, Script
 from emu.errors import UsageError
-from emu.golden.capture.interception import capturing, require_gpu
+from emu.golden.capture.interception import capturing, require_gpu, use_tritons_launcher
 from emu.golden.capture.launches import Origin
 from emu.golden.compare.comparison import compare_on
 from emu.golden.compare.live import comparing
+from emu.golden.compare.lost_stores import with_stores_compared
 from emu.golden.compare.report import Report
-from emu.golden.compare.sides import side_name
+from emu.golden.compare.sides import GPU, side_name
 from emu.golden.recording.archive import FILE_NAME, Recording, Writer, holds_hardware_results
 from emu.notices import notify_once
+from emu.output_files import writable_path, write_file
 from emu.profile.tally import Tally
 from emu.runtime.device import stand_in_device
 from emu.runtime.options import Options, make_options
@@ -30,13 +33,17 @@ _AFTER_FAILURE = "failed-run.zip"
 
 def _show(report: Report, as_json: bool, png: Path | None, **more: Any) -> None:
     click.echo(json.dumps(report.as_json() | more, indent=2) if as_json else str(report))
-    if png and not report.save_map(png):
+    if png and report.save_map(image := io.BytesIO()):
+        write_file(png, image, "the map")
+    elif png:
         click.echo("emu: no elements differ, so no map was drawn", err=True)
 
 
 def diff(script: Script, a: str, b: str, exact: bool, as_json: bool, png: Path | None, **options: Any) -> Any:
     script.prepare()
     png, tally = writable_path(png, "the map"), Tally()
+    if GPU in (a.lower(), b.lower()):
+        use_tritons_launcher()
     with (
         Children(tally) as children,
         comparing(a, b, exact, children, **options) as report,
@@ -68,6 +75,7 @@ def record(script: Script, folder: Path, target: str | None, **options: Any) -> 
                 require_gpu()
             except UsageError as absence:
                 raise UsageError(f"{absence}. To record on the emulator, give --target") from None
+            use_tritons_launcher()
         # Reading it also refuses to replace a file that is no recording, or a newer one.
         if existing.exists() and holds_hardware_results(existing) and target is not None:
             raise UsageError(f"{existing} was recorded on a GPU; delete it if the emulator's results should replace it")
@@ -104,7 +112,8 @@ def replay(path: Path, limit: int, exact: bool, as_json: bool, png: Path | None,
         if not as_json:
             click.echo(recording.provenance)
         for launch in recording:
-            report.add(compare_on(sides[launch.kernel.origin], launch, report.names[0], tally))
+            side, own_name = sides[launch.kernel.origin], report.names[0]
+            report.add(with_stores_compared(compare_on(side, launch, own_name, tally), own_name, side))
     show_ending(tally, None)
     origins = [vars(origin) for origin in recording.origins]
     _show(report, as_json, png, recorded={"origins": origins, "versions": recording.versions, "date": recording.date})

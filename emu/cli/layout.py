@@ -15,7 +15,7 @@ import click
 from emu import layout_debugger
 from emu.children.parent import Children
 from emu.cli.run import left_out_of, show_ending
-from emu.cli.scripts import Script, writable_path
+from emu.cli.scripts import Script
 from emu.compiler.layout_text import decoded, parse_layout
 from emu.errors import UsageError
 from emu.layout_debugger import grids
@@ -23,6 +23,7 @@ from emu.layout_debugger.page import Page, View, render
 from emu.layout_debugger.reading import amd_target, target_with
 from emu.layout_debugger.wording import describe_path, describe_places
 from emu.layouts.amd.matrix_forms import find_form, is_spelled_as_instruction
+from emu.output_files import writable_path, write_file
 from emu.profile.tally import Tally
 
 _CELL = re.compile(r"(?:\x1b\[[\d;]*m)+[^\x1b]*\x1b\[0m|.")
@@ -90,7 +91,7 @@ def show(
         views = [
             View(item.text, item.shape, [item._panel(name)], [*grids.heading(item)][1:]) for name, item in shown.items()
         ]
-        html.write_text(render(Page("Layout", views)), "utf-8")
+        write_file(html, render(Page("Layout", views)), "the page")
     return 0
 
 
@@ -120,9 +121,9 @@ def convert(
             "\n".join([f"element {element} starts in {start}", *describe_path(path or []), f"it belongs in {end}"])
         )
     if html:
-        html.write_text(conversion.html(), "utf-8")
+        write_file(html, conversion.html(), "the page")
     if save_assembly:
-        save_assembly.write_text(conversion.assembly)
+        write_file(save_assembly, conversion.assembly, "the assembly")
     return int(not conversion.verified)
 
 
@@ -143,5 +144,5 @@ def explain(script: Script, target: str, as_json: bool, html: Path | None, **opt
     text = json.dumps(explanation.as_json() | ending, indent=2) if as_json else str(explanation)
     click.echo(text or "no kernel was launched")
     if html:
-        html.write_text(explanation.html(), "utf-8")
-    return status or int(bool(tally.findings))
+        write_file(html, explanation.html(), "the page")
+    return status or int(bool(tally.findings) or children.has_lost_reports)

@@ -27,6 +27,12 @@ class _Commands(click.Group):
         except EmuError as error:
             click.echo(f"emu: {type(error).__name__}: {error}", err=True)
             sys.exit(1)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except OSError as error:
+            # Such as a full disk behind stdout or the temporary folder. A script's own errors never come this far.
+            click.echo(f"emu: {error}", err=True)
+            sys.exit(1)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

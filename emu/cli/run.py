@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from emu.checks import ALWAYS_ON, CHECKS
-from emu.cli.scripts import Script, writable_path
+from emu.cli.scripts import Script
+from emu.output_files import writable_path, write_file
 from emu.runtime.options import make_options
 
 if TYPE_CHECKING:
@@ -52,5 +53,5 @@ def run_script(script: Script, report_path: Path | None, options: dict[str, Any]
         contents: dict[str, Any] = {"target": gpu.target, "error": error, "kernels": tally.kernels()}
         contents["checks"] = {"always": ALWAYS_ON, "chosen": [name for name in CHECKS if name in checks]}
         contents["findings"] = [finding.as_json() for finding in tally.findings]
-        report_path.write_text(json.dumps(contents, indent=2) + "\n")
-    return status or int(bool(tally.findings))
+        write_file(report_path, json.dumps(contents, indent=2) + "\n", "the report")
+    return status or int(bool(tally.findings) or children.has_lost_reports)

@@ -17,13 +17,6 @@ from emu.errors import EmuError, UsageError
 INTERRUPTED = 130
 
 
-def writable_path(path: Path | None, what: str) -> Path | None:
-    """Absolute, since the script may change its folder."""
-    if path and not os.access(path if path.exists() else path.absolute().parent, os.W_OK):
-        raise UsageError(f"cannot write {what} to {path}")
-    return path and path.absolute()
-
-
 @dataclass(frozen=True)
 class Script:
     name: str

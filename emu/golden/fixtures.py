@@ -3,22 +3,20 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from emu.errors import UsageError
 from emu.golden.capture.interception import capturing, current_origin, require_gpu
 from emu.golden.capture.launches import CapturedLaunch
-from emu.golden.compare.comparison import Comparison, Result, Verdict, compare
 from emu.golden.compare.live import comparing
 from emu.golden.compare.report import Report
-from emu.golden.compare.sides import GPU, side_of
+from emu.golden.compare.sides import GPU
+from emu.golden.compare.stored import NAMES, against_stored
 from emu.golden.recording.archive import Recording, Writer, holds_hardware_results
-from emu.native.lanes import bits
+from emu.output_files import WriteError
 from emu.runtime.active import is_emulating
 
 
@@ -65,7 +63,10 @@ def _updating(path: Path, root: Path) -> Iterator[None]:
             yield
         if not writer.launches:
             pytest.fail("no kernel was launched, so there is nothing to record", pytrace=False)
-        writer.save(path.name)
+        try:
+            writer.save(path.name)
+        except WriteError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
 
 
 @contextmanager
@@ -75,35 +76,8 @@ def _checking(path: Path, exact: bool) -> Iterator[None]:
     launches: list[CapturedLaunch] = []
     with capturing(launches.append):
         yield
-    report = Report(("this run", "the recording"), exact)
+    report = Report(NAMES, exact)
     with Recording(path) as recording:
         for live, stored in zip_longest(launches, recording):
-            report.add(_against_stored(live, stored))
+            report.add(against_stored(live, stored))
     _require_agreement(report)
-
-
-def _against_stored(live: CapturedLaunch | None, stored: CapturedLaunch | None) -> Comparison:
-    """Addresses differ between runs, so tensors are paired by their place among the arguments."""
-    if not (live and stored):
-        only = live or stored
-        assert only
-        return Comparison(only, Verdict.WRONG, remark=f"only {'this run' if live else 'the recording'} has this launch")
-    now, then = ([(item.kernel.name, view.type, view.shape) for view in item.views] for item in (live, stored))
-    if now != then:
-        return Comparison(
-            live, Verdict.WRONG, remark=f"the recording has {stored.kernel.name} here, with other tensors"
-        )
-    expected, changed_inputs = {address: contents.copy() for address, contents in live.after.items()}, []
-    for new, old in zip(live.views, stored.views, strict=True):
-        before, after, old_before, old_after = (
-            bits(view.of(memory)) for view, item in ((new, live), (old, stored)) for memory in (item.before, item.after)
-        )
-        # What neither run wrote may never have been set.
-        is_written = (before != after) | (old_before != old_after)
-        np.copyto(bits(new.of(expected)), old_after, where=is_written)
-        if ((before != old_before) & ~is_written).any():
-            changed_inputs.append(new.name)
-    own = Result("this run", live.after, side_of(live.kernel.origin))
-    comparison = compare(live, own, Result("the recording", expected, None))
-    remark = f"{', '.join(changed_inputs)} already differed before the launch" if changed_inputs else ""
-    return replace(comparison, remark=remark)

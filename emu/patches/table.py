@@ -319,8 +319,13 @@ TABLE = (
     Row(
         During.CAPTURE,
         TRITON,
-        {"triton.compiler.CompiledKernel": "run"},
-        "A capture reads the arguments before and after a launch. The launch hooks are not given the arguments.",
+        {
+            "triton.compiler.CompiledKernel": "run",
+            "triton.backends.amd.driver.HIPLauncher": "__call__",
+            "triton.backends.nvidia.driver.CudaLauncher": "__call__",
+        },
+        "A capture reads the arguments before and after a launcher is called, and `run` tells whose launcher it is. "
+        "The launch hooks are not given the arguments.",
     ),
     Row(
         During.CAPTURE,

@@ -90,7 +90,7 @@ def _activate(config: pytest.Config, given: Namespace) -> None:
         for target in targets:
             make_options(target, **_options(given))
         stack.enter_context(_device(config, targets[0], _options(given)))
-    except emu.UsageError as error:
+    except (emu.UsageError, OSError) as error:  # the device needs a temporary folder
         raise pytest.UsageError(f"--emu: {error}") from None
 
 

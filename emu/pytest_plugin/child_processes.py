@@ -14,6 +14,7 @@ class ChildProcesses:
         self._children, self._tally = children, tally
         self._notices: list[str] = []
         self._late_findings: list[str] = []
+        self._has_lost_reports = False
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self) -> None:
@@ -32,6 +33,7 @@ class ChildProcesses:
         self._tally.merge(rows)
         self._notices += notices
         self._late_findings += findings
+        self._has_lost_reports |= getattr(node, "workeroutput", {}).get("emu lost reports", False)
 
     # Last, since fixtures and other plugins may stop their children only now.
     @pytest.hookimpl(trylast=True)
@@ -39,9 +41,11 @@ class ChildProcesses:
         self._children.close()
         self._notices += self._children.notices
         self._late_findings += map(str, self._tally.findings)
+        self._has_lost_reports |= self._children.has_lost_reports
         if hasattr(session.config, "workeroutput"):
             session.config.workeroutput["emu"] = self._tally.rows(), self._notices, self._late_findings
-        elif self._late_findings and session.exitstatus == pytest.ExitCode.OK:
+            session.config.workeroutput["emu lost reports"] = self._has_lost_reports
+        elif (self._late_findings or self._has_lost_reports) and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def summary(self) -> list[str]:

@@ -60,7 +60,9 @@ def run(label, first=lambda: None):
     except Exception:
         traceback.print_exc()
     os._exit(0)
+"""
 
+EDITS = """
 def edit_after_import():
     import sample.constants
     edit("constants.py", "OFFSET = 2", "OFFSET = 3")
@@ -81,7 +83,51 @@ run("unchanged again")
 """
 
 
-def test_an_edit_in_another_file_takes_effect_and_leaves_no_stale_code(tmp_path):
+MISHAPS = """
+import resource, shutil
+
+cache = Path("sample/steps/__pycache__")
+
+def damage(suffix, change):
+    (path,) = cache.glob(f"*{suffix}")
+    path.write_bytes(change(path.read_bytes()))
+
+def fill_disk():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))  # room for the index, but not for the code
+
+def block_every_folder():
+    shutil.rmtree(cache)
+    cache.touch()
+    os.environ["XDG_CACHE_HOME"] = os.path.abspath(cache)
+
+def block_after_import():
+    import sample.steps.entry
+    block_every_folder()
+
+def alter_machine_code(data):
+    place = data.index(b"ELF") + 100
+    return data[:place] + bytes(16) + data[place + 16 :]
+
+run("full", fill_disk)
+run("first")
+for label, suffix, change in [
+    ("empty index", ".nbi", lambda data: b""),
+    ("cut index", ".nbi", lambda data: data[:50]),
+    ("empty code", ".nbc", lambda data: b""),
+    ("cut code", ".nbc", lambda data: data[:-50]),
+    ("altered code", ".nbc", alter_machine_code),
+]:
+    damage(suffix, change)
+    run(label)
+run("mended")
+run("blocked while running", block_after_import)
+cache.unlink()
+cache.mkdir()
+run("no folder", block_every_folder)
+"""
+
+
+def run_in_sample(tmp_path, script):
     steps = tmp_path / "sample" / "steps"
     steps.mkdir(parents=True)
     shutil.copy(compiling.__file__, steps)
@@ -90,10 +136,20 @@ def test_an_edit_in_another_file_takes_effect_and_leaves_no_stale_code(tmp_path)
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
 
     # Python's own cache would miss an edit that keeps a file's size within one second.
-    done = subprocess.run(
-        [sys.executable, "-B", "-c", RUNS], cwd=tmp_path, env=environment, capture_output=True, text=True
+    return subprocess.run(
+        [sys.executable, "-B", "-c", RUNS + script], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
 
+
+def test_a_full_damaged_or_unwritable_cache_costs_only_time(tmp_path):
+    done = run_in_sample(tmp_path, MISHAPS)
+    outcomes = dict(line.split(": ") for line in done.stdout.splitlines())
+    assert outcomes.pop("mended") == "321, loaded"
+    assert list(outcomes.values()) == ["321, compiled"] * 9 and not done.stderr, done.stdout + done.stderr
+
+
+def test_an_edit_in_another_file_takes_effect_and_leaves_no_stale_code(tmp_path):
+    done = run_in_sample(tmp_path, EDITS)
     assert done.stdout.splitlines() == [
         "first: 321, compiled",
         "unchanged: 321, loaded",
@@ -105,4 +161,4 @@ def test_an_edit_in_another_file_takes_effect_and_leaves_no_stale_code(tmp_path)
         "after that: 543, compiled",
         "unchanged again: 543, loaded",
     ], done.stderr
-    assert sorted(path.suffix for path in (steps / "__pycache__").iterdir()) == [".nbc", ".nbi"]
+    assert sorted(path.suffix for path in (tmp_path / "sample/steps/__pycache__").iterdir()) == [".nbc", ".nbi"]

@@ -1,7 +1,5 @@
 """Recordings keep a launch whole, and a bad file gets a clear error."""
 
-import json
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -12,26 +10,12 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import emu
-from emu.golden.capture.interception import capturing
-from emu.golden.compare.comparison import compare_on
-from emu.golden.compare.sides import parse_side
-from emu.golden.recording.archive import FILE_NAME, Recording, Writer
+from emu.golden.recording.archive import FILE_NAME, Recording
+from tests.support.recordings import record, rewrite, verdicts
 from tests.support.release import RELEASE
 from tests.support.targets import SIX_TARGETS
 
 STORED = Path(__file__).parent / "recordings"
-
-
-def record(folder, run, target="gfx942"):
-    with emu.device(target), Writer(folder, Path.cwd()) as writer, capturing(writer.add):
-        run()
-        return writer.save(FILE_NAME)
-
-
-def verdicts(path, side):
-    with Recording(path) as recording:
-        comparisons = [compare_on(parse_side(side), launch, "recorded") for launch in recording]
-    return {f"{comparison.verdict} {comparison.remark}".strip() for comparison in comparisons}
 
 
 @triton.jit
@@ -84,16 +68,6 @@ def test_an_interrupted_recording_leaves_the_old_one(path):
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
 
 
-def rewrite(path, change):
-    with zipfile.ZipFile(path) as archive:
-        entries = {name: archive.read(name) for name in archive.namelist()}
-    manifest = json.loads(entries["manifest.json"])
-    change(manifest, entries)
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, contents in (entries | {"manifest.json": json.dumps(manifest)}).items():
-            archive.writestr(name, contents)
-
-
 def first_storage(manifest):
     return manifest["launches"][0]["storages"][0]
 
@@ -106,6 +80,13 @@ def first_storage(manifest):
         (lambda manifest, _: manifest.pop("kernels"), "damaged"),
         (lambda manifest, _: manifest["kernels"][0]["options"].update(num_warps="many"), "damaged"),
         (lambda manifest, _: first_storage(manifest).update(address=1 << 60), "damaged"),
+        (lambda manifest, _: manifest["kernels"][0]["knobs"].update(fp32_default=3), "damaged"),
+        (
+            lambda manifest, _: manifest["launches"][0].update(
+                rewritten=[first_storage(manifest) | {"bits": "manifest.json"}]
+            ),
+            "damaged",
+        ),
         (lambda manifest, entries: entries.pop(first_storage(manifest)["before"]), "damaged"),
         (
             lambda manifest, entries: entries.update(

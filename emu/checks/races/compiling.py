@@ -5,14 +5,17 @@ of its code. None of them can allocate or return an array, or return a tuple tha
 """
 
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from enum import EnumType
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
 from numba import config, njit
+from numba.core import serialize
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.extending import register_jitable
 
 from emu import clock
@@ -50,14 +53,57 @@ def entry_point(function: _Function) -> _Function:
         return function
     name, digest = function.__qualname__, _digest([*_callees, function])
     function.__qualname__ = f"{name}.{digest}"
-    dispatcher = njit(cache=True, _nrt=False, no_cfunc_wrapper=True)(function)
+    dispatcher = njit(_nrt=False, no_cfunc_wrapper=True)(function)
     dispatcher.compile = clock.uncounted()(dispatcher.compile)
+    try:
+        cache = dispatcher._cache = _HarmlessCache(function)
+    except RuntimeError:  # none of numba's folders can be written, so each process compiles for itself
+        return dispatcher
     file_name = Path(function.__code__.co_filename).stem
-    for path in Path(dispatcher.stats.cache_path).glob(f"{file_name}.{name}[.-]*.nb[ci]"):
-        if digest not in path.name:
-            with suppress(OSError):  # another process may be doing the same
-                path.unlink()
+    _remove(path for path in Path(cache.cache_path).glob(f"{file_name}.{name}[.-]*") if digest not in path.name)
     return dispatcher
+
+
+class _ChecksummedCode(CompileResultCacheImpl):
+    """numba would run damaged code as it is."""
+
+    def reduce(self, result: Any) -> tuple[bytes, bytes]:
+        data = serialize.dumps(super().reduce(result))
+        return hashlib.sha256(data).digest(), data
+
+    def rebuild(self, context: Any, stored: tuple[bytes, bytes]) -> Any:
+        checksum, data = stored
+        if hashlib.sha256(data).digest() != checksum:
+            raise ValueError("the cached code is damaged")
+        return super().rebuild(context, pickle.loads(data))
+
+
+class _HarmlessCache(FunctionCache):
+    """Any failure to read or write costs time and nothing else."""
+
+    _impl_class = _ChecksummedCode
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with self._cleared_on_failure():
+            return super().load_overload(signature, context)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with self._cleared_on_failure():
+            super().save_overload(signature, result)
+
+    @contextmanager
+    def _cleared_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:  # a damaged pickle can raise anything
+            # numba reads its index before it saves, so a damaged one would stay for good.
+            _remove(Path(self.cache_path).glob(f"{self._impl.filename_base}.*"))
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    with suppress(OSError):
+        for path in paths:
+            path.unlink(missing_ok=True)  # another process may be doing the same
 
 
 def _digest(functions: list[Callable[..., Any]]) -> str:

@@ -7,27 +7,34 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
+from triton.backends.amd.driver import HIPLauncher
+from triton.backends.nvidia.driver import CudaLauncher
 from triton.compiler.compiler import CompiledKernel
 from triton.runtime.autotuner import Autotuner
 
 from emu.checks.tolerance.views import View
 from emu.compiler.signature import Parameter, flat_arguments, map_arguments
 from emu.errors import UsageError
+from emu.golden.capture.kernels import describe_kernel, knobs_of
 from emu.golden.capture.launches import CapturedLaunch, Descriptor, Kernel, Origin
-from emu.golden.capture.sources import source_of
+from emu.golden.capture.live_objects import live_objects
+from emu.golden.capture.overlaps import without_overlaps
 from emu.golden.capture.storages import Storages
 from emu.notices import notify_once
 from emu.patches import Patches
 from emu.runtime.active import active_options, is_emulating, is_replaying
+from emu.runtime.launch.launcher import Launcher
 from emu.runtime.triton.kernels import UncompiledKernel
 
-# Options that mean the same for every target that knows them.
-_OPTIONS = "num_warps num_stages num_ctas waves_per_eu matrix_instr_nonkdim kpack enable_fp_fusion debug maxnreg"
-_OPTIONS += " sanitize_overflow allow_flush_denorm launch_cooperative_grid schedule_hint"
-_METADATA = "shared tensordesc_meta global_scratch_size profile_scratch_size"
+# The module and the function in which torch's compiler times a config.
+_INDUCTOR_TRIALS = {
+    ("torch._inductor.runtime.triton_heuristics", "bench"),
+    ("torch._inductor.autotune_process", "benchmark"),
+}
 
 
 def require_gpu() -> None:
@@ -55,24 +62,6 @@ def current_origin() -> Origin:
     return Origin("gpu", f"sm{target.arch}" if target.backend == "cuda" else target.arch, torch.cuda.get_device_name())
 
 
-def _describe_kernel(compiled: Any) -> Kernel:
-    source, function = compiled.src, getattr(compiled.src, "fn", None)
-    is_compiled = not isinstance(compiled, UncompiledKernel)
-    known = compiled.metadata._asdict() if is_compiled else vars(compiled.metadata)
-    return Kernel(
-        compiled.name,
-        current_origin(),
-        {str(name): kind for name, kind in source.signature.items()},
-        getattr(source, "constants", {}),
-        getattr(source, "attrs", {}),
-        {name: known[name] for name in _OPTIONS.split() if name in known},
-        source_of(function) if function is not None else None,
-        (compiled.asm.get("amdgcn") or compiled.asm.get("ptx", "")) if is_compiled else "",
-        {name: known[name] for name in _METADATA.split() if name in known},
-        function,
-    )
-
-
 def _describe_argument(storages: Storages, parameter: Parameter, value: Any) -> Any:
     if parameter.is_constant:
         return None
@@ -96,9 +85,21 @@ def _possible_pointers(kernel: Kernel, arguments: tuple[Any, ...], memory: Any) 
             yield np.array(value, np.uint64)
 
 
+def _is_inductor_trial() -> bool:
+    """Told from the stack, since these modules take seconds to import, and the program may import them at any time."""
+    frames = walk_stack(sys._getframe())
+    return any((frame.f_globals.get("__name__"), frame.f_code.co_name) in _INDUCTOR_TRIALS for frame, _ in frames)
+
+
+def _is_in_graph() -> bool:
+    torch = sys.modules.get("torch")
+    return bool(torch and torch.cuda.is_available() and torch.cuda.is_current_stream_capturing())
+
+
 class _Capture:
     def __init__(self, on_launch: Callable[[CapturedLaunch], None]) -> None:
         self._on_launch = on_launch
+        self._owners: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()  # of launchers
         self._kernels: weakref.WeakKeyDictionary[Any, Kernel] = weakref.WeakKeyDictionary()
         self._lock = threading.RLock()
         self._pauses = 0
@@ -113,32 +114,48 @@ class _Capture:
             finally:
                 self._pauses -= 1
 
-    def launch(self, compiled: Any, run: Callable[..., Any], *given: Any) -> Any:
+    def note_launcher(self, launcher: Any, compiled: Any) -> Any:
+        self._owners[launcher] = weakref.ref(compiled)
+        return launcher
+
+    def _owner_of(self, launcher: Any) -> Any:
+        """A launcher does not know its kernel, and the program may have fetched it before the capture began."""
+        if launcher not in self._owners:
+            for compiled in live_objects(CompiledKernel):
+                if (other := vars(compiled).get("_run")) is not None:
+                    self.note_launcher(other, compiled)
+        if launcher not in self._owners or (compiled := self._owners[launcher]()) is None:
+            raise UsageError("this launch cannot be captured, since its launcher belongs to no live compiled kernel")
+        return compiled
+
+    def _kernel_of(self, compiled: Any) -> Kernel:
+        known, origin = self._kernels.get(compiled), current_origin()
+        if known is None or (known.origin, known.knobs) != (origin, knobs_of(compiled, origin)):
+            self._kernels[compiled] = describe_kernel(compiled, origin)
+        return self._kernels[compiled]
+
+    def launch(self, call: Callable[..., Any], launcher: Any, *given: Any) -> Any:
+        run = partial(call, launcher, *given)
         if os.getpid() != self._pid:
-            return run(*given)  # a forked child would write into its parent's recording
+            return run()  # a forked child would write into its parent's recording
         with self._lock:
-            if self._pauses or is_replaying() or not all(given[:3]):
-                return run(*given)
-            if (
-                (torch := sys.modules.get("torch"))
-                and torch.cuda.is_available()
-                and torch.cuda.is_current_stream_capturing()
-            ):
+            if self._pauses or is_replaying() or not all(given[:3]) or _is_inductor_trial():
+                return run()
+            if _is_in_graph():
                 notify_once("launches in a CUDA graph are not captured")
-                return run(*given)
-            if compiled not in self._kernels or self._kernels[compiled].origin != current_origin():
-                self._kernels[compiled] = _describe_kernel(compiled)
-            kernel, storages = self._kernels[compiled], Storages()
+                return run()
+            compiled = self._owner_of(launcher)
+            kernel, storages = self._kernel_of(compiled), Storages()
             arguments = map_arguments(partial(_describe_argument, storages), kernel.signature, given[9:])
             before = storages.read()
             reached = storages.follow_pointers(list(_possible_pointers(kernel, arguments, before)), before)
-            result = run(*given)
-            if isinstance(compiled, UncompiledKernel) and compiled._run.obstacle and not kernel.assembly:
-                kernel = self._kernels[compiled] = _describe_kernel(compiled._compiled)
+            result = run()
+            if isinstance(compiled, UncompiledKernel) and launcher.obstacle and not kernel.assembly:
+                kernel = self._kernels[compiled] = describe_kernel(compiled._compiled, kernel.origin)
             grid = int(given[0]), int(given[1]), int(given[2])
-            self.unheard(
-                self._on_launch, CapturedLaunch(kernel, grid, arguments, tuple(reached), before, storages.read())
-            )
+            launch = CapturedLaunch(kernel, grid, arguments, tuple(reached), before, storages.read())
+            # Pointers in memory cannot follow a storage to another address.
+            self.unheard(self._on_launch, without_overlaps(launch, None if reached else storages.places))
             return result
 
 
@@ -147,8 +164,13 @@ def capturing(on_launch: Callable[[CapturedLaunch], None]) -> Iterator[None]:
     """`on_launch` is called after each launch that ends well."""
     capture, launcher_of = _Capture(on_launch), CompiledKernel.run.fget
     with Patches() as patches:
-        patches.set(
-            CompiledKernel, "run", property(lambda kernel: partial(capture.launch, kernel, launcher_of(kernel)))
-        )
+        patches.set(CompiledKernel, "run", property(lambda kernel: capture.note_launcher(launcher_of(kernel), kernel)))
+        for kind in (Launcher, HIPLauncher, CudaLauncher):
+            patches.wrap(kind, "__call__", capture.launch)
         patches.wrap(Autotuner, "_bench", capture.unheard)
         yield
+
+
+def use_tritons_launcher() -> None:
+    """For a program on a real GPU, before it starts. torch's compiler has a launcher of its own, which is not heard."""
+    os.environ["TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER"] = "0"

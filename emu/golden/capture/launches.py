@@ -5,6 +5,10 @@ from typing import Any
 
 from emu.checks.tolerance.views import Memory, View
 from emu.compiler.signature import flat_arguments
+from emu.fp_formats.arrays import Array
+
+# A boolean for each byte of some storages, by their addresses.
+Marks = dict[int, Array]
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class Kernel:
     metadata: dict[str, Any] = field(default_factory=dict)  # what launching the assembly needs
     function: Any = None  # the JITFunction, while it is at hand
     launchers: dict[Any, Any] = field(default_factory=dict)  # for the sides that have run it
+    knobs: dict[str, Any] = field(default_factory=dict)  # Triton's settings that change what the source means
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +69,14 @@ class CapturedLaunch:
     reached: tuple[View, ...]  # tensors that pointers among the arguments lead to
     before: Memory
     after: Memory
+    rewritten: Marks | None = None  # what it stored over the same value, if that is known
+
+    @property
+    def argument_views(self) -> list[View]:
+        values = (value for _, value in flat_arguments(self.kernel.signature, self.arguments))
+        bases = (value.base if isinstance(value, Descriptor) else value for value in values)
+        return [base for base in bases if isinstance(base, View)]
 
     @property
     def views(self) -> list[View]:
-        values = (value for _, value in flat_arguments(self.kernel.signature, self.arguments))
-        bases = (value.base if isinstance(value, Descriptor) else value for value in values)
-        return [*(base for base in bases if isinstance(base, View)), *self.reached]
+        return [*self.argument_views, *self.reached]

@@ -1,14 +1,15 @@
 """Reads the memory behind a launch's arguments. Device tensors are read through torch alone, so a GPU will do."""
 
-import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from triton._utils import canonicalize_dtype
 
 from emu.checks.tolerance.views import Memory, View, dtype_named
 from emu.fp_formats.arrays import Array
+from emu.golden.capture.live_objects import live_objects
 from emu.machine.memory.global_memory import Region
 from emu.runtime.active import is_emulating
 from emu.runtime.launch.arguments import find_tensor
@@ -20,6 +21,7 @@ class Storages:
     def __init__(self) -> None:
         self._readers: dict[int, Callable[[], Array]] = {}
         self._torch = sys.modules.get("torch")
+        self.places: dict[int, int] = {}  # on the emulator, storages that share memory have addresses far apart
 
     def read(self, known: Memory | None = None) -> Memory:
         """Copies, of those that are not `known` already."""
@@ -55,6 +57,7 @@ class Storages:
         assert found
         start, region = found.allocation.start, Region(0, found.allocation.extent, found.allocation.pin())
         self._readers[start] = lambda: region.bytes.copy() if region.extent.size else np.zeros(0, np.uint8)
+        self.places[start] = region.extent.address
         return start, found.address - start
 
     def _on_device(self, tensor: Any) -> tuple[int, int]:
@@ -65,6 +68,7 @@ class Storages:
             return np.array(torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage).cpu().numpy())
 
         self._readers[storage.data_ptr()] = read
+        self.places[storage.data_ptr()] = torch._C.StorageBase.data_ptr(storage)
         return storage.data_ptr(), tensor.storage_offset() * tensor.element_size()
 
     def follow_pointers(self, numbers: list[Array], memory: Memory) -> list[View]:
@@ -73,18 +77,34 @@ class Storages:
         pointers = np.unique(words[(words >= _LOWEST_POINTER) & (words < _HIGHEST_POINTER)])
         if not (len(pointers) and self._torch):
             return []
-        from triton._utils import canonicalize_dtype
-
         views = []
-        for item in gc.get_objects():
-            if issubclass(type(item), self._torch.Tensor) and item.is_cuda and self._torch._C._has_storage(item):
-                start, size = item.untyped_storage().data_ptr(), item.untyped_storage().nbytes()
+        # Subclasses may refuse to be asked, as a lazy module's parameters do.
+        with self._torch._C.DisableTorchFunctionSubclass():
+            for tensor, start, size in _tensors_with_memory(self._torch):
                 if start not in self._readers and ((pointers >= start) & (pointers < start + size)).any():
-                    try:
-                        kind = canonicalize_dtype(item.dtype)
-                    except KeyError:
-                        kind = "u8"
-                    views.append(self.view(f"the tensor at {item.data_ptr():#x}", kind, item))
+                    views.append(self.view(f"the tensor at {tensor.data_ptr():#x}", _type_of(tensor), tensor))
         memory |= self.read(memory)
         found = [view for view in views if view]
         return found + self.follow_pointers([view.of(memory) for view in found if view.type in ("i64", "u64")], memory)
+
+
+def _tensors_with_memory(torch: Any) -> Iterator[tuple[Any, int, int]]:
+    """Each live tensor on the device, with its storage's address and size."""
+    for tensor in live_objects(torch.Tensor):
+        if not (tensor.is_cuda and torch._C._has_storage(tensor)):
+            continue
+        storage = tensor.untyped_storage()
+        if storage.device.type == "meta":  # that of a fake tensor
+            continue
+        try:
+            start = storage.data_ptr()
+        except RuntimeError:  # a wrapper, such as a DTensor, keeps its data in other tensors
+            continue
+        yield tensor.values() if tensor.is_nested else tensor, start, storage.nbytes()
+
+
+def _type_of(tensor: Any) -> str:
+    try:
+        return str(canonicalize_dtype(tensor.dtype))
+    except KeyError:
+        return "u8"

@@ -10,6 +10,7 @@ from emu.errors import UsageError
 from emu.golden.capture.interception import capturing, require_gpu
 from emu.golden.capture.launches import CapturedLaunch
 from emu.golden.compare.comparison import Comparison, compare_on
+from emu.golden.compare.lost_stores import with_stores_compared
 from emu.golden.compare.report import Report
 from emu.golden.compare.sides import GPU, parse_side, side_name
 from emu.runtime.active import Reporter
@@ -34,7 +35,8 @@ def comparing(
     report = Report((first, second), exact)
 
     def on_launch(launch: CapturedLaunch) -> None:
-        comparison = compare_on(other, launch, side_name(own) if own else GPU, reporter)
+        own_name = side_name(own) if own else GPU
+        comparison = with_stores_compared(compare_on(other, launch, own_name, reporter), own_name, other)
         report.add(comparison if sides[1] else _swapped(comparison))
         if report.failed:
             # The caller hears of it only at the end of the block.

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class Report:
         lines = _as_text(self._details, self.names) if self._details else []
         return "\n".join([*lines, f"{summary}: {counts or 'nothing was compared'}"])
 
-    def save_map(self, path: Path) -> bool:
+    def save_map(self, path: Path | IO[bytes]) -> bool:
         """Of the argument that is shown. False if there is none."""
         from PIL import Image
 

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 
 import triton
 from triton.compiler import ASTSource
+from triton.compiler.compiler import make_backend
 from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime.errors import OutOfResources
 
 from emu.checks.tolerance.views import Memory, View
 from emu.compiler.signature import map_arguments
 from emu.compiler.targets import compiler_target
-from emu.errors import UsageError
+from emu.errors import UnsupportedError, UsageError
+from emu.golden.capture.kernels import knobs_set_for
 from emu.golden.capture.launches import CapturedLaunch, Descriptor, Kernel, Origin, Source
 from emu.golden.capture.sources import load_function, source_of
 from emu.isa.instruction_sets import load_code
@@ -78,6 +80,7 @@ def run_on(
     with (
         activated(side, reporter, Addresses(allocations.values())) as gpu,
         observing(*observers),
+        knobs_set_for(kernel),
         redirect_stdout(io.StringIO()),  # whatever the kernel prints has been printed once
     ):
         if key not in kernel.launchers:
@@ -132,16 +135,38 @@ def _live_constant(value: Any) -> Any:
     return function
 
 
+def _has_parameters_of(kernel: Kernel, names: list[str]) -> bool:
+    """A signature may leave out constants, which are known by their places."""
+    listed = [name for place, name in enumerate(names) if name in kernel.signature or (place,) not in kernel.constants]
+    return listed == list(kernel.signature) and all(path[0] < len(names) for path in kernel.constants)
+
+
+def _options_for(kernel: Kernel, side: Options, target: Any) -> dict[str, Any]:
+    options = dict(kernel.options)
+    if options["num_warps"].bit_count() != 1:
+        # Early recordings have only the total of all partitions. The tl engine has no warps, so any number will do.
+        if side.engine != "tl" or (kernel.source and kernel.source.is_gluon):
+            raise UnsupportedError(f"the recording lacks the num_warps that {kernel.name} asked for; record it again")
+        del options["num_warps"]
+    try:
+        make_backend(target).parse_options(dict(options))
+    except (AssertionError, ValueError) as refusal:
+        raise UnsupportedError(f"Triton refuses the options of {kernel.name}: {refusal}") from None
+    return options
+
+
 def _from_source(kernel: Kernel, side: Options) -> Callable[..., None]:
     if kernel.source is None:
         raise UsageError(f"kernel {kernel.name} has no Python source, so it runs only from its assembly")
     function = _live_constant(kernel.source) if kernel.function is None else kernel.function
-    if function.arg_names != list(kernel.signature) and kernel.function is None:
+    is_edited = kernel.function is None and source_of(function).digest != kernel.source.digest
+    if is_edited and not _has_parameters_of(kernel, function.arg_names):
         raise UsageError(f"the parameters of {kernel.name} have changed since it was recorded")
     constants = {path: _live_constant(value) for path, value in kernel.constants.items()}
     make_source = GluonASTSource if function.is_gluon() else ASTSource
     source, target = make_source(function, kernel.signature, constants, kernel.attributes), compiler_target(side.target)
+    options = _options_for(kernel, side, target)
     compile_ = UncompiledKernel if side.engine == "tl" and not function.is_gluon() else triton.compile
-    compiled = compile_(source, target=target, options=dict(kernel.options))
+    compiled = compile_(source, target=target, options=options)
     compiled._init_handles()
     return lambda grid, stream, arguments: compiled.run(*grid, stream, None, None, None, None, None, *arguments)

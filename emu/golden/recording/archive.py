@@ -6,24 +6,27 @@ import json
 import math
 import os
 import sys
-import uuid
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import triton
 
+from emu.checks.tolerance.views import Memory
 from emu.compiler.signature import flat_arguments
 from emu.errors import UsageError
 from emu.golden import DEFAULT_UNPACKED_BYTES
-from emu.golden.capture.launches import CapturedLaunch, Kernel, Origin
+from emu.golden.capture.launches import CapturedLaunch, Kernel, Marks, Origin
+from emu.golden.capture.overlaps import without_overlaps
+from emu.golden.compare.rewritten import has_runnable_assembly, rewritten_on, stand_in_for
 from emu.golden.recording.manifest import Paths, decode_kernel, decode_value, encode_kernel, encode_value, fits
 from emu.machine.memory.address_space import ADDRESS_BITS
+from emu.output_files import WriteError, remove_abandoned_drafts, write_file
 from emu.version import __version__
 
 FILE_NAME = "recording.zip"
@@ -46,30 +49,31 @@ _DAMAGE = (
 
 
 class Writer(ExitStack):
-    """Fills a temporary file in `folder`. Only `save` gives it a name, and leaving the block discards it."""
+    """Fills a file in `folder` that has no name, so that not even a kill leaves it behind. `save` copies it."""
 
     def __init__(self, folder: Path, root: Path) -> None:
         super().__init__()
         self._folder, self._root, self._paths = folder.absolute(), root, Paths(root)
-        self._draft = self._folder / f".partial-{uuid.uuid4().hex}"
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            self._archive = zipfile.ZipFile(self._draft, "x", zipfile.ZIP_DEFLATED)
+            remove_abandoned_drafts(folder)
+            self._draft = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115  (closed by `_discard`)
         except OSError as error:
             raise UsageError(f"cannot write a recording in {folder}: {error.strerror}") from None
-        self.callback(self._draft.unlink, missing_ok=True)
-        self.callback(self._archive.close)
+        self._archive = zipfile.ZipFile(self._draft, "w", zipfile.ZIP_DEFLATED)
+        self.callback(self._discard)
+        self._failure: OSError | None = None
         self._kernels: dict[Kernel, dict[str, Any]] = {}
         self._entries: set[str] = set()
+        self._rewritten: dict[str, list[dict[str, Any]] | None] = {}
         self.launches: list[dict[str, Any]] = []
-        self._pid = os.getpid()
 
-    def __exit__(self, *exception: Any) -> bool | None:
-        if os.getpid() != self._pid and self._archive.fp:
-            # The draft is the parent's. A forked child's copy of the archive would write to it as it closes.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), self._archive.fp.fileno())
-            self.pop_all()
-        return super().__exit__(*exception)
+    def _discard(self) -> None:
+        # Neither may write as it closes. The disk may be full, and in a forked child the draft is still the parent's.
+        self._archive.fp = None
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), self._draft.fileno())
+        self._draft.close()
 
     @property
     def origins(self) -> list[Origin]:
@@ -77,10 +81,13 @@ class Writer(ExitStack):
 
     def _store(self, folder: str, contents: bytes) -> str:
         name = f"{folder}/{hashlib.sha256(contents).hexdigest()[:32]}"
-        if name not in self._entries:
+        if name not in self._entries and not self._failure:
             self._entries.add(name)
-            # Tensors are large and seldom shrink much.
-            self._archive.writestr(name, contents, compresslevel=1 if folder == "memory" else 9)
+            try:
+                # Tensors are large and seldom shrink much.
+                self._archive.writestr(name, contents, compresslevel=1 if folder == "memory" else 9)
+            except OSError as error:
+                self._failure = error  # raised here, it would reach the program, which might catch it
         return name
 
     def add(self, launch: CapturedLaunch) -> None:
@@ -95,9 +102,22 @@ class Writer(ExitStack):
         ]
         arguments, reached = (encode_value(list(values), self._paths) for values in (launch.arguments, launch.reached))
         number = list(self._kernels).index(kernel)
-        self.launches.append(
-            {"kernel": number, "grid": launch.grid, "arguments": arguments, "reached": reached, "storages": storages}
-        )
+        data = {"kernel": number, "grid": launch.grid, "arguments": arguments, "reached": reached, "storages": storages}
+        # A benchmark repeats one launch many times.
+        if (key := json.dumps(data)) not in self._rewritten:
+            self._rewritten[key] = self._store_rewritten(launch)
+        self.launches.append(data | {"rewritten": self._rewritten[key]})
+
+    def _store_rewritten(self, launch: CapturedLaunch) -> list[dict[str, Any]] | None:
+        # A GPU need not wait for the emulator where a replay can find them from the assembly.
+        if self._failure or (launch.kernel.origin.kind == "gpu" and has_runnable_assembly(launch.kernel)):
+            return None
+        if (rewritten := rewritten_on(stand_in_for(launch.kernel), launch)) is None:
+            return None
+        return [
+            {"address": address, "bits": self._store("memory", np.packbits(marks).tobytes())}
+            for address, marks in rewritten.items()
+        ]
 
     def save(self, name: str) -> Path:
         torch = sys.modules.get("torch")
@@ -111,11 +131,16 @@ class Writer(ExitStack):
             "kernels": list(self._kernels.values()),
             "launches": self.launches,
         }
-        self._archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))
-        self._archive.close()
-        with self._draft.open("rb") as file:
-            os.fsync(file.fileno())
-        return self._draft.replace(self._folder / name)
+        path = self._folder / name
+        try:
+            if self._failure:
+                raise self._failure
+            self._archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))
+            self._archive.close()
+        except OSError as error:
+            raise WriteError("the recording", path, error) from None
+        write_file(path, self._draft, "the recording")
+        return path
 
 
 class Recording(ExitStack):
@@ -190,6 +215,7 @@ class Recording(ExitStack):
             kernel.metadata["shared"] if kernel.assembly else 0,
             *_scratch_sizes(kernel),
             waves - 1,
+            kernel.metadata.get("num_warps", waves) - 1,
             workgroups - 1,
         ]
         if not all(type(size) is int and size >= 0 for size in sizes) or workgroups > _MOST_WORKGROUPS_IN_A_CLUSTER:
@@ -215,16 +241,11 @@ class Recording(ExitStack):
             for when in ("before", "after")
         )
         arguments, reached = (tuple(decode_value(data[key], self._paths)) for key in ("arguments", "reached"))
-        launch = CapturedLaunch(kernel, (x, y, z), arguments, reached, before, after)
-        edges = [
-            0,
-            *(edge for start in sorted(before) for edge in (start, start + len(before[start]))),
-            1 << ADDRESS_BITS,
-        ]
-        if any(low > high for low, high in pairwise(edges)) or any(
-            len(before[key]) != len(after[key]) for key in before
-        ):
-            raise ValueError("its storages overlap or change size")
+        rewritten = self._read_rewritten(data.get("rewritten"), before)
+        launch = CapturedLaunch(kernel, (x, y, z), arguments, reached, before, after, rewritten)
+        for start, contents in before.items():
+            if not 0 <= start <= (1 << ADDRESS_BITS) - len(contents) or len(contents) != len(after[start]):
+                raise ValueError("its storages lie outside the address space, or change size")
         if (
             min(x, y, z) < 1
             or not all(fits(*item) for item in flat_arguments(kernel.signature, arguments))
@@ -233,7 +254,18 @@ class Recording(ExitStack):
             raise ValueError("its grid, arguments and storages do not fit together")
         for view in launch.views:
             self._require_room(math.prod(view.of(before).shape))
-        return launch
+        return without_overlaps(launch)
+
+    def _read_rewritten(self, items: list[dict[str, Any]] | None, before: Memory) -> Marks | None:
+        if items is None:
+            return None
+        rewritten = {}
+        for item in items:
+            size, packed = len(before[item["address"]]), np.frombuffer(self._read(item["bits"]), np.uint8)
+            if len(packed) != -(-size // 8):
+                raise ValueError("the marks of a storage have another size")
+            rewritten[int(item["address"])] = np.unpackbits(packed, count=size).view(bool)
+        return rewritten
 
 
 def _scratch_sizes(kernel: Kernel) -> list[int]:

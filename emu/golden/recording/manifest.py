@@ -12,6 +12,7 @@ from triton.runtime.jit import JITFunction
 
 from emu.checks.tolerance.views import View
 from emu.compiler.signature import Parameter
+from emu.golden.capture.kernels import KNOBS
 from emu.golden.capture.launches import Descriptor, Kernel, Origin, Source
 from emu.golden.capture.sources import source_of
 from emu.golden.compare.sides import Opaque
@@ -130,6 +131,7 @@ def encode_kernel(kernel: Kernel, paths: Paths, assembly_entry: str | None) -> d
         "source": encode_value(kernel.source, paths),
         "assembly": assembly_entry,
         "metadata": kernel.metadata,
+        "knobs": kernel.knobs,
     }
 
 
@@ -145,6 +147,13 @@ def _check_transfer_layout(layout: dict[str, Any] | None) -> None:
             raise ValueError("impossible sizes in tensordesc_meta")
 
 
+def _decode_knobs(data: dict[str, Any]) -> dict[str, Any]:
+    knobs = {name: value for name, value in data.items() if name in KNOBS}
+    if not all(value is None or isinstance(value, bool) or value.isalnum() or value == "" for value in knobs.values()):
+        raise ValueError("impossible knobs")
+    return knobs
+
+
 def decode_kernel(data: dict[str, Any], paths: Paths, assembly: str) -> Kernel:
     for layout in data["metadata"].get("tensordesc_meta") or ():
         _check_transfer_layout(layout)
@@ -158,4 +167,5 @@ def decode_kernel(data: dict[str, Any], paths: Paths, assembly: str) -> Kernel:
         decode_value(data["source"], paths),
         paths.read_assembly(assembly, data["source"]["function"]["path"] if data["source"] else ""),
         dict(data["metadata"]),
+        knobs=_decode_knobs(data.get("knobs", {})),
     )

@@ -14,6 +14,7 @@ from triton.runtime.jit import JITFunction
 
 from emu import clock
 from emu.compiler.releases import require_cluster_ids_set
+from emu.compiler.warps import requested_warps
 from emu.errors import UsageError
 from emu.isa.instruction_sets import instruction_set_of, load_code
 from emu.machine.executable import Executable
@@ -54,7 +55,8 @@ class EmulatedKernel(CompiledKernel):
         self.n_max_threads = target.max_threads
         if target.runs_assembly:
             self._load_assembly(target)
-        self._run = Launcher(self.name, self.src, metadata._asdict(), target, lambda: self.launcher)
+        options = metadata._asdict() | {"num_warps": requested_warps(self)}
+        self._run = Launcher(self.name, self.src, options, target, lambda: self.launcher)
         self.module: int = id(self._run)
         self.function = self.module
         if hooks.kernel_load_end_hook is not None:
