@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,8 @@ class _Commands(click.Group):
         except OSError as error:
             # Such as a full disk behind stdout or the temporary folder. A script's own errors never come this far.
             click.echo(f"emu: {error}", err=True)
+            with suppress(OSError):
+                sys.stdout.close()  # or Python would try it again as it ends, and complain again
             sys.exit(1)
 
 

@@ -88,7 +88,8 @@ _KERNEL = {
         "launch_cooperative_grid": bool,
         "schedule_hint": str,
     },
-    "metadata": {"shared": int, "tensordesc_meta": list | None, "profile_scratch_size": int},
+    "knobs": {"fp32_default": str | None, "allow_non_constexpr_globals": bool},
+    "metadata": {"num_warps": int, "shared": int, "tensordesc_meta": list | None, "profile_scratch_size": int},
     "source": _FUNCTION,
     "assembly": str,
 }
@@ -105,6 +106,7 @@ _LAUNCH = {
     ],
     "reached": [{"view": _VIEW}],
     "storages": [{"address": int, "before": str, "after": str}],
+    "rewritten": [{"address": int, "bits": str}],
 }
 MANIFEST = {
     "format": "triton-emu recording",
