@@ -73,6 +73,9 @@ def golden_verdict(path, run):
         (COPY, NOTHING, np.uint8, "6 of the elements of out, such as [0]"),
         (CLAMP, NOTHING, np.float32, "8 of the elements of out, such as [0]"),
         ("tl.atomic_min(out, -3)", NOTHING, np.int32, "1 of the elements of out, such as [0]"),
+        ("tl.store(out + 4, tl.load(out) + 1)", NOTHING, np.float32, "1 of the elements of out, such as [4]"),
+        ("tl.store(out + 4, tl.load(out))", NOTHING, np.int16, "1 of the elements of out, such as [4]"),
+        (f"n = 0\n    while n < 150: n += 1\n    {COPY}", NOTHING, np.int8, "6 of the elements of out, such as [0]"),
         ("tl.store(out + 9, 7)", NOTHING, np.int64, "8 bytes in the storage of out"),
     ],
 )

@@ -7,8 +7,9 @@ import numpy as np
 from emu.golden.capture.launches import CapturedLaunch, Kernel, Marks
 from emu.golden.capture.sources import load_function, source_of
 from emu.golden.compare.comparison import Comparison, Verdict
-from emu.golden.compare.rewritten import CANNOT_RUN, left_out_on, rewritten_on, stand_in_for, stored_on, unchanged
+from emu.golden.compare.rewritten import CANNOT_RUN, left_out_on, rewritten_on, stand_in_for, unchanged
 from emu.golden.compare.sides import side_name
+from emu.golden.compare.watching import stored_on
 from emu.native.lanes import bits
 from emu.runtime.options import Options
 
@@ -51,7 +52,7 @@ def without_evidence(recorded: CapturedLaunch, launch: CapturedLaunch, side: Opt
     if recorded.kernel.function is not None or not _changes_nothing(recorded):
         return None
     with suppress(*CANNOT_RUN):
-        if _is_edited(recorded.kernel, launch.kernel) and not stored_on(side, launch, unchanged(launch))[0]:
+        if _is_edited(recorded.kernel, launch.kernel) and not stored_on(side, launch, unchanged(launch)):
             remark = "the kernel has been edited and stores nothing, and the recording does not show what it stored"
             return Comparison(launch, Verdict.FAILED, remark=f"{remark}; record it again")
     return None

@@ -4,43 +4,30 @@ That is so after a GPU's autotuning trials, after an earlier launch, and where z
 runs the launch again to find them, so a real GPU runs nothing that the program did not ask for.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 from triton.errors import TritonError
 
 from emu.checks.tolerance.views import Memory
-from emu.errors import EmuError
+from emu.errors import EmuError, KernelFault
 from emu.fp_formats.arrays import Array
 from emu.golden.capture.launches import CapturedLaunch, Kernel, Marks
 from emu.golden.compare.sides import run_on, side_of
-from emu.machine.memory.global_memory import Watch
-from emu.machine.observers.observer import Hooks
+from emu.golden.compare.watching import stored_on, written_storages
 from emu.runtime.active import active_options, is_emulating
 from emu.runtime.options import Options, make_options
 from emu.targets import TARGETS
 
 CANNOT_RUN = (EmuError, TritonError, RuntimeError)
-# Repeated, each of these is a large, finite number in every float format: one negative and one positive.
-_FLOAT_BYTES = (0xF5, 0x75)
-_SPARE_INSTRUCTIONS = 100_000
-
-
-class _StorageWatch(Watch):
-    """Both engines ask a watch about every write to its storage. This one marks them all."""
-
-    def __init__(self, address: int, size: int) -> None:
-        super().__init__(address)
-        self.marks = np.zeros(size, bool)
-
-    def is_within(self, starts: Any, size: int) -> bool:
-        offsets = np.asarray(starts, np.int64).ravel() - self.address
-        offsets = offsets[(offsets >= 0) & (offsets < len(self.marks))]
-        np.put(self.marks, offsets[:, None] + np.arange(size), True, mode="clip")
-        return False
+# Repeated, each of the 16 bytes above these is a large, finite number in every float format: negative, and positive.
+_FLOAT_BYTES = (0xE6, 0x66)
+_FIRST_BUDGET = 1 << 14
+_Result = TypeVar("_Result")
 
 
 def has_runnable_assembly(kernel: Kernel) -> bool:
@@ -68,41 +55,69 @@ def rewritten_on(side: Options | None, launch: CapturedLaunch) -> Marks | None:
     """
     if side is None:
         return None
+    rewritten: Marks = {}
     try:
-        stored, instructions = stored_on(side, launch, unchanged(launch))
+        limited, (written, usual) = _with_tight_budget(
+            side, partial(written_storages, launch=launch, among=unchanged(launch))
+        )
+        for address, marks in written.items():
+            found = _restored(limited, launch, address, marks, usual.memory)
+            if found is None:
+                stored = stored_on(side, launch, {address: marks})
+                rewritten |= _changed_once_altered(limited, launch, stored)
+            else:
+                rewritten[address] = found
     except CANNOT_RUN:
         return None
-    return _changed_once_altered(side, launch, stored, instructions)
+    return _not_empty(rewritten)
 
 
 def left_out_on(side: Options, launch: CapturedLaunch, due: Marks) -> Marks:
     """Those of the `due` elements that `side` does not store. It may skip a store only while the value is right."""
-    stored, instructions = stored_on(side, launch, due)
-    missing = _without(due, stored)
-    return _without(missing, _changed_once_altered(side, launch, missing, instructions))
+    if not due:
+        return {}
+    limited, _ = _with_tight_budget(side, partial(run_on, launch=launch))
+    missing = _without(due, _changed_once_altered(limited, launch, due))
+    return _without(missing, stored_on(side, launch, missing))
 
 
 def unchanged(launch: CapturedLaunch) -> Marks:
     return _not_empty({address: ~_differing(launch, address, launch.before, launch.after) for address in launch.before})
 
 
-def stored_on(side: Options, launch: CapturedLaunch, among: Marks) -> tuple[Marks, int]:
-    """Also gives the number of instructions that the launch takes."""
-    if not among:
-        return {}, 0
-    watches = [_StorageWatch(address, len(marks)) for address, marks in among.items()]
-    replay = run_on(side, launch, observers=[Hooks(watch=watch) for watch in watches])
-    stored = {watch.address: watch.marks & among[watch.address] for watch in watches}
-    return _not_empty(stored), replay.figures.instructions
+def _with_tight_budget(side: Options, run: Callable[[Options], _Result]) -> tuple[Options, _Result]:
+    """Finds a budget that is just enough for `run`, since a kernel may hang once its locks are altered."""
+    budget = _FIRST_BUDGET
+    while budget < side.budget:
+        with suppress(KernelFault):
+            return replace(side, budget=2 * budget), run(replace(side, budget=budget))
+        budget *= 8
+    return side, run(side)
 
 
-def _changed_once_altered(side: Options, launch: CapturedLaunch, among: Marks, instructions: int) -> Marks:
-    """One storage at a time, since a kernel may fault or hang once its indices or locks are altered."""
-    side = replace(side, budget=min(side.budget, 2 * instructions + _SPARE_INSTRUCTIONS))
+def _restored(side: Options, launch: CapturedLaunch, address: int, marks: Array, usual: Memory) -> Array | None:
+    """The quick way, which alters all the marked elements. None if any of them is an input."""
+    restored = np.zeros_like(marks)
+    for memory in _altered(launch, address, marks):
+        try:
+            result = run_on(side, launch, memory).memory
+        except CANNOT_RUN:
+            return None
+        changed = marks & _differing(launch, address, memory, result)
+        expected = usual | {address: np.where(marks & ~changed, memory[address], usual[address])}
+        if not all(np.array_equal(result[key], contents) for key, contents in expected.items()):
+            return None
+        restored |= changed
+        if np.array_equal(restored, marks):
+            break
+    return restored
+
+
+def _changed_once_altered(side: Options, launch: CapturedLaunch, among: Marks) -> Marks:
+    """One storage at a time, since a kernel may fault once its indices are altered."""
     changed = {address: np.zeros_like(marks) for address, marks in among.items()}
     for address, marks in among.items():
-        for other in _other_contents(launch.before[address], _element_type(launch, address)):
-            memory = launch.before | {address: np.where(marks, other, launch.before[address])}
+        for memory in _altered(launch, address, marks):
             with suppress(*CANNOT_RUN):
                 changed[address] |= marks & _differing(launch, address, memory, run_on(side, launch, memory).memory)
             if np.array_equal(changed[address], marks):
@@ -110,15 +125,27 @@ def _changed_once_altered(side: Options, launch: CapturedLaunch, among: Marks, i
     return _not_empty(changed)
 
 
+def _altered(launch: CapturedLaunch, address: int, marks: Array) -> Iterator[Memory]:
+    contents = launch.before[address]
+    for other in _other_contents(contents, _element_type(launch, address)):
+        yield launch.before | {address: np.where(marks, other, contents)}
+
+
 def _other_contents(contents: Array, dtype: np.dtype[Any]) -> Iterator[Array]:
-    """Lower and then higher, so that a maximum and a minimum act. An integer stays near: it may bound a loop."""
-    if dtype.kind not in "iu":
-        yield from (np.full_like(contents, byte) for byte in _FLOAT_BYTES)
-        return
-    for step, limit in ((np.subtract, np.iinfo(dtype).min), (np.add, np.iinfo(dtype).max)):
-        other = contents.copy()
-        numbers = other[: len(other) - len(other) % dtype.itemsize].view(dtype)
-        step(numbers, 1, out=numbers, where=numbers != limit)
+    """Lower and then higher, so that a maximum and a minimum both act. They vary, so that a copy changes them too."""
+    generator, count = np.random.default_rng(0), len(contents) // dtype.itemsize
+    for is_higher in (False, True):
+        other, steps = contents.copy(), generator.integers(1, 17, count, np.uint8)
+        whole = other[: count * dtype.itemsize]
+        if dtype.kind not in "iu":
+            whole[:] = (_FLOAT_BYTES[is_higher] + steps).repeat(dtype.itemsize)
+        else:
+            # An integer stays near its value, since it may bound a loop.
+            numbers, steps, limits = whole.view(dtype), steps.astype(dtype), np.iinfo(dtype)
+            if is_higher:
+                numbers[:] = np.minimum(numbers, limits.max - steps) + steps
+            else:
+                numbers[:] = np.maximum(numbers, limits.min + steps) - steps
         yield other
 
 
