@@ -16,6 +16,7 @@ MX = {
     "e2m3": formats.format_info_mxfp6_e2m3,
     "e3m2": formats.format_info_mxfp6_e3m2,
     "e2m1": formats.format_info_mxfp4_e2m1,
+    "int8": formats.format_info_mxint8,
 }
 
 
@@ -25,6 +26,19 @@ def test_mx_against_gfloat(name, data):
     (block,) = data.draw(strategies.mx_blocks(name))
     expected = gfloat.quantize_block(MX[name], block.astype(np.float64), gfloat.compute_scale_amax)
     np.testing.assert_array_equal(fp.dequantize_mx(*fp.quantize_mx(block, name), name), expected)
+
+
+@pytest.mark.parametrize(
+    ("rounding", "to_integers"),
+    [("nearest_even", np.rint), ("toward_zero", np.trunc), ("up", np.ceil), ("down", np.floor)],
+)
+def test_mxint8_codes_are_twos_complement(rounding, to_integers):
+    x = np.concatenate([[-127.75, 127.75, -0.25, 2.5, -3.5], np.random.default_rng(0).uniform(-127, 127, 27)])
+    codes, scales = fp.quantize_mx(x, np.int8, rounding=rounding)
+    expected = to_integers(x).clip(-128, 127)
+    assert (codes.dtype, codes.view(np.int8).tolist(), scales.tolist()) == (np.uint8, expected.tolist(), [127 + 6])
+    for given_codes in (codes, codes.view(np.int8)):
+        np.testing.assert_array_equal(fp.dequantize_mx(given_codes, scales, "int8"), expected)
 
 
 @given(strategies.mx_blocks("e2m1", 2))
@@ -60,9 +74,9 @@ def test_special_value_spoils_its_own_block_alone(special):
 def test_nvfp4_against_ml_dtypes():
     x = np.random.default_rng(0).standard_normal((16, 40)) * 2.0 ** np.arange(-20, 20)
     codes, scales = fp.quantize_nvfp4(x, axis=0, tensor_scale=0.5)
-    expected_scales = (np.abs(x).max(0, keepdims=True) / 3).clip(0, 448).astype(ml_dtypes.float8_e4m3fn)
+    expected_scales = (np.abs(x).max(0, keepdims=True) / 3).clip(2**-6, 448).astype(ml_dtypes.float8_e4m3fn)
     divisors = expected_scales.astype(float) / 2
-    expected = (x / np.where(divisors, divisors, np.inf)).astype(ml_dtypes.float4_e2m1fn).astype(float) * divisors
+    expected = (x / divisors).astype(ml_dtypes.float4_e2m1fn).astype(float) * divisors
     np.testing.assert_array_equal(scales, expected_scales.view(np.uint8))
     np.testing.assert_array_equal(fp.dequantize_nvfp4(codes, scales, axis=0, tensor_scale=0.5), expected)
 

@@ -19,6 +19,7 @@ MODE_COUNT = 2048
 @dataclass(frozen=True)
 class Mode:
     register: int = 0x3F0
+    is_gfx11: bool = False  # or later
     is_gfx12: bool = False  # which has no IEEE and clamp bits
 
     @classmethod

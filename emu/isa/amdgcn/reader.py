@@ -71,7 +71,8 @@ class Reader:
         return Field(len(self.fields) - 1)
 
     def mode(self) -> Mode:
-        return self.note(replace(self._mode, is_gfx12=True) if self.target.has(Feature.GFX12) else self._mode)
+        has = self.target.has
+        return self.note(replace(self._mode, is_gfx11=has(Feature.GFX11), is_gfx12=has(Feature.GFX12)))
 
     def finish(self) -> None:
         if self._tokens:

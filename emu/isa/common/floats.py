@@ -59,14 +59,21 @@ def convert_nan(value: Lanes, dtype: Any) -> Lanes:
     return (payload | sign | magnitude_bits(default_nan(dtype))).view(dtype)
 
 
-def settle_nans(result: Lanes, inputs: Sequence[Lanes]) -> Lanes:
-    """A NaN result is the first NaN input, quieted, or else the default NaN (CDNA3 manual, 9.2.3)."""
+def settle_nans(result: Lanes, inputs: Sequence[Lanes], is_fused: bool = False) -> Lanes:
+    """A NaN result is the first NaN input, quieted, or else the default NaN (CDNA3 manual, 9.2.3).
+
+    In a fused multiply-add, zero times infinity gives the default NaN even if the addend is a NaN.
+    """
 
     def first_nan() -> Lanes:
         chosen = default_nan(result.dtype)
         for value in reversed(inputs):
             if value.dtype.kind == "f":
                 chosen = np.where(np.isnan(value), convert_nan(value, result.dtype), chosen)
+        if is_fused:
+            a, b = inputs[:2]
+            is_invalid = ((a == 0) & np.isinf(b)) | (np.isinf(a) & (b == 0))
+            chosen = np.where(is_invalid, default_nan(result.dtype), chosen)
         return chosen
 
     return rarely(np.isnan(result), result, first_nan)

@@ -1,6 +1,6 @@
 """Which rule each matrix instruction follows, and how well that is established."""
 
-from emu.fp_formats.formats import F32, TF32, Format
+from emu.fp_formats.formats import BF16, F16, F32, TF32, Format
 from emu.isa.fidelity import EXACT, Fidelity, unverified
 from emu.isa.matrix import cdna, rdna
 from emu.isa.matrix.rule import FUSED_CHAIN, INTEGER, SATURATING_INTEGER, Rule, plain_rule
@@ -58,6 +58,11 @@ def fidelity_of(form: MatrixForm) -> Fidelity:
         return unverified("matches a model that was fitted to the hardware, but no capture of it is published")
     if form.unit is Feature.MATRIX_CDNA4 and is_chain:
         return unverified("one fused multiply-add per k, as on CDNA3; not measured on this unit")
+    if form.is_mixed:
+        return unverified("follows a published model, but captures cover few of its 25 pairs of formats, and one scale")
+    is_doubled_in_k = (form.m, form.k) in ((32, 16), (16, 32)) and form.a_types[0] in (F16, BF16)
+    if form.unit is Feature.MATRIX_CDNA4 and is_doubled_in_k:
+        return unverified("rounds as the shorter forms do in captures, but no capture of this form is published")
     has_captured_result = form.d_type is F32 or (form.unit is Feature.MATRIX_RDNA3 and form.d_type.name == "f16")
     if form.unit in Feature.MATRIX_RDNA3 | Feature.MATRIX_RDNA4 and not has_captured_result:
         return unverified("follows a published model, but no capture with this accumulator is published")

@@ -5,6 +5,7 @@ import operator
 import re
 import struct
 import sys
+import warnings
 from collections.abc import Sized
 from typing import Any
 
@@ -15,22 +16,32 @@ from emu.machine.dispatch import TensorArgument
 from emu.runtime.launch.arrays import array_argument
 from emu.targets import Feature, Target
 
-_MAX_THREADS_PER_AXIS = (1 << 32) - 1
-_MAX_PACKED_ID = 1 << 16  # gfx12 holds the y and z ids in one register
+_HIP_THREADS_PER_AXIS = (1 << 32) - 1
+# What CUDA enforces and HIP's maxGridSize states.
+_STATED_GRID = ((1 << 31) - 1, (1 << 16) - 1, (1 << 16) - 1)
+_PACKED_IDS = 1 << 16  # gfx12 holds the y and z ids in one register
 
 
 def checked_grid(kernel: str, given: tuple[Any, Any, Any], target: Target, metadata: Any) -> tuple[int, int, int]:
     x, y, z = grid = (operator.index(given[0]), operator.index(given[1]), operator.index(given[2]))
-    threads = x * metadata.num_ctas * metadata.num_warps * target.wave_size
-    if (
-        min(grid) < 0
-        or max(threads, *grid) > _MAX_THREADS_PER_AXIS
-        or (target.has(Feature.GFX12) and max(y, z) > _MAX_PACKED_ID)
-        or (target.has(Feature.NVIDIA) and max(y, z) >= _MAX_PACKED_ID)
-        or math.prod(grid) >> 62
-    ):
-        raise UsageError(f"invalid grid {grid} for {kernel}")
+    limits = _largest_grid(target, metadata)
+    if any(not 0 <= size <= limit for size, limit in zip(grid, limits, strict=True)) or math.prod(grid) >> 62:
+        raise UsageError(f"invalid grid {grid} for {kernel}; on {target.name} its axes may reach {limits}")
+    if x and y and z and max(y, z) > _STATED_GRID[1]:
+        warnings.warn(
+            f"the grid of {kernel} has more than {_STATED_GRID[1]} programs along y or z, which is the limit that HIP "
+            f"states. {target.name} may run it, but other GPUs refuse it; put the long axis first",
+            stacklevel=1,
+        )
     return grid
+
+
+def _largest_grid(target: Target, metadata: Any) -> tuple[int, int, int]:
+    """In programs, each of which is `num_ctas` workgroups along x."""
+    if target.has(Feature.NVIDIA):
+        return _STATED_GRID[0] // metadata.num_ctas, _STATED_GRID[1], _STATED_GRID[2]
+    others = _PACKED_IDS if target.has(Feature.GFX12) else _HIP_THREADS_PER_AXIS
+    return _HIP_THREADS_PER_AXIS // (metadata.num_ctas * metadata.num_warps * target.wave_size), others, others
 
 
 def require_count(kernel: str, signature: Sized, arguments: Sized) -> None:

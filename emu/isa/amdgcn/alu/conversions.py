@@ -23,7 +23,7 @@ from emu.isa.amdgcn.alu.vector import (
     u64,
     vector,
 )
-from emu.isa.amdgcn.generations import ALL, FP8_FNUZ, FP8_OCP, GFX950, GFX1250, SINCE_GFX11, Targets
+from emu.isa.amdgcn.generations import ALL, FP8_FNUZ, FP8_OCP, GFX950, GFX1250, RDNA4, SINCE_GFX11, Targets
 from emu.isa.amdgcn.mode import Mode
 from emu.isa.common import floats
 from emu.isa.common.words import join_words
@@ -55,8 +55,18 @@ for _float, _integers in ((f16, (i16, u16)), (f32, (i32, u32)), (f64, (i32, u32)
             needs=ALL,
         )(lambda value: value.astype(f32) if value.dtype.itemsize == 2 else value)
 
-vector("v_cvt_flr_i32_f32", i32, (f32,), needs=ALL)(lambda value: to_integer(i32, np.floor(value)))
-vector("v_cvt_rpi_i32_f32", i32, (f32,), needs=ALL)(lambda value: to_integer(i32, np.floor(value + 0.5)))
+
+def floor_to_integer(addend: float, value: Lanes) -> Lanes:
+    """The sum is not rounded, and a NaN counts as an infinity of its sign."""
+    number = np.where(np.isnan(value), floats.with_sign_of(f32.type(np.inf), value), value)
+    return to_integer(i32, np.floor(number.astype(f64) + addend))
+
+
+_flooring = partial(
+    vector, needs=ALL, fidelity=unverified("follows a published model, which differs from the manual on NaN and ties")
+)
+_flooring("v_cvt_flr_i32_f32", i32, (f32,))(partial(floor_to_integer, 0.0))
+_flooring("v_cvt_rpi_i32_f32", i32, (f32,))(partial(floor_to_integer, 0.5))
 vector("v_cvt_off_f32_i4", f32, (u32,), floats=Floats.EXACT, needs=ALL)(
     lambda word: (signed(word << 28) >> 28).astype(f32) / 16
 )
@@ -138,7 +148,7 @@ def define_eight_bit(name: str, fmt: Format, needs: Targets) -> None:
     def to_half(word: Lanes) -> Lanes:
         return widen_codes(word, fmt).astype(f16)
 
-    if needs == FP8_OCP:
+    if needs & GFX1250:
         with_halves = partial(vector, operands=(u32,), needs=GFX1250, floats=Floats.RAW)
         with_halves(f"v_cvt_f16_{name}", f16, selects_byte=True)(to_half)
         with_halves(f"v_cvt_pk_f16_{name}", u32)(lambda word: pack_halves(to_half(word), to_half(word >> 8)))
@@ -147,7 +157,23 @@ def define_eight_bit(name: str, fmt: Format, needs: Targets) -> None:
         )
 
 
+def define_for_rdna4(name: str, fmt: Format) -> None:
+    def widen(word: Lanes) -> Lanes:
+        return floats.settle_nans(widen_codes(word, fmt), [])
+
+    def pack(low: Lanes, high: Lanes, mode: Mode) -> Lanes:
+        return mode_floats.to_rdna4_byte(low, fmt, mode) | (mode_floats.to_rdna4_byte(high, fmt, mode) << 8)
+
+    doubt = unverified("follows a published model of the cards, which the manual's overflow table contradicts")
+    vector(f"v_cvt_pk_{name}_f32", u16, (f32, f32), takes_mode=True, needs=RDNA4, fidelity=doubt)(pack)
+    widening = partial(vector, operands=(u32,), floats=Floats.RAW, needs=RDNA4)
+    widening(f"v_cvt_f32_{name}", f32, selects_byte=True)(widen)
+    widening(f"v_cvt_pk_f32_{name}", u64)(lambda word: join_words([bits(widen(word)), bits(widen(word >> 8))]))
+
+
 define_eight_bit("fp8", E4M3FNUZ, FP8_FNUZ)
 define_eight_bit("bf8", E5M2FNUZ, FP8_FNUZ)
-define_eight_bit("fp8", E4M3FN, FP8_OCP)
-define_eight_bit("bf8", E5M2, FP8_OCP)
+define_eight_bit("fp8", E4M3FN, FP8_OCP - RDNA4)
+define_eight_bit("bf8", E5M2, FP8_OCP - RDNA4)
+define_for_rdna4("fp8", E4M3FN)
+define_for_rdna4("bf8", E5M2)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from emu.fp_formats.formats import BF16
+from emu.fp_formats.formats import BF16, Format
 from emu.fp_formats.rounding import Rounding, round_to_codes
 from emu.isa.amdgcn.mode import Mode
 from emu.isa.common import floats
@@ -24,7 +24,8 @@ def minimum(a: Lanes, b: Lanes, mode: Mode) -> Lanes:
 
 def _prefer_numbers(ordered: Lanes, a: Lanes, b: Lanes, mode: Mode) -> Lanes:
     def unordered() -> Lanes:
-        other = np.where(np.isnan(a), b, a)
+        # Of two NaNs, CDNA2 to CDNA4 take the second.
+        other = np.where(np.isnan(b), a, b) if mode.is_gfx11 else np.where(np.isnan(a), b, a)
         if mode.is_gfx12:
             return np.where(np.isnan(other), floats.quiet(a), other)
         if not mode.ieee:
@@ -50,6 +51,17 @@ def to_bfloat(value: Lanes, mode: Mode) -> Lanes:
     limited = floats.limit_finite(value, BF16.max) if mode.fp16_overflow and mode.is_gfx12 else value
     code = round_to_codes(limited, BF16, Rounding.NEAREST_EVEN, saturate=False).astype(np.uint32)
     return np.where(np.isnan(value), bits(floats.convert_nan(value, np.float32)) >> 16, code).astype(np.uint16)
+
+
+def to_rdna4_byte(value: Lanes, fmt: Format, mode: Mode, random: Lanes = None) -> Lanes:
+    """FP8 codes as RDNA4 cards give them: FP16_OVFL leaves an infinity alone, and every NaN has one code."""
+    limited = floats.limit_finite(value, fmt.max) if mode.fp16_overflow else value
+    signed_nans = np.where(np.isnan(value), floats.default_nan(value.dtype), limited)
+    if random is None:
+        return round_to_codes(signed_nans, fmt, Rounding.NEAREST_EVEN, saturate=False)
+    # It uses only as many random bits as a normal float32 loses.
+    unused = 9 + fmt.fraction_bits
+    return round_to_codes(signed_nans.astype(np.float64), fmt, Rounding.STOCHASTIC, False, random >> unused << unused)
 
 
 def clamp_to_unit(value: Lanes, mode: Mode) -> Lanes:

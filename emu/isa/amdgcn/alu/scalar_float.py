@@ -10,10 +10,11 @@ from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registers import SCC
 from emu.isa.amdgcn.registry import define
 from emu.isa.common.words import low_bits_as
-from emu.isa.interface import Action, Wave
+from emu.isa.interface import EXACT, Action, Wave, approximate
 from emu.native.lanes import bits, broadcast
 
 _RELATIONS = "lt eq le gt lg ge o u nge nlg ngt nle neq nlt"
+_UNCAPTURED = approximate("the bits of the vector instruction, within 1 ULP; no capture of this one")
 
 
 def _decode(operation: Operation, shift: int, read: Reader) -> Action:
@@ -43,7 +44,9 @@ def _decode(operation: Operation, shift: int, read: Reader) -> Action:
 @helper
 def _borrow(name: str, vector_name: str, needs: Targets, shift: int = 0) -> None:
     for operation, original in OPERATIONS[f"v_{vector_name}"]:
-        define(name, partial(_decode, operation, shift), needs & original.needs, original.fidelity, original=original)
+        # The captures that make v_exp_f32 exact are of the vector instruction alone.
+        fidelity = _UNCAPTURED if name.startswith("v_s_") and original.fidelity == EXACT else original.fidelity
+        define(name, partial(_decode, operation, shift), needs & original.needs, fidelity, original=original)
 
 
 for _type in ("f16", "f32"):

@@ -12,6 +12,7 @@ import numpy as np
 from emu.errors import UnsupportedError
 from emu.fp_formats.formats import BF16, E2M1, E2M3, E3M2, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, E8M0, F16, F32, Format
 from emu.fp_formats.rounding import Rounding, round_to_codes, widen_codes
+from emu.isa.amdgcn.alu.mode_floats import to_rdna4_byte
 from emu.isa.amdgcn.alu.vector import f32, f64, u32, vector
 from emu.isa.amdgcn.generations import FP8_FNUZ, FP8_OCP, GFX950, GFX1250
 from emu.isa.amdgcn.mode import Mode
@@ -27,7 +28,7 @@ from emu.targets import Feature
 
 Scale = Callable[[Wave], Lanes]
 
-_FIRST_HALF_BLOCK = 8  # the scale_sel from which FP8 has a scale for every 16 values
+_FIRST_HALF_BLOCK, _FIRST_RESERVED = 8, 12  # of scale_sel for FP8. Between them, every 16 values have a scale
 _NARROW = {"fp8": E4M3FN, "bf8": E5M2, "fp6": E2M3, "bf6": E3M2, "fp4": E2M1}
 _UNCAPTURED = unverified("follows the manual, which is silent on NaN and on the extreme scales; no capture is known")
 _BLOCK_SCALES = unverified(
@@ -80,14 +81,18 @@ def _read_own_scale(narrow: Format, read: Reader) -> Scale:
 def _read_block_scale(narrow: Format, read: Reader) -> Scale:
     """Both halves of the wave take their E8M0 bytes from one half of it (CDNA5 manual, tables 36 and 37)."""
     source, choice, lanes = read.source(u32), read.number("scale_sel"), np.arange(read.target.wave_size)
-    second, third, is_upper = choice >> 1 & 1, choice >> 2 & 1, lanes // 16
+    first, second, third, is_upper = choice & 1, choice >> 1 & 1, choice >> 2 & 1, lanes // 16
+    owning_half = first
     if narrow.bits < 8:
         byte = second + 2 * is_upper if third else 2 * second + is_upper
-    elif choice <= _FIRST_HALF_BLOCK:
-        byte = is_upper if choice == _FIRST_HALF_BLOCK else 2 * second + third + 0 * is_upper
+    elif choice < _FIRST_HALF_BLOCK:
+        byte = np.full_like(lanes, 2 * second + third)
+    elif choice < _FIRST_RESERVED:
+        # The table gives the lanes. The two pairs of bytes are those that MLIR names for these blocks.
+        owning_half, byte = second, 2 * first + is_upper
     else:
-        raise UnsupportedError(f"the sources disagree on scale_sel:{choice}")
-    owners, shifts = lanes % 16 + 16 * (choice & 1), (8 * byte).astype(u32)
+        raise UnsupportedError(f"scale_sel:{choice} is reserved")
+    owners, shifts = lanes % 16 + 16 * owning_half, (8 * byte).astype(u32)
     return lambda wave: widen_codes(source.place.read(wave)[owners] >> shifts, E8M0).astype(f64)
 
 
@@ -140,6 +145,8 @@ def _narrowing(
         factor = 1 / _scale(wave, scale) if scale else 1.0
 
         def convert(value: Lanes, random: Lanes = None) -> Lanes:
+            if read.target.has(Feature.RDNA):
+                return to_rdna4_byte(value, narrow, mode, random).astype(u32)
             if is_scaled and mode.is_gfx12 and mode.fp16_overflow and narrow.has_nan:
                 # Unlike the plain conversions, these do not saturate an infinity (CDNA5 manual, 7.6.2).
                 value = np.where(np.isinf(value), np.nan, value)

@@ -141,7 +141,10 @@ def _two_over_pi() -> int:
 def _segment_of_two_over_pi(exponent: int, segment: int) -> float:
     skipped = 53 * (segment & 31) + max(exponent - 1077, 0)
     digits = (_two_over_pi() << (skipped + 53) >> _PI_BITS) & ((1 << 53) - 1)
-    return math.ldexp(digits, -53 - skipped + (128 if exponent >= 1968 else 0))
+    scale = -53 - skipped + (128 if exponent >= 1968 else 0)
+    # A subnormal result is rounded toward zero.
+    lost = max(-1074 - scale, 0)
+    return math.ldexp(digits >> lost, scale + lost)
 
 
 @instruction("v_trig_preop_f64", needs=ALL)

@@ -66,6 +66,9 @@ class Operation:
     reads_vcc: bool = False  # the last operand is VCC, though the text does not name it
     immediate: str = ""  # the last operand is the value of this modifier
     writes_exec: bool = False
+    is_fused: bool = False  # it multiplies its first two operands and adds the third
+    # Where the hardware swaps the operands first, so that DPP moves the second. The manuals omit this.
+    swapped_on: Targets = frozenset()
     shuffle: Shuffle = Shuffle.NONE
     keeps_half: bool = False  # a 16-bit result leaves the register's other half alone even before gfx11
     selects_byte: bool = False  # `byte_sel` picks a byte of the first operand
@@ -150,9 +153,12 @@ class Evaluator:
         mode = self.mode
         scales = self.scale != 1 and mode.scales_results(value.dtype)
         if scales:
-            value = floats.flush(value * self.scale) + 0.0
+            # What was zero or subnormal becomes +0. What only now becomes subnormal keeps its sign.
+            value = floats.flush(value) + 0.0
+            is_tiny = np.abs(value) < np.finfo(value.dtype).smallest_normal / self.scale
+            value = np.where(is_tiny, value * 0.0, value * self.scale)
         if scales or self.operation.floats not in (Floats.SELECTS, Floats.RAW):
-            value = floats.settle_nans(value, inputs)
+            value = floats.settle_nans(value, inputs, self.operation.is_fused)
         if value.dtype == f16 and mode.fp16_overflow:
             value = limit_overflow(value, inputs)
         value = self._flush(value, mode.flushes_results)
@@ -239,7 +245,7 @@ def _decode(operation: Operation, read: Reader) -> Action:
         parts[0] = _PARTS[f"BYTE_{byte % 4}"]
     placement = _read_placement(read, operation, destinations[0], result_half)
     immediate = read.offset(operation.immediate) if operation.immediate else None
-    dpp = read_dpp(read)
+    dpp, moved_source = read_dpp(read), int(read.target.name in operation.swapped_on)
     read.shuffle = Shuffle.LANES if dpp else operation.shuffle
     if operation.reads_vcc:
         read.implies(VCC)
@@ -255,7 +261,7 @@ def _decode(operation: Operation, read: Reader) -> Action:
                 inputs.append(source.read_flags(wave))
                 continue
             code = source.place.read(wave)
-            if dpp and not inputs:
+            if dpp and len(inputs) == moved_source:
                 code, written = dpp.apply(code, written)
             inputs.append(source.with_sign_modifiers(low_bits_as(_select(code, part, source), dtype)))
         if operation.accumulates:

@@ -65,7 +65,7 @@ def define_arithmetic(f: Type, exponent: Type) -> None:
     paired = partial(vector, needs=ALL, packed_needs=ALL if is_half else GFX9 | GFX1250)
     paired(f"v_add_{name}", f, (f, f), packed=packed("add", f16, f32))(operator.add)
     paired(f"v_mul_{name}", f, (f, f), packed=packed("mul", f16, f32))(operator.mul)
-    paired(f"v_fma_{name}", f, (f, f, f), packed=packed("fma", f16, f32), keeps_half=is_half)(fma)
+    paired(f"v_fma_{name}", f, (f, f, f), packed=packed("fma", f16, f32), keeps_half=is_half, is_fused=True)(fma)
     vector(f"v_ldexp_{name}", f, (f, exponent), needs=ALL)(floats.ldexp)
     vector(f"v_fract_{name}", f, (f,), needs=ALL)(fraction)
     for operation, compute in (("floor", np.floor), ("ceil", np.ceil), ("trunc", np.trunc), ("rndne", np.rint)):
@@ -108,17 +108,24 @@ define_arithmetic(f16, i16)
 define_arithmetic(f32, i32)
 define_arithmetic(f64, i32)
 
-vector("v_fmac_f32", f32, (f32,) * 3, accumulates=True, needs=ALL)(fma)
-vector("v_fmac_f64", f64, (f64,) * 3, accumulates=True, needs=GFX9 | GFX1250)(fma)
-vector("v_fmamk_f32", f32, (f32,) * 3, needs=ALL - GFX90A)(fma)
-vector("v_fmaak_f32", f32, (f32,) * 3, needs=ALL - GFX90A)(fma)
-vector("v_fmac_f16", f16, (f16,) * 3, packed="v_pk_fmac_f16", accumulates=True, needs=SINCE_GFX11)(fma)
+_fused = partial(vector, is_fused=True)
+_fused("v_fmac_f32", f32, (f32,) * 3, accumulates=True, needs=ALL)(fma)
+_fused("v_fmac_f64", f64, (f64,) * 3, accumulates=True, needs=GFX9 | GFX1250)(fma)
+_fused("v_fmamk_f32", f32, (f32,) * 3, needs=ALL - GFX90A)(fma)
+_fused("v_fmaak_f32", f32, (f32,) * 3, needs=ALL - GFX90A)(fma)
+_fused("v_fmac_f16", f16, (f16,) * 3, packed="v_pk_fmac_f16", accumulates=True, needs=SINCE_GFX11)(fma)
 for _name in ("fmamk", "fmaak"):
-    vector(f"v_{_name}_f16", f16, (f16,) * 3, needs=SINCE_GFX11)(fma)
-    vector(f"v_{_name}_f64", f64, (f64,) * 3, needs=GFX1250)(fma)
-vector("v_fma_legacy_f16", f16, (f16,) * 3, needs=GFX9)(fma)
+    _fused(f"v_{_name}_f16", f16, (f16,) * 3, needs=SINCE_GFX11)(fma)
+    _fused(f"v_{_name}_f64", f64, (f64,) * 3, needs=GFX1250)(fma)
+_fused("v_fma_legacy_f16", f16, (f16,) * 3, needs=GFX9)(fma)
 vector("v_mul_legacy_f32", f32, (f32, f32), needs=ALL)(lambda a, b: np.where((a == 0) | (b == 0), 0, a * b))
-vector("v_pack_b32_f16", u32, (f16, f16), needs=ALL)(pack_halves)
+
+
+@vector("v_pack_b32_f16", u32, (f16, f16), takes_mode=True, needs=ALL)
+def pack_floats(low: Lanes, high: Lanes, mode: Mode) -> Lanes:
+    if mode.ieee or mode.is_gfx12:
+        low, high = (floats.settle_nans(half, [half]) for half in (low, high))
+    return pack_halves(low, high)
 
 
 for _name, _choose in (("min3", minimum_of_three), ("max3", maximum_of_three)):
@@ -126,10 +133,14 @@ for _name, _choose in (("min3", minimum_of_three), ("max3", maximum_of_three)):
     vector("", f16, (f16,) * 3, packed=_packed, floats=Floats.SELECTS, takes_mode=True, needs=GFX1250)(_choose)
 
 
-@vector("v_fmac_dx9_zero_f32", f32, (f32,) * 3, accumulates=True, needs=RDNA3)
-@vector("v_fma_dx9_zero_f32", f32, (f32,) * 3, needs=SINCE_GFX11)
+_DX9 = unverified("flushes subnormals and adds a zero product, as a published model does and the manual does not")
+_zero_wins = partial(vector, results=f32, operands=(f32,) * 3, floats=Floats.FLUSHES, fidelity=_DX9)
+
+
+@_zero_wins("v_fmac_dx9_zero_f32", accumulates=True, needs=RDNA3)
+@_zero_wins("v_fma_dx9_zero_f32", needs=SINCE_GFX11)
 def fma_where_zero_wins(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    return np.where((a == 0) | (b == 0), c, fma(a, b, c))
+    return np.where((a == 0) | (b == 0), c + 0.0, fma(a, b, c))
 
 
 def multiply_then_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
@@ -147,7 +158,8 @@ def decode_mixed_fma(narrow: Format, half: str, read: Reader) -> Action:
     types = tuple(f16 if is_narrow and narrow is F16 else f32 for is_narrow in are_narrow)
     destination, sources = read.written(read.vectors())._replace(half=half), [read.source(dtype) for dtype in types]
     result = f16 if half and narrow is F16 else f32
-    evaluate = Evaluator(Operation(lambda *inputs: fma(*(x.astype(f32) for x in inputs)), (result,), types), read)
+    operation = Operation(lambda *inputs: fma(*(x.astype(f32) for x in inputs)), (result,), types, is_fused=True)
+    evaluate = Evaluator(operation, read)
 
     def run(wave: Wave) -> None:
         inputs = []
@@ -161,7 +173,7 @@ def decode_mixed_fma(narrow: Format, half: str, read: Reader) -> Action:
     return run
 
 
-_MIX = unverified("rounds to f32 and then to 16 bits, as the manual reads; no capture tells this from one rounding")
+_MIX = unverified("rounds to f32 and then to 16 bits, as the manual and LLVM have it; other models round once")
 define("v_fma_mix_f32", partial(decode_mixed_fma, F16, ""), ALL)
 define("v_fma_mix_f32_bf16", partial(decode_mixed_fma, BF16, ""), GFX1250)
 for _name, _half in (("lo", "l"), ("hi", "h")):

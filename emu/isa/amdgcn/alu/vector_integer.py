@@ -90,19 +90,22 @@ def extract_field(value: Lanes, lowest: Lanes, count: Lanes) -> Lanes:
     return integers.extract_field(value, lowest & 31, count & 31)
 
 
-@vector("v_lshlrev_b16", u16, (u16, u16), packed="v_pk_lshlrev_b16", needs=ALL)
-@vector("v_lshlrev_b32", u32, (u32, u32), needs=ALL)
-@vector("v_lshlrev_b64", u64, (u32, u64), needs=ALL)
+_shifting = partial(vector, swapped_on=GFX9, needs=ALL)
+
+
+@_shifting("v_lshlrev_b16", u16, (u16, u16), packed="v_pk_lshlrev_b16")
+@_shifting("v_lshlrev_b32", u32, (u32, u32))
+@_shifting("v_lshlrev_b64", u64, (u32, u64))
 def shift_left(amount: Lanes, value: Lanes) -> Lanes:
     return integers.shift_left(value, amount)
 
 
-@vector("v_lshrrev_b16", u16, (u16, u16), packed="v_pk_lshrrev_b16", needs=ALL)
-@vector("v_lshrrev_b32", u32, (u32, u32), needs=ALL)
-@vector("v_lshrrev_b64", u64, (u32, u64), needs=ALL)
-@vector("v_ashrrev_i16", i16, (u16, i16), packed="v_pk_ashrrev_i16", needs=ALL)
-@vector("v_ashrrev_i32", i32, (u32, i32), needs=ALL)
-@vector("v_ashrrev_i64", i64, (u32, i64), needs=ALL)
+@_shifting("v_lshrrev_b16", u16, (u16, u16), packed="v_pk_lshrrev_b16")
+@_shifting("v_lshrrev_b32", u32, (u32, u32))
+@_shifting("v_lshrrev_b64", u64, (u32, u64))
+@_shifting("v_ashrrev_i16", i16, (u16, i16), packed="v_pk_ashrrev_i16")
+@_shifting("v_ashrrev_i32", i32, (u32, i32))
+@_shifting("v_ashrrev_i64", i64, (u32, i64))
 def shift_right(amount: Lanes, value: Lanes) -> Lanes:
     return integers.shift_right(value, amount)
 
@@ -147,8 +150,8 @@ for _name, _compute in (("add", operator.add), ("sub", operator.sub)):
     vector(f"v_{_name}_u32", u32, (u32, u32), saturates=True, needs=ALL)(_compute)
     vector(f"v_{_name}_i32", i32, (i32, i32), saturates=True, needs=ALL)(_compute)
     vector(f"v_{_name}_nc_u64", u64, (u64, u64), needs=GFX1250)(_compute)
-vector("v_subrev_u16", u16, (u16, u16), saturates=True, needs=GFX9)(subtract_reversed)
-vector("v_subrev_u32", u32, (u32, u32), saturates=True, needs=ALL)(subtract_reversed)
+vector("v_subrev_u16", u16, (u16, u16), saturates=True, swapped_on=ALL, needs=GFX9)(subtract_reversed)
+vector("v_subrev_u32", u32, (u32, u32), saturates=True, swapped_on=ALL, needs=ALL)(subtract_reversed)
 vector("v_add3_u32", u32, (u32, u32, u32), needs=ALL)(lambda a, b, c: a + b + c)
 vector("v_xad_u32", u32, (u32, u32, u32), needs=ALL)(lambda a, b, addend: (a ^ b) + addend)
 vector("v_add_lshl_u32", u32, (u32, u32, u32), needs=ALL)(lambda a, b, amount: (a + b) << (amount & 31))
@@ -178,8 +181,8 @@ vector("v_sub_co_u32", (u32, flag), (u32, u32), needs=ALL)(integers.subtract_wit
 vector("v_subb_co_u32", (u32, flag), (u32, u32, flag), needs=GFX9)(integers.subtract_with_borrow)
 
 
-@vector("v_subrev_co_u32", (u32, flag), (u32, u32), needs=ALL)
-@vector("v_subbrev_co_u32", (u32, flag), (u32, u32, flag), needs=GFX9)
+@vector("v_subrev_co_u32", (u32, flag), (u32, u32), swapped_on=ALL, needs=ALL)
+@vector("v_subbrev_co_u32", (u32, flag), (u32, u32, flag), swapped_on=ALL, needs=GFX9)
 def subtract_reversed_with_borrow(a: Lanes, b: Lanes, borrow: Lanes = None) -> tuple[Lanes, Lanes]:
     return integers.subtract_with_borrow(b, a, borrow)
 
@@ -202,7 +205,10 @@ def low_24(value: Lanes) -> Lanes:
     return (value << 8) >> 8
 
 
-vector("v_mul_lo_u16", u16, (u16, u16), packed="v_pk_mul_lo_u16", saturates=True, needs=ALL)(operator.mul)
+_half_product = partial(vector, "v_mul_lo_u16", u16, (u16, u16), packed="v_pk_mul_lo_u16")
+_half_product(saturates=True, needs=GFX9)(operator.mul)
+# From gfx11 `clamp` is refused: the manuals say that it saturates, and a published model of the cards ignores it.
+_half_product(needs=SINCE_GFX11)(operator.mul)
 vector("v_mul_lo_u32", u32, (u32, u32), needs=ALL)(operator.mul)
 vector("v_mul_u64", u64, (u64, u64), needs=GFX1250)(operator.mul)
 for _type, _half in ((u32, u16), (i32, i16)):

@@ -2,7 +2,7 @@
 
 import operator
 from dataclasses import dataclass
-from functools import partial
+from functools import wraps
 
 import numpy as np
 
@@ -59,8 +59,14 @@ def subtract_down_to_zero(old: Lanes, amount: Lanes) -> Lanes:
 
 
 def selecting(choose: Compute, dtype: Type, is_gfx12: bool) -> Atomic:
-    """A float minimum or maximum, which MODE does not steer."""
-    return Atomic(partial(choose, mode=Mode(is_gfx12=is_gfx12)), dtype)
+    """A float minimum or maximum, which MODE does not steer. Of two NaNs, gfx12 takes the new and others the old."""
+    mode = Mode(is_gfx11=True, is_gfx12=is_gfx12)
+
+    @wraps(choose)
+    def select(old: Lanes, new: Lanes) -> Lanes:
+        return choose(new, old, mode) if is_gfx12 else choose(old, new, mode)
+
+    return Atomic(select, dtype)
 
 
 def add_f16_pairs(old: Lanes, addend: Lanes) -> Lanes:

@@ -290,8 +290,9 @@ _define_atomic("sub_clamp_u32 csub_u32", Atomic(atomics.subtract_down_to_zero, u
 _define_atomic("cond_sub_u32", Atomic(atomics.subtract_if_enough, u32), SINCE_GFX12)
 
 _SUBNORMAL_SUMS = unverified("keeps subnormals, as the compiler assumes; the manual says that they are flushed")
-_define_atomic("add_f32", Atomic(atomics.add_flushed, f32), GFX90A | RDNA3, segments="buffer global")
-_define_atomic("add_f32", Atomic(atomics.add_flushed, f32), RDNA3, segments="flat")
+_FLUSHED_SUMS = unverified("flushes subnormals, as the manual says; the compiler assumes that they are kept")
+_define_atomic("add_f32", Atomic(atomics.add_flushed, f32), GFX90A, segments="buffer global")
+_define_atomic("add_f32", Atomic(atomics.add_flushed, f32), RDNA3, _FLUSHED_SUMS)
 _define_atomic("add_f32", Atomic(atomics.add_floats, f32), GFX942 | GFX950, _SUBNORMAL_SUMS)
 _define_atomic("add_f32", Atomic(atomics.add_floats, f32), SINCE_GFX12)
 _define_atomic("add_f64", Atomic(atomics.add_floats, f64), GFX9 | GFX1250)
