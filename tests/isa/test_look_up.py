@@ -102,6 +102,23 @@ def test_each_definition_shows_its_targets_and_fidelity():
 
 
 @pytest.mark.parametrize(
+    ("name", "target", "fidelity"),
+    [
+        ("*_atomic_add_f32", "gfx1151", "unverified"),
+        ("*_atomic_add_f32", "gfx1201", "exact"),
+        ("v_mfma*_f8f6f4", "gfx950", "unverified"),
+        ("v_mfma_f32_32x32x16_*f16", "gfx950", "unverified"),
+        ("v_mfma_f32_16x16x32_*f16", "gfx950", "unverified"),
+        ("v_mfma_f32_16x16x16_*f16", "gfx950", "exact"),
+        ("v_mfma_f32_16x16x32_*8_*8", "gfx950", "exact"),
+        ("v_s_exp_f32", "gfx1201", "approximate"),
+    ],
+)
+def test_a_label_claims_no_more_than_its_evidence(name, target, fidelity):
+    assert {row["fidelity"] for row in rows(name, "--target", target)} == {fidelity}
+
+
+@pytest.mark.parametrize(
     ("words", "message"),
     [
         (["v_lshlrv_b32"], "unknown instruction 'v_lshlrv_b32'; near names are v_lshlrev_b32, "),

@@ -41,6 +41,10 @@ def cdna5(executor):
         ("gfx1100", "v_dot4_i32_iu8 v0, v1, v2, v3", (0xFF, 0xFF, 0), 255 * 255),
         ("gfx1201", "v_max_num_f32 v0, v1, v2", (0x7FA00000, ONE), ONE),  # even a signalling NaN loses
         ("gfx1201", "v_maximum_f32 v0, v1, v2", (0x7FC00001, ONE), 0x7FC00001),
+        # An output modifier flushes before it scales, and a result that it makes subnormal keeps its sign.
+        ("gfx1201", "v_mul_f32 v0, v1, 1.0 mul:4", (0x80400000,), 0),
+        ("gfx1201", "v_mul_f32 v0, v1, 1.0 div:2", (0x80FFFFFF,), 0x80000000),
+        ("gfx1201", "v_mul_f32 v0, v1, 1.0 div:2", (0x81000000,), 0x80800000),
         ("gfx1250", "v_pk_add_bf16 v0, v1, v2", (0x3F813F80, 0x3B803B80), 0x3F823F80),  # ties to even, not cut
         ("gfx1250", "v_pk_mul_bf16 v0, v1, v2", (0x00010002, 0x3F803F00), 0x00010001),  # subnormals are kept
     ],
@@ -148,6 +152,9 @@ def test_scale_offset_counts_signed_elements_but_not_the_constant(cdna5):
         ("fp8", ml_dtypes.float8_e4m3fn, 1, lambda n: n % 16 + 16, lambda n: 0),
         ("fp8", ml_dtypes.float8_e4m3fn, 4, lambda n: n % 16, lambda n: 1),
         ("fp8", ml_dtypes.float8_e4m3fn, 8, lambda n: n % 16, lambda n: n // 16),
+        ("fp8", ml_dtypes.float8_e4m3fn, 9, lambda n: n % 16, lambda n: 2 + n // 16),
+        ("fp8", ml_dtypes.float8_e4m3fn, 10, lambda n: n % 16 + 16, lambda n: n // 16),
+        ("fp8", ml_dtypes.float8_e4m3fn, 11, lambda n: n % 16 + 16, lambda n: 2 + n // 16),
         ("fp4", ml_dtypes.float4_e2m1fn, 0, lambda n: n % 16, lambda n: n // 16),
         ("fp4", ml_dtypes.float4_e2m1fn, 1, lambda n: n % 16 + 16, lambda n: n // 16),
     ],
@@ -160,6 +167,18 @@ def test_cvt_scale_takes_its_scale_from_one_half_of_the_wave(cdna5, name, dtype,
     cdna5.run(f"v_cvt_scale_pk8_f32_{name} v[0:7], v[10:{9 + len(words)}], v20 scale_sel:{choice}")
     factors = [2.0 ** (int(scales[owner(lane), byte(lane)]) - 127) for lane in range(32)]
     np.testing.assert_array_equal(cdna5.v[:8].view(np.float32), values.astype(np.float64).T * factors)
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("v_cvt_scale_pk8_f32_fp8 v[0:7], v[10:11], v20 scale_sel:12", "scale_sel:12 is reserved"),
+        ("v_mul_lo_u16 v0, v1, v2 clamp", "unknown modifier clamp"),
+    ],
+)
+def test_what_the_sources_leave_open_is_refused(text, named):
+    with pytest.raises(UnsupportedError, match=named):
+        Bench("stepper", target="gfx1250").run(text)
 
 
 def test_a_transposing_load_gives_each_lane_a_column(cdna5):

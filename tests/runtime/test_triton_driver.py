@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 import textwrap
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import ml_dtypes
@@ -14,6 +15,8 @@ from triton.testing import do_bench
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import emu
+from emu.runtime.launch.arguments import checked_grid
+from emu.targets import TARGETS
 
 pytestmark = pytest.mark.each_release
 
@@ -92,6 +95,29 @@ def test_device_limits(gpu):
         transpose[(1,)](np.ones(256), np.zeros(1), 128, num_warps=16)
     with pytest.raises(emu.UsageError, match="invalid grid"):
         store_value[(-1,)](np.zeros(1), 2)
+
+
+@pytest.mark.parametrize(
+    ("target", "warps", "clusters", "largest"),
+    [
+        # HIP counts the threads along x in 32 bits, and CUDA the blocks in 31.
+        ("gfx942", 4, 1, (2**24 - 1, 2**32 - 1, 2**32 - 1)),
+        ("gfx1250", 1, 2, (2**26 - 1, 65536, 65536)),
+        ("sm90", 32, 1, (2**31 - 1, 65535, 65535)),
+        ("sm90", 4, 2, (2**30 - 1, 65535, 65535)),
+    ],
+)
+@pytest.mark.parametrize("axis", range(3))
+def test_largest_grid(target, warps, clusters, largest, axis, recwarn):
+    def checked(size):
+        grid = tuple(size if place == axis else 1 for place in range(3))
+        return checked_grid("kernel", grid, TARGETS[target], SimpleNamespace(num_warps=warps, num_ctas=clusters))[axis]
+
+    assert (checked(65535), len(recwarn)) == (65535, 0)
+    assert checked(largest[axis]) == largest[axis]
+    assert ["that HIP states" in str(item.message) for item in recwarn] == [True] * (axis > 0 and target != "sm90")
+    with pytest.raises(emu.UsageError, match="invalid grid"):
+        checked(largest[axis] + 1)
 
 
 @pytest.mark.parametrize(("start", "reset"), [(5, None), (0, ["out"])])

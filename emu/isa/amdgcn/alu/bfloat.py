@@ -26,7 +26,7 @@ def _on_codes(compute: Compute, selects: bool) -> Compute:
             return mode_floats.to_bfloat(compute(*inputs, mode), mode)
         # Rounding to float64 first changes nothing: it has more than twice the digits.
         result = compute(*(value.astype(f64) for value in inputs))
-        return mode_floats.to_bfloat(floats.settle_nans(result, inputs), mode)
+        return mode_floats.to_bfloat(floats.settle_nans(result, inputs, is_fused=len(inputs) == 3), mode)
 
     return on_codes
 

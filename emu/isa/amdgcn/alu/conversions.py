@@ -63,7 +63,9 @@ def floor_to_integer(addend: float, value: Lanes) -> Lanes:
 
 
 _flooring = partial(
-    vector, needs=ALL, fidelity=unverified("follows a published model, which differs from the manual on NaN and ties")
+    vector,
+    needs=ALL,
+    fidelity=unverified("follows a published model, which differs from the manual on NaN and near ties"),
 )
 _flooring("v_cvt_flr_i32_f32", i32, (f32,))(partial(floor_to_integer, 0.0))
 _flooring("v_cvt_rpi_i32_f32", i32, (f32,))(partial(floor_to_integer, 0.5))

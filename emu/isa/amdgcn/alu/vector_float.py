@@ -134,13 +134,16 @@ for _name, _choose in (("min3", minimum_of_three), ("max3", maximum_of_three)):
 
 
 _DX9 = unverified("flushes subnormals and adds a zero product, as a published model does and the manual does not")
-_zero_wins = partial(vector, results=f32, operands=(f32,) * 3, floats=Floats.FLUSHES, fidelity=_DX9)
+_zero_wins = partial(vector, results=f32, operands=(f32,) * 3, floats=Floats.RAW, fidelity=_DX9)
 
 
 @_zero_wins("v_fmac_dx9_zero_f32", accumulates=True, needs=RDNA3)
 @_zero_wins("v_fma_dx9_zero_f32", needs=SINCE_GFX11)
 def fma_where_zero_wins(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    return np.where((a == 0) | (b == 0), c + 0.0, fma(a, b, c))
+    a, b, c = map(floats.flush, (a, b, c))
+    has_zero = (a == 0) | (b == 0)
+    a, b = np.where(has_zero, 0, a), np.where(has_zero, 0, b)
+    return floats.flush(floats.settle_nans(fma(a, b, c), [a, b, c]))
 
 
 def multiply_then_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:

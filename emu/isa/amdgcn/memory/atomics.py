@@ -7,7 +7,8 @@ from functools import wraps
 import numpy as np
 
 from emu.fp_formats.formats import BF16
-from emu.fp_formats.rounding import Rounding, round_to_codes, widen_codes
+from emu.fp_formats.rounding import widen_codes
+from emu.isa.amdgcn.alu.mode_floats import to_bfloat
 from emu.isa.amdgcn.alu.vector import Compute, Type, f16, pack_halves
 from emu.isa.amdgcn.mode import Mode
 from emu.isa.common import floats
@@ -75,7 +76,7 @@ def add_f16_pairs(old: Lanes, addend: Lanes) -> Lanes:
 
 def add_bf16_pairs(old: Lanes, addend: Lanes) -> Lanes:
     sums = (add_floats(widen_codes(old >> low, BF16), widen_codes(addend >> low, BF16)) for low in (0, 16))
-    return pack_halves(*(round_to_codes(total, BF16, Rounding.NEAREST_EVEN, saturate=False) for total in sums))
+    return pack_halves(*(to_bfloat(total, Mode()) for total in sums))
 
 
 ARITHMETIC: dict[str, Compute] = {"add": operator.add, "sub": operator.sub, "inc": increment, "dec": decrement}
