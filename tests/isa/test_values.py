@@ -130,6 +130,13 @@ def test_values_on_older_targets(target):
                 check(ValueBench(target), definition.name)
 
 
+@pytest.mark.parametrize("name", ["v_div_scale_f32", "v_div_fmas_f32", "v_div_fmas_f64", "v_cvt_sr_fp8_f32"])
+def test_rare_paths_in_native_code(name):
+    """The random operands of tests/isa/test_executors_agree.py hardly reach them."""
+    for check in checks_on("gfx1201", name):
+        check(ValueBench("gfx1201", "native"), name)
+
+
 def test_every_definition_is_on_a_target_that_is_tested():
     assert [definition.name for definition in all_definitions() if not alike_targets(definition)] == []
 

@@ -65,10 +65,10 @@ def _decode(text, target, index, mode):
 
 
 class ValueBench(Bench):
-    """A wave on the stepper, with 4 KiB of global memory."""
+    """A wave with 4 KiB of global memory. The stepper needs no compilation, and other tests compare the executors."""
 
-    def __init__(self, target):
-        super().__init__("stepper", target=target)
+    def __init__(self, target, executor="stepper"):
+        super().__init__(executor, target=target)
         self.rng = np.random.default_rng(0)
         self.now = State(
             self.v[:WATCHED_VGPRS], self.s[: MODE + 1], self.lds, self.state.scratch(0), np.zeros(4096, "u1")

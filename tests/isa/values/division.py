@@ -111,7 +111,10 @@ def the_compilers_sequence_rounds_correctly(wave, name):
     kind = F32 if name.endswith("f32") else F64
     d, n, scaled_d, scaled_n, reciprocal, error, q = (vgprs(first, kind.bits) for first in range(2, 16, 2))
     vcc, t = "vcc" if wave.size == 64 else "vcc_lo", kind.name
-    refine = f"v_fma_{t} {error}, -{scaled_d}, {reciprocal}, 1.0\nv_fma_{t} {reciprocal}, {error}, {reciprocal}, {reciprocal}"
+    refine = f"""
+        v_fma_{t} {error}, -{scaled_d}, {reciprocal}, 1.0
+        v_fma_{t} {reciprocal}, {error}, {reciprocal}, {reciprocal}
+    """
     remainder = f"v_fma_{t} {error}, -{scaled_d}, {q}, {scaled_n}"
     correct = f"v_fma_{t} {q}, {error}, {reciprocal}, {q}\n{remainder}"
     sequence = f"""

@@ -27,7 +27,7 @@ def payload_of(name):
 
 
 def point_at(wave, start, offsets):
-    """v1 gets the offsets, v[2:3] whole addresses, and s[4:7] a descriptor of all the memory, which starts with its base."""
+    """v1 gets the offsets, v[2:3] whole addresses, s[4:5] the base, and s[4:7] a descriptor of all the memory."""
     wave.put(1, offsets, np.uint32)
     wave.put(2, start + np.array(offsets), np.uint64)
     wave.set_pair(4, start)

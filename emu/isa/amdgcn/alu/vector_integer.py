@@ -90,22 +90,19 @@ def extract_field(value: Lanes, lowest: Lanes, count: Lanes) -> Lanes:
     return integers.extract_field(value, lowest & 31, count & 31)
 
 
-_shifting = partial(vector, swapped_on=GFX9, needs=ALL)
-
-
-@_shifting("v_lshlrev_b16", u16, (u16, u16), packed="v_pk_lshlrev_b16")
-@_shifting("v_lshlrev_b32", u32, (u32, u32))
-@_shifting("v_lshlrev_b64", u64, (u32, u64))
+@vector("v_lshlrev_b16", u16, (u16, u16), packed="v_pk_lshlrev_b16", swapped_on=GFX9, needs=ALL)
+@vector("v_lshlrev_b32", u32, (u32, u32), swapped_on=GFX9, needs=ALL)
+@vector("v_lshlrev_b64", u64, (u32, u64), needs=ALL)
 def shift_left(amount: Lanes, value: Lanes) -> Lanes:
     return integers.shift_left(value, amount)
 
 
-@_shifting("v_lshrrev_b16", u16, (u16, u16), packed="v_pk_lshrrev_b16")
-@_shifting("v_lshrrev_b32", u32, (u32, u32))
-@_shifting("v_lshrrev_b64", u64, (u32, u64))
-@_shifting("v_ashrrev_i16", i16, (u16, i16), packed="v_pk_ashrrev_i16")
-@_shifting("v_ashrrev_i32", i32, (u32, i32))
-@_shifting("v_ashrrev_i64", i64, (u32, i64))
+@vector("v_lshrrev_b16", u16, (u16, u16), packed="v_pk_lshrrev_b16", swapped_on=GFX9, needs=ALL)
+@vector("v_lshrrev_b32", u32, (u32, u32), swapped_on=GFX9, needs=ALL)
+@vector("v_lshrrev_b64", u64, (u32, u64), needs=ALL)
+@vector("v_ashrrev_i16", i16, (u16, i16), packed="v_pk_ashrrev_i16", swapped_on=GFX9, needs=ALL)
+@vector("v_ashrrev_i32", i32, (u32, i32), swapped_on=GFX9, needs=ALL)
+@vector("v_ashrrev_i64", i64, (u32, i64), needs=ALL)
 def shift_right(amount: Lanes, value: Lanes) -> Lanes:
     return integers.shift_right(value, amount)
 
