@@ -2,12 +2,13 @@
 
 import operator
 from dataclasses import dataclass
-from functools import partial
+from functools import wraps
 
 import numpy as np
 
 from emu.fp_formats.formats import BF16
-from emu.fp_formats.rounding import Rounding, round_to_codes, widen_codes
+from emu.fp_formats.rounding import widen_codes
+from emu.isa.amdgcn.alu.mode_floats import to_bfloat
 from emu.isa.amdgcn.alu.vector import Compute, Type, f16, pack_halves
 from emu.isa.amdgcn.mode import Mode
 from emu.isa.common import floats
@@ -59,8 +60,14 @@ def subtract_down_to_zero(old: Lanes, amount: Lanes) -> Lanes:
 
 
 def selecting(choose: Compute, dtype: Type, is_gfx12: bool) -> Atomic:
-    """A float minimum or maximum, which MODE does not steer."""
-    return Atomic(partial(choose, mode=Mode(is_gfx12=is_gfx12)), dtype)
+    """A float minimum or maximum, which MODE does not steer. Of two NaNs, gfx12 takes the new and others the old."""
+    mode = Mode(is_gfx11=True, is_gfx12=is_gfx12)
+
+    @wraps(choose)
+    def select(old: Lanes, new: Lanes) -> Lanes:
+        return choose(new, old, mode) if is_gfx12 else choose(old, new, mode)
+
+    return Atomic(select, dtype)
 
 
 def add_f16_pairs(old: Lanes, addend: Lanes) -> Lanes:
@@ -69,7 +76,7 @@ def add_f16_pairs(old: Lanes, addend: Lanes) -> Lanes:
 
 def add_bf16_pairs(old: Lanes, addend: Lanes) -> Lanes:
     sums = (add_floats(widen_codes(old >> low, BF16), widen_codes(addend >> low, BF16)) for low in (0, 16))
-    return pack_halves(*(round_to_codes(total, BF16, Rounding.NEAREST_EVEN, saturate=False) for total in sums))
+    return pack_halves(*(to_bfloat(total, Mode()) for total in sums))
 
 
 ARITHMETIC: dict[str, Compute] = {"add": operator.add, "sub": operator.sub, "inc": increment, "dec": decrement}
