@@ -62,7 +62,8 @@ def _draw(layout: Any, view: str, element: str | None) -> Iterator[str]:
 def _operands(instruction: str, operand: str | None, dtype: str | None, target: str | None) -> dict[str, Any]:
     form = find_form(amd_target(target) if target else target_with(instruction), instruction)
     scales = ["scale_a", "scale_b"] if form.scale_block else []
-    names = [operand] if operand else ["A", "B", "D", *scales]
+    indices = ["index"] if form.is_sparse else []
+    names = [operand] if operand else ["A", "B", "D", *scales, *indices]
     dtype = dtype or ("e4m3fn" if form.is_mixed else None)
     return {name: layout_debugger.show_operand(instruction, name, dtype=dtype, target=target) for name in names}
 

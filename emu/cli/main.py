@@ -190,7 +190,9 @@ def layout() -> None:
     help="tile shows where each element is; hardware shows what each register or offset holds.",
 )
 @click.option("--element", metavar="3,5", help="List only the places of this element.")
-@click.option("--operand", metavar="NAME", help="The operand of a matrix instruction: A, B, C, D, scale_a or scale_b.")
+@click.option(
+    "--operand", metavar="NAME", help="The operand of a matrix instruction: A, B, C, D, scale_a, scale_b or index."
+)
 @_page
 def show(**options: Any) -> None:
     """Show each element's warp, lane and register, or its offset and bank in shared memory.

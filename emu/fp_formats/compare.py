@@ -46,7 +46,7 @@ def assert_close(actual: Any, expected: Any, fmt: Any = None, *, ulps: float = 0
 def bit_fields(code: int, fmt: Format) -> str:
     """Sign, exponent and fraction in binary."""
     digits = f"{code:0{fmt.bits}b}"
-    start = 0 if fmt.is_scale else 1
+    start = int(fmt.is_signed)
     end = start + fmt.exponent_bits
     return " ".join(filter(None, (digits[:start], digits[start:end], digits[end : end + fmt.fraction_bits])))
 

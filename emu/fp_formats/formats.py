@@ -37,6 +37,7 @@ class Format:
     _storage: str = field(repr=False)
     aliases: tuple[str, ...] = field(default=(), repr=False)
     padding_bits: int = field(default=0, repr=False)  # unused bits below the fraction
+    is_signed: bool = field(default=True, repr=False)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -50,7 +51,7 @@ class Format:
 
     @property
     def bits(self) -> int:
-        return (not self.is_scale) + self.exponent_bits + self.fraction_bits + self.padding_bits
+        return self.is_signed + self.exponent_bits + self.fraction_bits + self.padding_bits
 
     @property
     def code_dtype(self) -> np.dtype[Any]:
@@ -109,10 +110,11 @@ E4M3FNUZ = Format("e4m3fnuz", 4, 3, 8, Specials.NAN_AT_MINUS_ZERO, "float8_e4m3f
 E3M2 = Format("e3m2", 3, 2, 3, Specials.NONE, "float6_e3m2fn")
 E2M3 = Format("e2m3", 2, 3, 1, Specials.NONE, "float6_e2m3fn")
 E2M1 = Format("e2m1", 2, 1, 1, Specials.NONE, "float4_e2m1fn", ("float4_e2m1fn_x2",))
-E8M0 = Format("e8m0", 8, 0, 127, Specials.NAN_AT_TOP, "float8_e8m0fnu")
+E8M0 = Format("e8m0", 8, 0, 127, Specials.NAN_AT_TOP, "float8_e8m0fnu", is_signed=False)
+E5M3 = Format("e5m3", 5, 3, 15, Specials.NAN_AT_TOP, "float8_e5m3fnu", is_signed=False)
 
 FORMATS = MappingProxyType(
-    {fmt.name: fmt for fmt in (F32, TF32, BF16, F16, E5M2, E4M3FN, E5M2FNUZ, E4M3FNUZ, E3M2, E2M3, E2M1, E8M0)}
+    {fmt.name: fmt for fmt in (F32, TF32, BF16, F16, E5M2, E4M3FN, E5M2FNUZ, E4M3FNUZ, E3M2, E2M3, E2M1, E8M0, E5M3)}
 )
 # The element formats of OCP microscaling, in the order in which matrix instructions number them.
 MX_FORMATS = (E4M3FN, E5M2, E2M3, E3M2, E2M1)

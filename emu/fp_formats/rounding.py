@@ -48,6 +48,8 @@ def round_to_codes(value: Lanes, fmt: Format, rounding: Rounding, saturate: bool
         # It has no code for zero, so its codes are one lower than those counted here.
         is_invalid = ~(value >= 0 if saturate else value > 0)
         return _with_specials(np.maximum(code, 1) - 1, negative & False, is_invalid, fmt, saturate)
+    if not fmt.is_signed:
+        return _with_specials(code, negative & False, ~(value >= 0), fmt, saturate)
     return _with_specials(code, negative, np.isnan(value), fmt, saturate) << fmt.padding_bits
 
 
@@ -72,7 +74,7 @@ def widen_codes(code: Lanes, fmt: Format) -> Lanes:
     code = code >> fmt.padding_bits
     if fmt.exponent_bits == 8:
         return (code << (23 - fmt.fraction_bits)).view(np.float32)
-    magnitude, sign = code & (fmt.sign_bit - 1), code & fmt.sign_bit
+    magnitude, sign = code & (fmt.sign_bit - 1), code & (fmt.sign_bit if fmt.is_signed else 0)
     normal = ((magnitude << (23 - fmt.fraction_bits)) + ((127 - fmt.bias) << 23)).view(np.float32)
     subnormal = signed(magnitude).astype(np.float32) * 2.0 ** (fmt.lowest_exponent - fmt.fraction_bits)
     value = np.where(magnitude >> fmt.fraction_bits == 0, subnormal, normal)

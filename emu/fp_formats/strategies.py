@@ -30,7 +30,7 @@ def codes(fmt: Any, *, allow_nan: bool = True, allow_infinity: bool = True) -> s
     fmt = get_format(fmt)
     top = min(fmt.max_code + 2, fmt.sign_bit - 1)
     magnitudes = st.one_of(_magnitude_codes(fmt), st.integers(fmt.max_code, top), st.integers(0, fmt.sign_bit - 1))
-    signs = st.just(0) if fmt.is_scale else st.sampled_from([0, fmt.sign_bit])
+    signs = st.sampled_from([0, fmt.sign_bit]) if fmt.is_signed else st.just(0)
 
     def is_allowed(code: int) -> bool:
         value = decode(code, fmt)
@@ -70,7 +70,7 @@ def values(
     ]
     specials = [0.0, _nudged(0, 1, source), limit, *[math.inf] * allow_infinity]
     specials += [math.nan] * (fmt.has_nan if allow_nan is None else allow_nan)
-    signs = st.just(1.0) if fmt.is_scale else st.sampled_from([1.0, -1.0])
+    signs = st.sampled_from([1.0, -1.0]) if fmt.is_signed else st.just(1.0)
     return st.builds(math.copysign, st.one_of(*magnitudes, st.sampled_from(specials)), signs)
 
 

@@ -144,8 +144,9 @@ def target_with(instruction: str) -> Target:
 
 
 def show_operand(instruction: str, operand: str, *, dtype: Any = None, target: str | None = None) -> RegisterLayout:
-    """Where a matrix instruction keeps "A", "B", "C", "D", "scale_a" or "scale_b". Blocks are a first dimension.
+    """Where a matrix instruction keeps "A", "B", "C", "D", "scale_a", "scale_b" or "index".
 
+    Blocks are a first dimension.
     dtype: the format of A or B, for an instruction that takes several widths.
     """
     gpu = amd_target(target) if target else target_with(instruction)

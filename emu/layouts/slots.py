@@ -15,7 +15,7 @@ Slots = NDArray[np.int64]
 @dataclass(frozen=True, eq=False)
 class MatrixSlots:
     wave_size: int
-    a: Slots  # [block, row, k]
+    a: Slots  # [block, row, k]; of a sparse A, only the half that is kept
     b: Slots  # [block, k, column]
     d: Slots  # [block, row, column]; C is laid out alike
 

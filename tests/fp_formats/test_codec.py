@@ -28,8 +28,9 @@ ORACLES = {
     "e3m2": formats.format_info_ocp_e3m2,
     "e2m1": formats.format_info_ocp_e2m1,
     "e8m0": formats.format_info_ocp_e8m0,
+    "e5m3": replace(formats.format_info_ocp_e4m3, is_signed=False, has_nz=False, bias=15),
 }
-SIGNED = [name for name in ORACLES if name != "e8m0"]
+SIGNED = [name for name in ORACLES if name not in ("e8m0", "e5m3")]
 MODES = {
     "nearest_even": RoundMode.TiesToEven,
     "toward_zero": RoundMode.TowardZero,

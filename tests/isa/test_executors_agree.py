@@ -172,6 +172,10 @@ def prepare(bench, name, seed):
     bench.v[:80] = random_words(generator, (80, bench.size), seed % 8)
     if "wmma" in name and "gfx1100" in name:
         bench.v[:, 16:] = bench.v[:, :16]
+    if re.match("v_smfmac|v_swmmac", name):
+        # Any register may hold the indices, which must rise within each pair.
+        pairs = generator.choice(np.uint32([4, 8, 9, 12, 13, 14]), (80, bench.size, 8))
+        bench.v[:80] = (pairs << np.arange(0, 32, 4, dtype=np.uint32)).sum(-1)
     bench.s[: VCC + 2] = random_words(generator, (SGPR_COUNT + 2,), seed % 8)
     bench.s[SCC] = seed & 1
     bench.lds.view(np.uint32)[:] = random_words(generator, (1024,), seed % 8)
@@ -200,7 +204,7 @@ def check(name, chance, compiler=None):
 # Further types, conditions and shapes of instructions that have a quick case too.
 FURTHER_FORMS = re.compile(
     r"\w+_(u16|i16|u64) |[vs]_cmpx?_(?!lt_|eq_|class_|nge_)"
-    r"|v_(mfma|wmma)_\w*(bf8|_4x4x|_[24]b_|_32x32x)|v_cvt_scale\w*_(bf6|bf8|bf16)"
+    r"|v_(mfma|wmma)_\w*(bf8|_4x4x|_[24]b_|_32x32x)|v_cvt_scale\w*_(bf6|bf8|bf16)|v_smfmac|v_swmmac"
 )
 
 

@@ -25,7 +25,7 @@ LEFT_UNKNOWN = [
     ("v_pk_fmac_f16", "gfx90a gfx942 gfx950"),
     ("v_mfma_f32_32x32x4bf16", "gfx942 gfx950"),  # there it names an instruction with two blocks
     ("s_barrier_(init|join|leave)", "gfx1200 gfx1201"),
-    (r"ds_load_\w+_d16(_hi)?|v_dual_dot2acc_\w+", "gfx1250"),
+    (r"v_dual_dot2acc_\w+", "gfx1250"),
 ]
 
 needs_assembler = pytest.mark.skipif(RELEASE < (3, 9), reason="older assemblers lack a few instructions")

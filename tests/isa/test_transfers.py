@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from emu.errors import UnsupportedError
 from emu.isa.amdgcn.registers import EXEC
 from emu.isa.interface import POISON, AccessFault
 from tests.support.wave import Bench
@@ -98,12 +97,6 @@ def test_gather_and_scatter_take_a_list_of_rows(wave, matrix):
 def test_a_descriptor_that_overstates_its_tensor_is_a_fault(wave, matrix):
     describe(wave, wave.map(matrix), (11, 12), (11, 12))
     with pytest.raises(AccessFault, match="load of 48 bytes"):
-        wave.run(LOAD)
-
-
-def test_an_iterating_descriptor_is_refused(wave, matrix):
-    describe(wave, wave.map(matrix), (10, 12), (2, 2), controls=1 << 19)
-    with pytest.raises(UnsupportedError, match="iterate"):
         wave.run(LOAD)
 
 

@@ -58,7 +58,7 @@ MODULES = {
     },
     "emu.isa": {
         "mma": lambda target, instruction, a, b, c, scale_a=None, scale_b=None, fp16_overflow=False: None,
-        "matrix_instructions": lambda target: None,
+        "matrix_instructions": lambda target, *, sparse=False: None,
         "MatrixInstruction": type,
     },
     "emu.layouts": {

@@ -42,6 +42,7 @@ FORMAT_NAMES = {
     "e2m3": "float6_e2m3fn",
     "e2m1": "float4_e2m1fn float4_e2m1fn_x2",
     "e8m0": "float8_e8m0fnu",
+    "e5m3": "float8_e5m3fnu",
 }
 
 
@@ -141,6 +142,7 @@ def test_matrix_operands_keep_their_names():
     for operand, shape in shapes.items():
         layout = emu.layouts.matrix_operand("gfx950", "v_mfma_scale_f32_16x16x128_f8f6f4", operand, "e4m3fn")
         assert layout.lane.shape == (1, *shape)
+    assert emu.layouts.matrix_operand("gfx942", "v_smfmac_f32_16x16x32_f16", "index").lane.shape == (1, 16, 16)
 
 
 def names_in(text):

@@ -84,3 +84,9 @@ def test_break_at():
     with emu.device(), layout_debugger.break_at("ds_read*", look):
         flip.launch()
     assert seen[0] == (layout_debugger.Wave, [])
+
+
+def test_a_sparse_instruction_also_shows_its_indices(command):
+    shown = json.loads(command("layout", "show", "v_swmmac_f32_16x16x32_f16", "--json"))["operands"]
+    shapes = {name: operand["shape"] for name, operand in shown.items()}
+    assert shapes == {"A": [16, 16], "B": [32, 16], "D": [16, 16], "index": [16, 16]}

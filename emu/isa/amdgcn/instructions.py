@@ -13,6 +13,7 @@ from emu.isa.amdgcn.alu import (
     scalar_float,
     scalar_integer,
     scaled_conversions,
+    sparse_matrix,
     transcendentals,
     vector_compare,
     vector_float,

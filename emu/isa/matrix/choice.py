@@ -4,10 +4,11 @@ from emu.fp_formats.formats import F32, TF32, Format
 from emu.isa.fidelity import EXACT, Fidelity, unverified
 from emu.isa.matrix import cdna, rdna
 from emu.isa.matrix.rule import FUSED_CHAIN, INTEGER, SATURATING_INTEGER, Rule, plain_rule
-from emu.layouts.amd.matrix_forms import F64, I32, Element, MatrixForm
+from emu.layouts.amd.matrix_forms import F64, I32, Element, MatrixForm, element_bits
 from emu.targets import Feature, Target
 
 UNMEASURED = unverified("nobody has published this unit's rounding; exact products are summed and rounded once")
+_CDNA3_SPARSE_BITS = 16 * 32 * 16  # of B; the forms that CDNA4 adds have twice as many
 
 
 def choose_rule(form: MatrixForm, a: Element, b: Element, fp16_overflow: bool) -> Rule:
@@ -48,7 +49,29 @@ def choose_dot_rule(target: Target, inputs: Format, result: Format, fp16_overflo
     return cdna.cdna_dot_rule(inputs)
 
 
+def _sparse_fidelity(form: MatrixForm) -> Fidelity:
+    doubts = []
+    if form.unit is Feature.MATRIX_CDNA5:
+        doubts.append(
+            "the manual and AMD's own simulator disagree on where the indices are, and this follows the latter"
+        )
+    if form.unit is Feature.MATRIX_CDNA4 and form.m * form.k * element_bits(form.a_types[0]) > _CDNA3_SPARSE_BITS:
+        doubts.append("the manual does not say where A is, so its layout is that of AMD's own simulator")
+    if form.c_type is not form.d_type:
+        doubts.append("the manual gives the result as f32 in one place and as bf16 in another")
+    if form.d_type is I32:
+        if form.unit is Feature.MATRIX_RDNA4:
+            doubts.append("exact without clamp; with it, saturates after each half of K, as a published model does")
+    elif form.unit is Feature.MATRIX_CDNA5:
+        doubts.append(UNMEASURED.note)
+    else:
+        doubts.append("rounds the kept products as a dense instruction would, but no capture shows that")
+    return unverified("; ".join(doubts)) if doubts else EXACT
+
+
 def fidelity_of(form: MatrixForm) -> Fidelity:
+    if form.is_sparse:
+        return _sparse_fidelity(form)
     is_chain = form.a_types[0] is F32 or form.d_type is F64
     if form.d_type is I32:
         return EXACT

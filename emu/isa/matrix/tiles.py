@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from emu.errors import UnverifiedWarning, UsageError
-from emu.fp_formats.arrays import Array, as_array
+from emu.fp_formats.arrays import Array, as_array, grouped, ungrouped
 from emu.fp_formats.codec import decode
-from emu.fp_formats.formats import BF16, E2M1, E4M3FN, E8M0, Format
+from emu.fp_formats.formats import BF16, E2M1, E4M3FN, E5M3, E8M0, Format
 from emu.isa.matrix.choice import choose_rule, fidelity_of
 from emu.isa.matrix.rule import Factor, Rule, ScaledFactor, factor
+from emu.isa.matrix.sparse import KeptFactor, sparse_rule
 from emu.layouts.amd.matrix_forms import Element, MatrixForm, find_form, forms_of, storage_type
 from emu.native.lanes import bits, require_subnormals
 from emu.targets import Feature, find_target
@@ -35,9 +36,9 @@ class MatrixInstruction:
     note: str
 
 
-def matrix_instructions(target: str) -> dict[str, MatrixInstruction]:
-    """The dense MFMA or WMMA instructions of a target, by name."""
-    return {name: _describe(form) for name, form in forms_of(find_target(target)).items()}
+def matrix_instructions(target: str, *, sparse: bool = False) -> dict[str, MatrixInstruction]:
+    """The dense MFMA or WMMA instructions of a target, by name; or with `sparse`, its SMFMAC or SWMMAC ones."""
+    return {name: _describe(form) for name, form in forms_of(find_target(target), sparse=sparse).items()}
 
 
 def _describe(form: MatrixForm) -> MatrixInstruction:
@@ -62,6 +63,7 @@ def mma(
 
     a, b, c: tiles (..., M, K), (..., K, N) and (..., M, N) of the instruction's own types, xf32 as float32.
         Leading dimensions are independent tiles, and broadcast. Where there is a choice, the dtypes make it.
+        The `a` of a sparse instruction is written out, with at least two zeros in every four k.
     scale_a, scale_b: e8m0 codes, (..., M, K / 32) and (..., K / 32, N) or (..., N, K / 32). By default 1.
     fp16_overflow: MODE.FP16_OVFL.
     """
@@ -70,6 +72,8 @@ def mma(
     a, a_type = _checked(form, "a", a, (form.m, form.k), form.a_types)
     b, b_type = _checked(form, "b", b, (form.k, form.n), form.b_types)
     c, _ = _checked(form, "c", c, (form.m, form.n), (form.c_type,))
+    if form.is_sparse:
+        _require_sparse(form, a)
     scales = _scales(form, scale_a, scale_b, a_type, b_type)
     tiles = [a, b.swapaxes(-1, -2), c, *scales]
     try:
@@ -80,6 +84,7 @@ def mma(
         warnings.warn(f"{form.name} on {target} is unverified: {fidelity.note}", UnverifiedWarning, stacklevel=2)
 
     rule = choose_rule(form, a_type, b_type, bool(fp16_overflow))
+    rule = sparse_rule(rule) if form.is_sparse else rule
     tiles = [np.broadcast_to(tile, batch + tile.shape[-2:]).reshape(-1, *tile.shape[-2:]) for tile in tiles]
     d = np.empty(tiles[2].shape, storage_type(form.d_type))
     count = _RESULTS_AT_ONCE // (form.m * form.n)
@@ -87,7 +92,10 @@ def mma(
         for first in range(0, len(d), count):
             rows, columns, addend, *some_scales = (tile[first : first + count] for tile in tiles)
             row_scales, column_scales = some_scales or (None, None)
-            left = _factors(rows, a_type, row_scales, np.s_[:, :, None])
+            if form.is_sparse:
+                left = _kept_factors(rows, a_type)
+            else:
+                left = _factors(rows, a_type, row_scales, np.s_[:, :, None])
             right = _factors(columns, b_type, column_scales, np.s_[:, None, :])
             d[first : first + count] = _accumulate(form, rule, left, right, addend)
     return d.reshape(*batch, form.m, form.n)
@@ -122,13 +130,37 @@ def _scales(form: MatrixForm, scale_a: Any, scale_b: Any, a_type: Element, b_typ
             raise UsageError(
                 f"{name} of {form.name} must have shape (..., {wanted[0]}, {wanted[1]}), not {array.shape}"
             )
-        # CDNA5 manual, 7.12.6: FP4 may have e4m3 scales, which have no sign bit.
-        is_e4m3 = form.unit is Feature.MATRIX_CDNA5 and element is E2M1 and array.dtype == E4M3FN.dtype
-        scales.append(np.abs(decode(array, E4M3FN)) if is_e4m3 else decode(array, E8M0))
-        fp4_formats |= {is_e4m3} if element is E2M1 and given is not None else set()
+        fmt = _scale_format(form, element, array.dtype)
+        # An e4m3 scale has no sign bit.
+        scales.append(np.abs(decode(array, fmt)))
+        fp4_formats |= {fmt} if element is E2M1 and given is not None else set()
     if len(fp4_formats) > 1:
         raise UsageError("two FP4 operands must have scales of the same format")
     return scales
+
+
+def _scale_format(form: MatrixForm, element: Element, dtype: np.dtype[Any]) -> Format:
+    """CDNA5 manual, 7.12.6: only FP4 has a choice."""
+    choices = (E4M3FN, E5M3) if form.unit is Feature.MATRIX_CDNA5 and element is E2M1 else ()
+    return next((fmt for fmt in choices if dtype == fmt.dtype), E8M0)
+
+
+def _is_nonzero_by_fours(a: Array) -> Array:
+    return grouped(a.astype(np.float32) != 0, 4)
+
+
+def _require_sparse(form: MatrixForm, a: Array) -> None:
+    for *row, group in np.argwhere(_is_nonzero_by_fours(a).sum(-1) > 2):
+        place = ", ".join([*map(str, row), f"{4 * group}:{4 * group + 4}"])
+        raise UsageError(f"a of {form.name} must have two zeros in every four k, and a[{place}] has fewer")
+
+
+def _kept_factors(tile: Array, element: Element) -> list[Any]:
+    """As `sparse_rule` takes them. Where a four has more than two zeros, its first zeros are kept too."""
+    positions = np.sort(np.argsort(~_is_nonzero_by_fours(tile), kind="stable")[..., :2])
+    kept = ungrouped(np.take_along_axis(grouped(tile, 4), positions, -1), -1)
+    factors, positions = _factors(kept, element, None, np.s_[:, :, None]), ungrouped(positions, -1)
+    return [KeptFactor._make((*factors[k // 2], positions[:, :, k // 2, None])) for k in range(tile.shape[-1])]
 
 
 def _factors(tile: Array, element: Element, scales: Array | None, spread: Any) -> list[Any]:

@@ -13,32 +13,64 @@ from emu.layouts.slots import MatrixSlots, Slots
 from emu.targets import Feature, find_target
 
 MFMA_UNITS = Feature.MATRIX_CDNA2 | Feature.MATRIX_CDNA3 | Feature.MATRIX_CDNA4
+INDEX_BITS = 2  # say which of four k a value of a sparse A belongs to
 
 
 @cache
 def matrix_slots(form: MatrixForm, a: Element, b: Element) -> MatrixSlots:
-    columns = _input_slots(form, form.n, element_bits(b)).transpose(0, 2, 1)
+    a_bits, b_bits = element_bits(a), element_bits(b)
+    if form.is_sparse:
+        a_run, b_run = _sparse_run_lengths(form, a_bits)
+        rows = _input_slots(form, form.m, form.k // 2, a_run)
+    else:
+        a_run, b_run = _run_length(form, a_bits), _run_length(form, b_bits)
+        rows = _input_slots(form, form.m, form.k, a_run)
+    columns = _input_slots(form, form.n, form.k, b_run).transpose(0, 2, 1)
     if form.unit in MFMA_UNITS:
-        return MatrixSlots(64, _input_slots(form, form.m, element_bits(a)), columns, _mfma_result_slots(form))
-    return MatrixSlots(32, _input_slots(form, form.m, element_bits(a)), columns, _wmma_result_slots(form))
+        return MatrixSlots(64, rows, columns, _mfma_result_slots(form))
+    return MatrixSlots(32, rows, columns, _wmma_result_slots(form))
 
 
-def _run_length(form: MatrixForm, lane_groups: int, bits: int) -> int:
+def index_slots(form: MatrixForm) -> Slots:
+    """[block, row, kept value of A], in items of `INDEX_BITS`, for the first set of indices in the register."""
+    if form.unit is Feature.MATRIX_CDNA5:
+        # Each half of the wave has the indices of one half of K (CDNA5 manual, 7.12.4).
+        return _input_slots(form, form.m, form.k // 2, form.k // 4)
+    return matrix_slots(form, form.a_types[0], form.b_types[0]).a
+
+
+def _lane_groups(form: MatrixForm) -> int:
+    """How many lanes a row of A or a column of B is spread over."""
+    if form.unit in MFMA_UNITS:
+        return 64 // (form.m * form.blocks)
+    return 1 if form.unit is Feature.MATRIX_RDNA3 else 2
+
+
+def _run_length(form: MatrixForm, bits: int) -> int:
     """How many consecutive k one lane holds before the next group of lanes takes over."""
     if form.is_mixed:
         return 16 if bits == 8 else 32
     if form.unit is Feature.MATRIX_RDNA4:
         return min(form.k // 2, 64 // bits)
-    return min(form.k // 2, 8) if form.unit is Feature.MATRIX_CDNA5 else form.k // lane_groups
+    return min(form.k // 2, 8) if form.unit is Feature.MATRIX_CDNA5 else form.k // _lane_groups(form)
 
 
-def _input_slots(form: MatrixForm, rows: int, bits: int) -> Slots:
+def _sparse_run_lengths(form: MatrixForm, bits: int) -> tuple[int, int]:
+    """Of A's kept values, and of B (CDNA4 manual, 7.5.1; CDNA5 manual, 7.12.4)."""
+    if form.unit is Feature.MATRIX_CDNA5:
+        return form.k // 8, form.k // 4
+    per_lane = form.k // _lane_groups(form)
+    b_run = min(per_lane, 128 // bits)
+    # In CDNA4's deeper forms a lane has two runs of B but one of A, so the two lanes of a product may differ.
+    return (per_lane if form.unit in MFMA_UNITS else b_run) // 2, b_run
+
+
+def _input_slots(form: MatrixForm, rows: int, k: int, run: int) -> Slots:
     """CDNA3 manual, 7.1.4.1; CDNA5 manual, 7.12.2 and 7.12.6.1. RDNA3 repeats this in the upper 16 lanes."""
-    block, row, depth = np.ogrid[: form.blocks, :rows, : form.k]
+    block, row, depth = np.ogrid[: form.blocks, :rows, :k]
     wave_size, across = (64, rows) if form.unit in MFMA_UNITS else (32, 16)
-    groups = 1 if form.unit is Feature.MATRIX_RDNA3 else wave_size // (across * form.blocks)
-    run = _run_length(form, groups, bits)
-    item = depth % run + run * (depth // (run * groups)) + form.k // groups * (row // across)
+    groups = _lane_groups(form)
+    item = depth % run + run * (depth // (run * groups)) + k // groups * (row // across)
     return item * wave_size + row % across + across * (block + form.blocks * (depth // run % groups))
 
 
@@ -85,7 +117,9 @@ class OperandLayout:
 def matrix_operand(
     target: str, instruction: str, operand: str, fmt: Any = None, *, upper: bool = False
 ) -> OperandLayout:
-    """Where each element of "A", "B", "C", "D", "scale_a" or "scale_b" is, with all modifiers at zero.
+    """Where each element of "A", "B", "C", "D", "scale_a", "scale_b" or "index" is, with all modifiers at zero.
+
+    A sparse instruction's "A" and "index" have a column for each value that is kept, which makes K / 2.
 
     fmt: the operand's format, which A and B of an `f8f6f4` instruction need.
     upper: for RDNA3's 16-bit C and D, the upper halves that OPSEL selects.
@@ -103,6 +137,8 @@ def matrix_operand(
             scale_slots(form, form.m) if name == "scale_a" else scale_slots(form, form.n).transpose(0, 2, 1),
             8,
         )
+    elif name == "index" and form.is_sparse:
+        slots, bits = index_slots(form), INDEX_BITS
     else:
         raise UsageError(f"{form.name} has no operand {operand!r}")
     is_rdna3 = form.unit is Feature.MATRIX_RDNA3

@@ -1,4 +1,4 @@
-"""The shape and types of every dense matrix instruction, as data."""
+"""The shape and types of every matrix instruction, as data."""
 
 import re
 from collections.abc import Iterator
@@ -66,6 +66,7 @@ class MatrixForm:
     c_type: Element
     d_type: Element
     scale_block: int = 0  # consecutive k that share a scale; 0 if there are no scales
+    is_sparse: bool = False  # whether A keeps only two of every four k; `k` counts all four
 
     @property
     def is_mixed(self) -> bool:
@@ -136,10 +137,10 @@ def _cdna4() -> Iterator[MatrixForm]:
         yield from (form, _scaled(form, "scale", 32))
 
 
-def _half_wmma(unit: Feature, shape: str) -> Iterator[MatrixForm]:
+def _half_wmma(unit: Feature, shape: str, family: str = "v_wmma") -> Iterator[MatrixForm]:
     for half in (F16, BF16):
         for result in (F32, half):
-            yield from _forms(unit, f"v_wmma_{result.name}_{{}}_{half.name}", shape, half, result)
+            yield from _forms(unit, f"{family}_{result.name}_{{}}_{half.name}", shape, half, result)
 
 
 def _rdna() -> Iterator[MatrixForm]:
@@ -166,16 +167,47 @@ def _cdna5() -> Iterator[MatrixForm]:
             yield from (form, _scaled(form, "scale", 32), _scaled(form, "scale16", 16))
 
 
+def _smfmac(unit: Feature, half_shapes: str, byte_shapes: str, eight_bit: dict[str, Format]) -> Iterator[MatrixForm]:
+    yield from _forms(unit, "v_smfmac_f32_{}_f16", half_shapes, F16, F32)
+    yield from _forms(unit, "v_smfmac_f32_{}_bf16", half_shapes, BF16, F32)
+    yield from _forms(unit, "v_smfmac_i32_{}_i8", byte_shapes, _I8, I32)
+    yield from _eight_bit_forms(unit, "v_smfmac_f32_{}", byte_shapes, eight_bit, F32)
+
+
+def _sparse_cdna() -> Iterator[MatrixForm]:
+    yield from _smfmac(Feature.MATRIX_CDNA3, "16x16x32 32x32x16", "16x16x64 32x32x32", _FNUZ)
+    yield from _smfmac(Feature.MATRIX_CDNA4, "16x16x32 32x32x16", "16x16x64 32x32x32", _OCP)
+    yield from _smfmac(Feature.MATRIX_CDNA4, "16x16x64 32x32x32", "16x16x128 32x32x64", _OCP)
+
+
+def _sparse_rdna4() -> Iterator[MatrixForm]:
+    unit = Feature.MATRIX_RDNA4
+    yield from _half_wmma(unit, "16x16x32", "v_swmmac")
+    yield from _forms(unit, "v_swmmac_i32_{}_iu8", "16x16x32", _IU8, I32)
+    yield from _forms(unit, "v_swmmac_i32_{}_iu4", "16x16x32 16x16x64", _IU4, I32)
+    yield from _eight_bit_forms(unit, "v_swmmac_f32_{}", "16x16x32", _OCP, F32)
+
+
+def _sparse_cdna5() -> Iterator[MatrixForm]:
+    unit = Feature.MATRIX_CDNA5
+    yield from _half_wmma(unit, "16x16x64", "v_swmmac")
+    yield from (replace(form, d_type=BF16) for form in _forms(unit, "v_swmmac_bf16f32_{}_bf16", "16x16x64", BF16, F32))
+    yield from _forms(unit, "v_swmmac_i32_{}_iu8", "16x16x128", _IU8, I32)
+    for result in (F32, F16):
+        yield from _eight_bit_forms(unit, f"v_swmmac_{result.name}_{{}}", "16x16x128", _OCP, result)
+
+
 MATRIX_FORMS = (*_cdna2(), *_cdna3(), *_cdna4(), *_rdna(), *_cdna5())
+SPARSE_FORMS = tuple(replace(form, is_sparse=True) for form in (*_sparse_cdna(), *_sparse_rdna4(), *_sparse_cdna5()))
 
 
-def forms_of(target: Target) -> dict[str, MatrixForm]:
-    return {form.name: form for form in MATRIX_FORMS if target.has(form.unit)}
+def forms_of(target: Target, *, sparse: bool = False) -> dict[str, MatrixForm]:
+    return {form.name: form for form in (SPARSE_FORMS if sparse else MATRIX_FORMS) if target.has(form.unit)}
 
 
 def find_form(target: Target, name: str) -> MatrixForm:
     """Letter case and underscores do not matter: generations spell the same form differently."""
-    forms = forms_of(target)
+    forms = forms_of(target) | forms_of(target, sparse=True)
     for form in forms.values():
         if form.name.replace("_", "") == str(name).lower().replace("_", ""):
             return form

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from emu.fp_formats.formats import BF16, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, F16, F32, Format
+from emu.fp_formats.formats import BF16, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, E5M3, F16, F32, Format
 from emu.fp_formats.rounding import Rounding, round_to_codes, widen_codes
 from emu.isa.amdgcn.alu import mode_floats
 from emu.isa.amdgcn.alu.vector import (
@@ -122,15 +122,33 @@ for _integer in (i16, u16):
     vector(f"v_cvt_pk_{suffix(_integer)}_f32", u32, (f32, f32), needs=SINCE_GFX11)(partial(pack_truncated, _integer))
 
 
+def pack_e5m3(low: Lanes, high: Lanes, mode: Mode) -> Lanes:
+    """The manual is silent on negative numbers. AMD's simulator drops the sign."""
+    low, high = (round_to_codes(np.abs(x), E5M3, Rounding.NEAREST_EVEN, mode.fp16_overflow) for x in (low, high))
+    return low | (high << 8)
+
+
 def define_eight_bit(name: str, fmt: Format, needs: Targets) -> None:
+    from_e5m3, to_e5m3 = (partial(widen_codes, fmt=E5M3), pack_e5m3) if fmt is E4M3FN else (None, None)
     decoding = partial(vector, needs=needs, floats=Floats.RAW)
-    decoding(f"v_cvt_f32_{name}", f32, (u32,), selects_byte=True)(lambda word: widen_codes(word, fmt))
+    decoding(f"v_cvt_f32_{name}", f32, (u32,), selects_byte=True, with_e5m3=from_e5m3)(
+        lambda word: widen_codes(word, fmt)
+    )
     decoding(f"v_cvt_pk_f32_{name}", u64, (u32,))(
         lambda word: join_words([bits(widen_codes(code, fmt)) for code in (word, word >> 8)])
     )
     doubt = unverified("follows the manual's overflow table; no capture of it is known")
 
-    @vector(f"v_cvt_pk_{name}_f32", u16, (f32, f32), keeps_half=True, takes_mode=True, needs=needs, fidelity=doubt)
+    @vector(
+        f"v_cvt_pk_{name}_f32",
+        u16,
+        (f32, f32),
+        keeps_half=True,
+        takes_mode=True,
+        with_e5m3=to_e5m3,
+        needs=needs,
+        fidelity=doubt,
+    )
     def pack(low: Lanes, high: Lanes, mode: Mode) -> Lanes:
         low, high = (round_to_codes(value, fmt, Rounding.NEAREST_EVEN, mode.fp16_overflow) for value in (low, high))
         return low | (high << 8)

@@ -19,6 +19,13 @@ from emu.layouts.slots import MatrixSlots, Slots
 from emu.native.lanes import Lanes
 
 
+def gather_slots(items: Sequence[Lanes], slots: Slots) -> Lanes:
+    """Gives each lane the element of `items` that its slot names."""
+    item, lane = np.divmod(slots, len(slots))
+    first, *others = np.unique(item)
+    return reduce(lambda rest, n: np.where(item == n, items[n][lane], rest), others, items[first][lane])
+
+
 @dataclass(frozen=True, eq=False)
 class Scales:
     read: Callable[[Wave], Sequence[Lanes]]  # a float32 for each byte of a lane that can hold a scale
@@ -33,14 +40,8 @@ class Scales:
 
     def of_items(self, wave: Wave) -> list[Lanes]:
         values = self.read(wave)
-
-        def gather(slots: Slots) -> Lanes:
-            byte, lane = np.divmod(slots, wave.size)
-            first, *others = np.unique(byte)
-            return reduce(lambda rest, n: np.where(byte == n, values[n][lane], rest), others, values[first][lane])
-
         patterns, choices = np.unique(self.slots, axis=0, return_inverse=True)
-        gathered = [gather(pattern) for pattern in patterns]
+        gathered = [gather_slots(values, pattern) for pattern in patterns]
         return [gathered[choice] for choice in choices.ravel()]
 
 

@@ -10,7 +10,21 @@ from itertools import accumulate
 import numpy as np
 
 from emu.errors import UnsupportedError
-from emu.fp_formats.formats import BF16, E2M1, E2M3, E3M2, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, E8M0, F16, F32, Format
+from emu.fp_formats.formats import (
+    BF16,
+    E2M1,
+    E2M3,
+    E3M2,
+    E4M3FN,
+    E4M3FNUZ,
+    E5M2,
+    E5M2FNUZ,
+    E5M3,
+    E8M0,
+    F16,
+    F32,
+    Format,
+)
 from emu.fp_formats.rounding import Rounding, round_to_codes, widen_codes
 from emu.isa.amdgcn.alu.vector import f32, f64, u32, vector
 from emu.isa.amdgcn.generations import FP8_FNUZ, FP8_OCP, GFX950, GFX1250
@@ -70,7 +84,7 @@ def _rounded(value: Lanes, fmt: Format, mode: Mode, random: Lanes = None) -> Lan
     value = np.where(np.isnan(value), np.nan if fmt.has_nan else np.inf, value)
     if mode.fp16_overflow and (fmt is F16 or (fmt is BF16 and mode.is_gfx12)):
         value = floats.limit_finite(value, fmt.max)
-    return round_to_codes(value, fmt, rounding, saturate, random)
+    return round_to_codes(value if fmt.is_signed else np.abs(value), fmt, rounding, saturate, random)
 
 
 def _read_own_scale(narrow: Format, read: Reader) -> Scale:
@@ -151,6 +165,12 @@ def _narrowing(
     return run
 
 
+def _stochastic_from_f32(narrow: Format, read: Reader) -> Action:
+    """On gfx1250, `clamp` picks E5M3 in place of FP8 (CDNA5 manual, 7.6.3)."""
+    is_e5m3 = narrow is E4M3FN and read.target.has(Feature.GFX1250) and read.flag("clamp")
+    return _narrowing(E5M3 if is_e5m3 else narrow, F32, 1, 1, False, True, read)
+
+
 def _define_scaled(name: str, narrow: Format, wide: Format) -> None:
     prefix, count = ("pk32", 32) if narrow.bits == 6 else ("pk", 2)
     widen, shrink = partial(_widening, narrow, wide, _read_own_scale), partial(_narrowing, narrow, wide)
@@ -195,4 +215,4 @@ for _name, _narrow, _needs in (
     ("f16", F16, GFX950),
     ("bf16", BF16, GFX950),
 ):
-    define(f"v_cvt_sr_{_name}_f32", partial(_narrowing, _narrow, F32, 1, 1, False, True), _needs, _STOCHASTIC)
+    define(f"v_cvt_sr_{_name}_f32", partial(_stochastic_from_f32, _narrow), _needs, _STOCHASTIC)

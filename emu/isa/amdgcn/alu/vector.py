@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial, reduce
 from typing import Any
@@ -70,6 +70,7 @@ class Operation:
     keeps_half: bool = False  # a 16-bit result leaves the register's other half alone even before gfx11
     selects_byte: bool = False  # `byte_sel` picks a byte of the first operand
     on_bfloats: bool = False  # its uint16 operands hold bf16
+    with_e5m3: Compute | None = None  # takes the place of `compute` under `clamp` (CDNA5 manual, 7.6.3)
     saturates: bool = False  # `clamp` limits an integer result; `compute` then gets int64 operands
 
     @property
@@ -123,7 +124,8 @@ class Evaluator:
             rounding = self.mode.rounding(result)
             if rounding is not Rounding.NEAREST_EVEN:
                 raise UnsupportedError(f"rounding mode {rounding} is not emulated for this instruction")
-        # On FP8 conversions the bit means another format, E5M3.
+        if self.clamps and operation.with_e5m3 and read.target.has(Feature.GFX1250):
+            self.operation, self.clamps = replace(operation, compute=operation.with_e5m3), False
         may_be_fp8 = operation.selects_byte or (operation.takes_mode and result.kind != "f")
         if self.clamps and (may_be_fp8 or not (operation.uses_floats or operation.saturates)):
             raise UnsupportedError("unknown modifier clamp")

@@ -7,7 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from emu.errors import UnsupportedError
-from emu.fp_formats.formats import E4M3FN, E8M0, MX_FORMATS, Format
+from emu.fp_formats.formats import E4M3FN, E5M3, E8M0, MX_FORMATS, Format
 from emu.fp_formats.rounding import widen_codes
 from emu.isa.amdgcn.alu.matrix_operands import Factors, Scales, cost_of, multiply, register_count
 from emu.isa.amdgcn.generations import having
@@ -24,14 +24,6 @@ from emu.layouts.slots import Slots
 from emu.native.lanes import Lanes, signed
 from emu.targets import Feature
 
-
-def _widen_e5m3(code: Lanes) -> Lanes:
-    """Unsigned, without infinity, and with one NaN."""
-    exponent, fraction = code >> 3 & 31, signed(code & 7)
-    significand = np.where(exponent == 0, fraction, fraction + 8).astype(np.float32)
-    return np.where(code & 255 == 255, np.nan, significand * ((np.maximum(exponent, 1) + 109) << 23).view(np.float32))
-
-
 _FORMATS = {
     f"MATRIX_FMT_{name}": fmt for name, fmt in zip(("FP8", "BF8", "FP6", "BF6", "FP4"), MX_FORMATS, strict=True)
 }
@@ -39,12 +31,12 @@ _LANES = np.arange(32)
 _SCALE_LANES = {"MATRIX_SCALE_ROW0": 0, "MATRIX_SCALE_ROW1": 16}
 _SCALE_FORMATS: dict[str, Callable[[Lanes], Lanes]] = {
     "MATRIX_SCALE_FMT_E8": lambda code: widen_codes(code, E8M0),
-    "MATRIX_SCALE_FMT_E5M3": _widen_e5m3,
+    "MATRIX_SCALE_FMT_E5M3": lambda code: widen_codes(code, E5M3),
     "MATRIX_SCALE_FMT_E4M3": lambda code: widen_codes(code & 127, E4M3FN),
 }
 
 
-def _read_type(read: Reader, side: str, types: tuple[Element, ...], is_signed: int) -> Element:
+def read_type(read: Reader, side: str, types: tuple[Element, ...], is_signed: int) -> Element:
     if len(types) == len(MX_FORMATS):
         return read.choice(f"matrix_{side}_fmt", _FORMATS)
     # The integer forms list the signed type first.
@@ -72,7 +64,7 @@ def _read_scales(form: MatrixForm, read: Reader, side: str, elements: Slots) -> 
     return Scales.of(form, elements, 32, values, first_lane if elements.shape[1] == 16 else 0)
 
 
-def _read_sign_flips(form: MatrixForm, low: int, high: int) -> tuple[int, int]:
+def read_sign_flips(form: MatrixForm, low: int, high: int) -> tuple[int, int]:
     """Of A or B. Only RDNA negates them, by halves of a register; on integers the low bit means "signed"."""
     if form.d_type is I32:
         low = 0
@@ -84,7 +76,7 @@ def _read_sign_flips(form: MatrixForm, low: int, high: int) -> tuple[int, int]:
 
 def _decode(form: MatrixForm, read: Reader) -> Action:
     low, high, is_rdna3 = read.numbers("neg_lo", 3), read.numbers("neg_hi", 3), form.unit is Feature.MATRIX_RDNA3
-    types = _read_type(read, "a", form.a_types, low[0]), _read_type(read, "b", form.b_types, low[1])
+    types = read_type(read, "a", form.a_types, low[0]), read_type(read, "b", form.b_types, low[1])
     slots, rule = matrix_slots(form, *types), choose_rule(form, *types, read.mode().fp16_overflow)
     if form.d_type is I32 and read.flag("clamp"):
         rule = SATURATING_INTEGER
@@ -98,7 +90,7 @@ def _decode(form: MatrixForm, read: Reader) -> Action:
     items = slots.items(slots.d)
     destination = read.written(read.vectors(items * d_bits // 32))
     inputs = [
-        Factors(read.vectors(register_count(slots, where, element)), element, _LANES, _read_sign_flips(form, *signs))
+        Factors(read.vectors(register_count(slots, where, element)), element, _LANES, read_sign_flips(form, *signs))
         for where, element, *signs in zip((slots.a, slots.b), types, low, high, strict=False)
     ]
     is_register = read.note(bool(read.peek().file))

@@ -34,7 +34,7 @@ from emu.isa.amdgcn.registers import active_lanes
 from emu.isa.amdgcn.registry import Decoder, define
 from emu.isa.common import floats
 from emu.isa.common.words import word_count
-from emu.isa.interface import EXACT, Access, Action, InstructionFault, Kind, Role, Space, Wave
+from emu.isa.interface import EXACT, Access, Action, InstructionFault, Kind, Role, Space, Wave, unverified
 from emu.native.lanes import Lanes
 from emu.targets import Feature
 
@@ -45,6 +45,7 @@ _HALF_READS = {
     for name in ("u8", "i8", "u16")
     for ending, half in (("", "l"), ("_hi", "h"))
 }
+_CLEARED_HALF = unverified("clears the other half, as ECC makes other loads do; the manual's pseudo-code keeps it")
 _WRITES = _WORDS | {
     "b8": Payload(1),
     "b16": Payload(2),
@@ -148,7 +149,10 @@ def _define_by_generation(old: str, new: str, decode: Decoder) -> None:
 for _name, _payload in _READS.items():
     _define_by_generation(f"read_{_name}", f"load_{_name}", partial(_read, _payload, 0))
 for _name, _payload in _HALF_READS.items():
-    define(f"ds_load_{_name}", partial(_read, _payload, 0), RDNA)
+    _decode = partial(_read, _payload, 0)
+    for _verb, _with_ecc in (("read", GFX9 | GFX1250), ("load", GFX1250)):
+        define(f"ds_{_verb}_{_name}", _decode, RDNA)
+        define(f"ds_{_verb}_{_name}", _decode, _with_ecc, _CLEARED_HALF)
 for _name, _payload in _WRITES.items():
     _define_by_generation(f"write_{_name}", f"store_{_name}", partial(_write, _payload, 0))
 for _size in (4, 8):

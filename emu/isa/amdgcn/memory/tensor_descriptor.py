@@ -42,6 +42,8 @@ BARRIER_ADDRESS = Bits(_FIRST + 32, 16)  # in units of 8 bytes
 EXTENTS = tuple(Bits(lowest, 32) for lowest in (_FIRST + 48, _FIRST + 80, _SECOND, _SECOND + 32, _THIRD + 48))
 TILE = tuple(Bits(lowest, 16) for lowest in (_FIRST + 112, _FIRST + 128, _FIRST + 144, _SECOND + 112, _THIRD + 80))
 STRIDES = tuple(Bits(lowest, 48) for lowest in (_FIRST + 160, _FIRST + 208, _SECOND + 64, _THIRD))  # of axes 1 to 4
+# A descriptor that iterates has these in place of axis 3. The increments count elements.
+LDS_INCREMENT, GLOBAL_INCREMENT, LAST_ITERATION = EXTENTS[3], STRIDES[2], TILE[3]
 FIRST_INDEX_WORD = _SECOND // 32  # a gather's rows take the place of groups 2 and 3
 
 _IMAGE = 2

@@ -1,11 +1,13 @@
 """Tensor DMA: tiles of up to five dimensions moved between global memory and LDS (CDNA5 manual, 10.11).
 
 A wave's transfers happen in order, each when it lands. Its bounds are checked when it is issued.
+A descriptor that iterates moves the same tile several times, each from a later start in both memories.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -34,15 +36,30 @@ class _Tile:
         self._shift, self.gathers = fields.LOG_ELEMENT_BYTES.read(words), fields.GATHERS.read(words) != 0
         self.sizes = [field.read(words) for field in fields.TILE]
         self.sizes[2:] = [np.where(self.gathers, 0, size) for size in self.sizes[2:]]
+        self.iterates = (fields.ITERATES.read(words) != 0) & ~self.gathers
+        self.iterations = np.where(self.iterates, fields.LAST_ITERATION.read(words) + 1, 1)
+        self.sizes[3] = np.where(self.iterates, 0, self.sizes[3])
+        self.pads = (fields.PADS.read(words) != 0) & (not is_store)
         # An axis of size 0 is not in use, except that a row or a list of rows may be empty.
         self.counts = [self.sizes[0], np.maximum(self.sizes[1], (~self.gathers).astype(np.uint64))]
         self.counts += [np.maximum(size, 1) for size in self.sizes[2:]]
         self.bytes = reduce(lambda total, count: np.minimum(total * count, 1 << 40), self.counts) << self._shift
 
     def visit(self, visitor: Visitor) -> None:
+        def iterate(number: Lanes) -> None:
+            words, scale = self._words, number << self._shift
+            in_lds = fields.LDS_ADDRESS.read(words) + fields.LDS_INCREMENT.read(words) * scale
+            self._visit_once(
+                visitor, in_lds, fields.GLOBAL_ADDRESS.read(words) + fields.GLOBAL_INCREMENT.read(words) * scale
+            )
+
+        is_enabled = (fields.IS_ENABLED.read(self._words) != 0) & (self.bytes != 0)
+        self._wave.count(np.where(is_enabled, self.iterations, 0), iterate)
+
+    def _visit_once(self, visitor: Visitor, lds_address: Lanes, global_address: Lanes) -> None:
         def walk(axis: int, row: Lanes, address: Lanes, is_inside: Lanes) -> None:
             if axis == 0:
-                self._visit_row(visitor, row, address, is_inside)
+                self._visit_row(visitor, lds_address, row, address, is_inside)
                 return
             stride = fields.STRIDES[axis - 1].read(self._words) << self._shift
             extent = np.where(self.sizes[axis] == 0, 1, fields.EXTENTS[axis].read(self._words))
@@ -55,24 +72,20 @@ class _Tile:
 
             self._wave.count(self.counts[axis], step)
 
-        def walk_all() -> None:
-            walk(fields.MAX_RANK - 1, np.uint64(0), fields.GLOBAL_ADDRESS.read(self._words), np.True_)
-
-        self._wave.when((fields.IS_ENABLED.read(self._words) != 0) & (self.bytes != 0), walk_all)
+        walk(fields.MAX_RANK - 1, np.uint64(0), global_address, np.True_)
 
     def _listed_row(self, position: Lanes) -> Lanes:
         is_wide = fields.HAS_WIDE_INDICES.read(self._words) != 0
         word = self._words[fields.FIRST_INDEX_WORD + (np.where(is_wide, position, position >> 1) & 7)]
         return np.where(is_wide, word, word >> (position & 1) * 16 & 0xFFFF)
 
-    def _visit_row(self, visitor: Visitor, row: Lanes, address: Lanes, is_inside: Lanes) -> None:
+    def _visit_row(self, visitor: Visitor, lds_address: Lanes, row: Lanes, address: Lanes, is_inside: Lanes) -> None:
         wave, words, verb = self._wave, self._words, "store" if self._is_store else "load"
         row_bytes = self.sizes[0] << self._shift
         inside_bytes = np.minimum(self.sizes[0], fields.EXTENTS[0].read(words)) << self._shift
         start = row * row_bytes
         end, end_inside = start + row_bytes, start + np.where(is_inside, inside_bytes, 0)
-        pads = (fields.PADS.read(words) != 0) & (not self._is_store)
-        log_interval = np.where(pads, fields.PAD_INTERVAL.read(words) + 3, _NO_PADDING)
+        log_interval = np.where(self.pads, fields.PAD_INTERVAL.read(words) + 3, _NO_PADDING)
         padding = (fields.PAD_AMOUNT.read(words) + 1) * 4
 
         def visit_piece(number: Lanes) -> None:
@@ -81,7 +94,7 @@ class _Tile:
             present = np.clip(end_inside, first, last) - first
             size = present if self._is_store else last - first
             in_memory = wave.span(Space.GLOBAL, address + (first - start), present, verb)
-            offset = fields.LDS_ADDRESS.read(words) + first + piece * padding
+            offset = lds_address + first + piece * padding
             lds_verb = "load" if self._is_store else "store"
             visitor(wave.span(Space.SHARED, offset, size, lds_verb), in_memory, size, present)
             wave.announce_span(self._role, lds_verb, Space.SHARED, offset, size)
@@ -97,8 +110,12 @@ class TensorQueue(Queue):
 
     def issue(self, wave: Wave, words: Lanes, is_store: bool) -> None:
         tile, is_enabled = _Tile(wave, words, is_store, Role.ISSUED), fields.IS_ENABLED.read(words) != 0
-        if wave.unusual((fields.IS_ENABLED.read(words) > 1) | (is_enabled & _is_unknown_shape(words, tile))):
-            raise UnsupportedError("tensor descriptors that iterate, or skip an axis, are not emulated")
+        if wave.unusual((fields.IS_ENABLED.read(words) > 1) | (is_enabled & _skips_axis(tile))):
+            raise UnsupportedError("tensor descriptors that skip an axis, or have a count above 1, are not emulated")
+        if wave.unusual(is_enabled & tile.iterates & (tile.sizes[1] == 0)):
+            raise UnsupportedError("the manual lets only a tensor descriptor of two or three dimensions iterate")
+        if wave.unusual(is_enabled & tile.pads & (tile.iterations > 1)):
+            raise UnsupportedError("the manual does not say where the padding goes when a tensor descriptor iterates")
         most_rows = 16 >> fields.HAS_WIDE_INDICES.read(words)
         if wave.unusual(is_enabled & ((tile.bytes > _LARGEST_TILE) | (tile.gathers & (tile.sizes[1] > most_rows)))):
             raise InstructionFault("the tensor descriptor's tile is larger than LDS or than its list of rows")
@@ -125,9 +142,8 @@ class TensorQueue(Queue):
         arrive_once(wave, barrier, signals & (wave.lane_numbers == 0))
 
 
-def _is_unknown_shape(words: Lanes, tile: _Tile) -> Lanes:
-    skips_axis = [(lower == 0) & (higher != 0) for lower, higher in zip(tile.sizes[1:], tile.sizes[2:], strict=False)]
-    return reduce(np.bitwise_or, skips_axis, (fields.ITERATES.read(words) != 0) & ~tile.gathers)
+def _skips_axis(tile: _Tile) -> Lanes:
+    return reduce(np.bitwise_or, ((lower == 0) & (higher != 0) for lower, higher in pairwise(tile.sizes[1:])))
 
 
 def read_tensor_queue(read: Reader) -> TensorQueue | None:

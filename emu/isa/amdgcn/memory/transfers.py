@@ -10,6 +10,7 @@ from emu.isa.amdgcn.reader import Reader
 from emu.isa.amdgcn.registers import active_lanes
 from emu.isa.interface import Access, Wave
 from emu.native.lanes import Lanes, bits, signed
+from emu.targets import Feature
 
 MEMORY_COST = 12
 
@@ -42,9 +43,10 @@ def extend(word: Lanes, payload: Payload) -> Lanes:
     return bits(signed(word << spare) >> spare) if payload.is_signed else word << spare >> spare
 
 
-def read_loaded(read: Reader, payload: Payload, elements: int = 1, keeps_half: bool = True) -> Vectors:
-    destination = read.written(read.vectors(payload.words * elements), payload.half)
-    return destination._replace(half=payload.half) if keeps_half else destination
+def read_loaded(read: Reader, payload: Payload, elements: int = 1) -> Vectors:
+    # CDNA's registers have ECC, so a load into one half clears the other (CDNA3 manual, 9.1.6; CDNA5 manual, 13.1).
+    half = payload.half if read.target.has(Feature.RDNA) else ""
+    return read.written(read.vectors(payload.words * elements), half)._replace(half=half)
 
 
 def load_into(wave: Wave, destination: Vectors, payload: Payload, accesses: Sequence[Access]) -> None:

@@ -72,9 +72,9 @@ _STORES = _WORDS | {
     ("short_d16_hi", "d16_hi_b16"): Payload(2, half="h"),
 }
 _HALF_LOADS = {
-    f"{prefix}_{name}": Payload(size, is_signed, half)
-    for prefix, half in (("d16", "l"), ("d16_hi", "h"))
-    for name, size, is_signed in (("u8", 1, False), ("i8", 1, True), ("b16", 2, False))
+    (f"{old}_{d16}", f"{d16}_{new}"): Payload(size, old == "sbyte", half)
+    for d16, half in (("d16", "l"), ("d16_hi", "h"))
+    for old, new, size in (("ubyte", "u8", 1), ("sbyte", "i8", 1), ("short", "b16", 2))
 }
 
 
@@ -96,10 +96,9 @@ def _is_in_swap(read: Reader) -> bool:
 
 
 def _load(read_address: Addressing, payload: Payload, read: Reader) -> Action:
-    if read.flag("lds"):
+    if not payload.half and read.flag("lds"):
         return _load_into_lds(read_address, payload, read)
-    # With ECC, a load into half a register clears the other half (CDNA5 manual, 13.1.2).
-    destination = read_loaded(read, payload, keeps_half=read.target.has(Feature.RDNA))
+    destination = read_loaded(read, payload)
     locate, _ = read_address(read, lambda: None)
     seeds_swap = read.note(payload.size in (4, 8) and _seeds_swap_loop(read))
     read.orders_workgroups = polls = addressing.bypasses_cache(read)
@@ -249,10 +248,8 @@ _ADDRESSING: dict[str, Addressing] = {
     "scratch": addressing.scratch_address,
 }
 for _segment, _read_address in _ADDRESSING.items():
-    for _names, _payload in _LOADS.items():
+    for _names, _payload in (_LOADS | _HALF_LOADS).items():
         _define_by_generation(f"{_segment}_load", _names, partial(_load, _read_address, _payload))
-    for _name, _payload in _HALF_LOADS.items():
-        define(f"{_segment}_load_{_name}", partial(_load, _read_address, _payload), SINCE_GFX11)
     for _names, _payload in _STORES.items():
         _define_by_generation(f"{_segment}_store", _names, partial(_store, _read_address, _payload))
 
