@@ -43,7 +43,9 @@ def check_load(executor, target, segment, dtype, d16):
     words, offsets = np.random.default_rng(0).integers(0, 1 << 32, wave.size, np.uint32), 4 * np.arange(wave.size)
     start = wave.map(words)
     wave.set_pair(4, start)
-    wave.s[6:9] = (0x7FFFFFFE, 0x27000, 0) if target != "gfx1250" else (1 << 20, 0, 0)
+    wave.s[6:9] = (
+        (0x7FFFFFFE, 0x31027000 if target in KEEPING else 0x27000, 0) if target != "gfx1250" else (1 << 20, 0, 0)
+    )
     wave.lds[: words.nbytes] = words.view(np.uint8)
     wave.put(0, 0 if segment == "scratch" else offsets, np.uint32)
     wave.put(2, start + offsets, np.uint64)

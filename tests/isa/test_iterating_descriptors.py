@@ -45,7 +45,7 @@ def test_every_third_row_makes_a_tile(wave, matrix):
     wave.s[40:60] = descriptor(wave.map(matrix), (8, 4), (24,), 3, in_memory=8, in_lds=32, extents=(8, 4, 0))
     wave.run(LOAD)
     assert (lds(wave, 96) == 0xFFFF).all()
-    wave.run(WAIT)
+    wave.run(f"{LOAD}\n{WAIT}")
     np.testing.assert_array_equal(lds(wave, 4, 4, 8), [matrix[0::3], matrix[1::3], matrix[2::3], np.zeros((4, 8))])
     assert not wave.declined
 
