@@ -26,6 +26,7 @@ LEFT_UNKNOWN = [
     ("v_mfma_f32_32x32x4bf16", "gfx942 gfx950"),  # there it names an instruction with two blocks
     ("s_barrier_(init|join|leave)", "gfx1200 gfx1201"),
     (r"v_dual_dot2acc_\w+", "gfx1250"),
+    (r"v_swmmac_\w+_(16x16x32_\w+|iu4)", "gfx1250"),  # RDNA4's, which the CDNA5 manual does not list
 ]
 
 needs_assembler = pytest.mark.skipif(RELEASE < (3, 9), reason="older assemblers lack a few instructions")
