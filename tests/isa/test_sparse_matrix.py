@@ -116,7 +116,9 @@ class Problem:
         return d
 
     def run(self, executor, modifiers="", index_set=0, mode=0x3F0):
-        wave = Bench(executor, mode, self.target)
+        return self.run_on(Bench(executor, mode, self.target), modifiers, index_set)
+
+    def run_on(self, wave, modifiers="", index_set=0):
         for key, words in self.registers(index_set).items():
             wave.v[FIRST_REGISTERS[key] :][: len(words)] = words
         wave.s[EXEC] = 1

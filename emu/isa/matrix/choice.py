@@ -52,9 +52,7 @@ def choose_dot_rule(target: Target, inputs: Format, result: Format, fp16_overflo
 def _sparse_fidelity(form: MatrixForm) -> Fidelity:
     doubts = []
     if form.unit is Feature.MATRIX_CDNA5:
-        doubts.append(
-            "the manual and AMD's own simulator disagree on where the indices are, and this follows the latter"
-        )
+        doubts.append("the manual is at odds with AMD's own simulator on the layout, which follows the simulator")
     if form.unit is Feature.MATRIX_CDNA4 and form.m * form.k * element_bits(form.a_types[0]) > _CDNA3_SPARSE_BITS:
         doubts.append("the manual does not say where A is, so its layout is that of AMD's own simulator")
     if form.c_type is not form.d_type:
