@@ -3,6 +3,7 @@
 Other folders use the names here, `findings.py`, `tolerance/`, and `check.py`, which makes the observers for a launch.
 """
 
-WAVE_CHECKS = ("race", "wait", "init", "sync")  # these need the isa engine
+ACCESS_CHECKS = ("race", "wait", "init", "sync")  # these follow the log of accesses
+WAVE_CHECKS = (*ACCESS_CHECKS, "hazard")  # these need the isa engine
 CHECKS = (*WAVE_CHECKS, "hint", "autotune", "device")
 ALWAYS_ON = ("bounds", "negative buffer offset")

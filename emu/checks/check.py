@@ -2,8 +2,9 @@
 
 from typing import Protocol
 
-from emu.checks import WAVE_CHECKS
+from emu.checks import ACCESS_CHECKS
 from emu.checks.findings import Finding
+from emu.checks.hazards import HazardCheck
 from emu.checks.register_waits import RegisterWaitCheck
 from emu.machine.dispatch import Schedule
 from emu.machine.observers.observer import Observer
@@ -18,10 +19,12 @@ class Check(Observer, Protocol):
 def checks_named(names: frozenset[str], schedule: Schedule, progress: Observer) -> list[Check]:
     """For a launch of compiled code. It takes only the checks of waves. `progress` also follows any further runs."""
     checks: list[Check] = []
-    if names.intersection(WAVE_CHECKS):
+    if names.intersection(ACCESS_CHECKS):
         from emu.checks.races.check import AccessCheck  # loads numba
 
         checks.append(AccessCheck(names, schedule, progress))
     if "wait" in names:
         checks.append(RegisterWaitCheck())
+    if "hazard" in names:
+        checks.append(HazardCheck())
     return checks

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from emu.errors import UnsupportedError
 from emu.isa.declarations import Declaration, Instruction, Kind, Registers, Shuffle, WaitCounter
 from emu.isa.fidelity import EXACT, FIDELITY_KINDS, Fidelity, approximate, unverified
+from emu.isa.hazards import Hazard, Standing
 from emu.isa.source import SourceLine, is_in_triton, moved_chain
 from emu.isa.wave import (
     POISON,
@@ -47,6 +48,7 @@ __all__ = [
     "Description",
     "Fidelity",
     "FreshWaves",
+    "Hazard",
     "Host",
     "IdPlace",
     "Instruction",
@@ -62,6 +64,7 @@ __all__ = [
     "Shuffle",
     "SourceLine",
     "Space",
+    "Standing",
     "Start",
     "StateSize",
     "Statement",
@@ -224,6 +227,10 @@ class Code(ABC):
     ) -> bytes:
         """Argument number `position`, for a host's tensor descriptor that the compiler gave a hardware `layout`."""
         raise UnsupportedError(f"the hardware's tensor descriptors are not emulated for {self.target.name}")
+
+    def hazards(self, ran: Mapping[int, Instruction]) -> list[Hazard]:
+        """Pairs that lack a delay which the hardware leaves to the code, on paths through these statements alone."""
+        return []
 
     # Lines of Python.
 

@@ -32,7 +32,8 @@ def device(
     """Inside the `with` block, Triton kernels run on an emulated `target`, and torch has a `cuda` device.
 
     engine: "isa" executes the compiled assembly, and is the default; "tl" runs the kernel's Python.
-    check: "all", or some of "race", "wait", "init", "sync", "hint", "autotune" and "device". Findings are warnings.
+    check: "all", or some of "race", "wait", "init", "sync", "hazard", "hint", "autotune" and "device".
+        Findings are warnings.
     seed: 0 starts workgroups and waves in their natural order; any other value shuffles them, repeatably.
     threads: host threads for a launch; all cores by default. Results do not depend on it.
     autotune: "first" takes the first config that fits; "all" also runs the others, and compares their results.

@@ -107,7 +107,7 @@ def test_each_target_keeps_its_names(target):
 @pytest.mark.parametrize(
     ("option", "words"),
     [
-        ("check", "all race wait init sync hint autotune device race,wait"),
+        ("check", "all race wait init sync hazard hint autotune device race,wait"),
         ("engine", "isa tl"),
         ("autotune", "first all"),
     ],

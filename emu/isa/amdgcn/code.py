@@ -12,6 +12,7 @@ from emu.errors import UsageError
 from emu.isa.amdgcn.calling_convention import CallingConvention
 from emu.isa.amdgcn.control import barrier_state
 from emu.isa.amdgcn.decode import decode
+from emu.isa.amdgcn.hazards.search import find_hazards
 from emu.isa.amdgcn.host_descriptors import encode_host_descriptor
 from emu.isa.amdgcn.hostcall import Hostcall
 from emu.isa.amdgcn.memory.copy_queue import CopyQueue
@@ -28,6 +29,7 @@ from emu.isa.interface import (
     Description,
     Fidelity,
     FreshWaves,
+    Hazard,
     Instruction,
     InstructionSet,
     LaunchShape,
@@ -105,6 +107,9 @@ class AmdgcnCode(Code):
         # Older releases of Triton pass only the first groups.
         size = self._assembly.metadata[".args"][position][".size"]
         return encode_host_descriptor(address, descriptor, layout, wave_count)[:size]
+
+    def hazards(self, ran: Mapping[int, Instruction]) -> list[Hazard]:
+        return find_hazards(self.target, self.statements, self._assembly.inline, ran)
 
     def inferred_chain(self, index: int) -> tuple[SourceLine, ...]:
         """That of the last instruction to compute the address, or else of the nearest one before."""

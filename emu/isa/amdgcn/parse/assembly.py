@@ -40,6 +40,7 @@ class Assembly:
     descriptor: dict[str, str] = field(default_factory=dict)  # `.amdhsa_` directives, without that prefix
     metadata: dict[str, Any] = field(default_factory=dict)  # the kernel's entry in `.amdgpu_metadata`
     aligned: list[int] = field(default_factory=list)  # statements that follow `.p2align 8`
+    inline: set[int] = field(default_factory=set)  # statements that come from inline assembly
 
     def setting(self, name: str, default: int = 0, bits: int = 10) -> int:
         text = self.descriptor.get(name, str(default))
@@ -105,6 +106,7 @@ class _Parser:
         self.section = "code"
         self.line_number = 0
         self.chain: tuple[SourceLine, ...] = ()
+        self.is_inline = False
         self._files: dict[int, str] = {}
 
     def read_line(self, line: str) -> None:
@@ -113,6 +115,8 @@ class _Parser:
         parts = _CODE_AND_COMMENT.match(line)
         assert parts is not None
         code, comment = parts[1].strip(), parts[2].strip()
+        if comment in (";#ASMSTART", ";#ASMEND"):
+            self.is_inline = comment == ";#ASMSTART"
         while label := _LABEL.match(code):
             self._define(label[1].strip('"'))
             code = code[label.end() :]
@@ -123,6 +127,8 @@ class _Parser:
         if name.startswith("."):
             self._directive(name, operands, comment)
         elif self.section == "code":
+            if self.is_inline:
+                self.assembly.inline.add(len(self.assembly.statements))
             self.assembly.statements.append(Statement(name.lower(), operands, self.chain, self.line_number))
         else:
             raise ValueError("an instruction outside a text section")
