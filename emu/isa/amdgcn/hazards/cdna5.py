@@ -5,9 +5,10 @@ The numbers are those of LLVM's GCNHazardRecognizer.cpp, since the manual's tabl
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from emu.isa.amdgcn.generations import GFX1250
-from emu.isa.amdgcn.hazards.rule import SAFE, VALU_SLOTS, WAIT_STATES, Gap, Measure, Rule, vector_nops, waits_for
+from emu.isa.amdgcn.hazards.rule import SAFE, VALU_SLOTS, WAIT_STATES, Gap, Rule, waits_for
 from emu.isa.amdgcn.hazards.steps import (
     MODE,
     VECTORS,
@@ -20,10 +21,10 @@ from emu.isa.amdgcn.hazards.steps import (
     valu_reads,
     valu_writes,
 )
-from emu.isa.interface import Standing
+from emu.isa.interface import Kind, Standing
 
 
-def is_xdl(step: Step) -> bool:
+def _is_xdl(step: Step) -> bool:
     return step.is_matrix and not step.name.endswith("x4_f32")
 
 
@@ -38,23 +39,28 @@ def _shadow(step: Step) -> int:
 
 
 def _xdl_result(step: Step) -> int:
-    return step.writes if is_xdl(step) else 0
+    return step.writes if _is_xdl(step) else 0
 
 
 def _xdl_factors(step: Step) -> int:
-    return matrix_factors(step) if is_xdl(step) else 0
+    return matrix_factors(step) if _is_xdl(step) else 0
+
+
+def _count_slots(gap: Gap, first: Step, step: Step) -> Gap:
+    """LLVM takes a transfer to or from LDS for a VALU instruction, and no source says otherwise."""
+    return Gap(gap.length + (step.is_valu or step.instruction.declaration.kind is Kind.COPY))
 
 
 def _until_finished(gap: Gap, first: Step, step: Step) -> Gap:
-    return SAFE if waits_for(step, "va_vdst") else Gap(gap.length + step.is_valu)
+    return SAFE if waits_for(step, "va_vdst") else _count_slots(gap, first, step)
 
 
 def _overlapping(
     trouble: str, first: Callable[[Step], int], second: Callable[[Step], int], needs: int | Callable[[Step, Step], int]
 ) -> Iterator[Rule]:
-    yield Rule(GFX1250, trouble, first, second, needs, Measure(VALU_SLOTS.unit, _until_finished, vector_nops))
+    yield Rule(GFX1250, trouble, first, second, needs, replace(VALU_SLOTS, advance=_until_finished))
     doubt = "a wait for all VALU instructions lies between them, but the manual allows only for v_nop"
-    yield Rule(GFX1250, trouble, first, second, needs, VALU_SLOTS, Standing.DOUBTED, doubt)
+    yield Rule(GFX1250, trouble, first, second, needs, replace(VALU_SLOTS, advance=_count_slots), Standing.DOUBTED, doubt)
 
 
 RULES = (

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable
 
 from emu.isa.amdgcn.generations import SINCE_GFX12
-from emu.isa.amdgcn.hazards.cdna5 import is_xdl
 from emu.isa.amdgcn.hazards.rule import SAFE, Gap, Rule, immediate_of, only_a_wait, waits_for
 from emu.isa.amdgcn.hazards.steps import (
     VECTORS,
@@ -32,16 +31,9 @@ def is_entered_by(steps: Iterable[Step]) -> bool:
     return any(step.name == "s_setreg_imm32_b32" and setting.fullmatch(step.text) for step in steps)
 
 
-def _pipeline(step: Step) -> tuple[bool, bool]:
-    """Instructions finish in order only within one."""
-    return is_xdl(step), step.is_transcendental
-
-
 def _until_valu_finishes(gap: Gap, first: Step, step: Step) -> Gap:
     if not step.is_valu:
         return SAFE if waits_for(step, "va_vdst", gap.peers) else gap
-    if _pipeline(step) != _pipeline(first):
-        return gap
     # A scaled matrix instruction is encoded as two.
     peers = gap.peers + (2 if step.name.startswith("v_wmma_scale") else 1)
     return SAFE if peers >= _MOST_IN_FLIGHT else Gap(0, peers)

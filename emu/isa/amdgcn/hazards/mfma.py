@@ -7,7 +7,8 @@ GCNHazardRecognizer.cpp. The manuals' XDL is the unit for inputs narrower than 3
 import re
 from collections.abc import Iterator
 from enum import Enum, auto
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import NamedTuple
 
 from emu.isa.amdgcn.generations import GFX9, GFX90A, GFX942, GFX950, Targets
@@ -111,7 +112,7 @@ def _addend(step: Step) -> int:
 
 
 def _factors_and_scales(step: Step) -> int:
-    return matrix_factors(step) | (step.reads & ~_addend(step)) if step.is_matrix else 0
+    return reduce(or_, step.operands[4:], matrix_factors(step)) if step.is_matrix else 0
 
 
 def _addend_waits(table: Table, first: Step, second: Step) -> int:

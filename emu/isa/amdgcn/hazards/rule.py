@@ -68,12 +68,12 @@ def _nops(count: int) -> str:
     return " and ".join(f"`s_nop {length - 1}`" for length in lengths)
 
 
-def vector_nops(count: int) -> str:
+def _vector_nops(count: int) -> str:
     return "`v_nop`" if count == 1 else f"{count} times `v_nop`"
 
 
 WAIT_STATES = Measure("wait states", lambda gap, first, step: Gap(gap.length + wait_states_of(step)), _nops)
-VALU_SLOTS = Measure("VALU instructions", lambda gap, first, step: Gap(gap.length + step.is_valu), vector_nops)
+VALU_SLOTS = Measure("VALU instructions", lambda gap, first, step: Gap(gap.length + step.is_valu), _vector_nops)
 
 
 def only_a_wait(text: str, advance: Callable[[Gap, Step, Step], Gap]) -> Measure:
