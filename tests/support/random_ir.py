@@ -138,6 +138,17 @@ class Program:
     def store(self, words, name):
         self.lines.append(f"store {vec(words, 'i32')} {name}, ptr addrspace(1) {self.emit(self.place())}")
 
+    def apply(self, kind, text):
+        self.keep(kind, self.emit(re.sub(r"\{(.*?)\}", lambda match: self.value(match[1]), text)))
+
+    def maybe_store(self):
+        """Behind a branch, which all lanes or only some may take."""
+        label, tested = f"b{len(self.lines)}", self.random.choice(["%lane", "%count"])
+        is_taken = self.emit(f"icmp ugt i32 {tested}, {len(self.lines)}")
+        self.lines += [f"br i1 {is_taken}, label %{label}, label %{label}.end", f"{label}:"]
+        self.store(*self.random.choice(self.values[-3:]))
+        self.lines += [f"br label %{label}.end", f"{label}.end:"]
+
     def place(self):
         return f"getelementptr i8, ptr addrspace(1) %own, i32 {128 * len(self.lines) % 2048}"
 
@@ -145,19 +156,29 @@ class Program:
 def compiled_chain(target, seed, length=12, operations=None):
     program = Program(seed)
     for _ in range(length):
-        kind, text = program.random.choice(program.random.choice([COMMON, operations or OPERATIONS[target]]))
-        program.keep(kind, program.emit(re.sub(r"\{(.*?)\}", lambda match: program.value(match[1]), text)))
-        if program.random.random() < 0.3:
+        program.apply(*program.random.choice(program.random.choice([COMMON, operations or OPERATIONS[target]])))
+        if (chance := program.random.random()) < 0.2:
             program.store(*program.values[-1])
+        elif chance < 0.35:
+            program.maybe_store()
     for value in program.values[-3:]:
         program.store(*value)
     body = "\n".join(program.lines)
     text = f"""
         target triple = "amdgcn-amd-amdhsa"
-        define amdgpu_kernel void @chain(ptr addrspace(1) %base) "amdgpu-flat-work-group-size"="1,64" {{
+        define amdgpu_kernel void @chain(ptr addrspace(1) %base, i32 %count) "amdgpu-flat-work-group-size"="1,64" {{
         %lane = call i32 @llvm.amdgcn.workitem.id.x()
         %own = getelementptr [2048 x i8], ptr addrspace(1) %base, i32 %lane
+        br label %loop
+        loop:
+        %round = phi i32 [0, %0], [%next, %latch]
         {body}
+        br label %latch
+        latch:
+        %next = add i32 %round, 1
+        %again = icmp ult i32 %next, %count
+        br i1 %again, label %loop, label %end
+        end:
         ret void
         }}"""
     backend = HIPBackend(GPUTarget("hip", target, find_target(target).wave_size))

@@ -31,8 +31,7 @@ SINCE_CDNA3 = GFX942 | GFX950
 _LANE_SELECTING = ("v_readlane_b32", "v_writelane_b32")
 _LANE_READING = ("v_readlane_b32", "v_readfirstlane_b32")
 _CARRYING = ("v_addc_co_u32", "v_subb_co_u32", "v_subbrev_co_u32")
-_TO_FP4 = re.compile(r"v_cvt_scalef32_(sr_)?pk_fp4_")
-_TO_ONE_BYTE = re.compile(r"v_cvt_(scalef32_)?sr_(fp8|bf8)_")
+_TO_ONE_BYTE = re.compile(r"v_cvt_(scalef32_)?(sr_fp8|sr_bf8|pk_fp4)_")
 _PACKED_ENCODING = ("v_pk_", "v_fma_mix", "v_dot", "v_mfma", "v_smfmac")
 
 
@@ -99,7 +98,7 @@ def _shifted_result(step: Step) -> int:
     """One that SDWA or op_sel moves to a part of its register."""
     if not step.is_valu or step.name.startswith(_PACKED_ENCODING):
         return 0
-    is_shifted = bool(_TO_FP4.match(step.name))
+    is_shifted = step.name.startswith("v_cvt_scalef32_sr_pk_fp4_")  # into any byte, says LLVM
     if "_sel:" in step.text:
         first_result_flag = 2 if _TO_ONE_BYTE.match(step.name) else len(step.operands) - 1
         is_shifted |= step.modifier("dst_sel") not in ("", "DWORD") or any(step.flags("op_sel")[first_result_flag:])

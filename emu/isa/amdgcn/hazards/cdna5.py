@@ -47,7 +47,10 @@ def _xdl_factors(step: Step) -> int:
 
 
 def _count_slots(gap: Gap, first: Step, step: Step) -> Gap:
-    """LLVM takes a transfer to or from LDS for a VALU instruction, and no source says otherwise."""
+    if _is_xdl(first) and _is_xdl(step):
+        # They finish in order, so a long one is over when a later short one is.
+        return Gap(max(gap.length + 1, _shadow(first) - _shadow(step)))
+    # LLVM takes a transfer to or from LDS for a VALU instruction, and no source says otherwise.
     return Gap(gap.length + (step.is_valu or step.instruction.declaration.kind is Kind.COPY))
 
 

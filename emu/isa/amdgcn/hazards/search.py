@@ -7,20 +7,34 @@ from typing import NamedTuple
 
 from emu.isa.amdgcn.generations import RDNA4
 from emu.isa.amdgcn.hazards import cdna, cdna5, expert_mode, mfma, rdna
-from emu.isa.amdgcn.hazards.rule import Gap, Rule
+from emu.isa.amdgcn.hazards.rule import WAIT_STATES, Gap, Rule
 from emu.isa.amdgcn.hazards.steps import Step, name_of_first
 from emu.isa.interface import Hazard, Instruction, Standing, Statement
 from emu.targets import Target
 
 _RULES = (*cdna.RULES, *mfma.RULES, *rdna.RULES, *cdna5.RULES)
+# A taken branch lasts five issue slots and not one (CLRX's timings of GCN). LLVM's count of wait states is at times
+# short by a few across one, since it does not always find the shortest path.
+_SLACK_OF_A_JUMP = 4
+
+
+class _Arrival(NamedTuple):
+    """At a statement, by one path from the first instruction."""
+
+    gap: Gap
+    registers: int  # those at stake that have not been overwritten since
+    jumps: int = 0  # branches that were taken
+
+    def is_no_safer_than(self, other: "_Arrival") -> bool:
+        is_as_close = self.gap.length <= other.gap.length and self.gap.peers <= other.gap.peers
+        return is_as_close and self.jumps <= other.jumps and not other.registers & ~self.registers
 
 
 class _Breach(NamedTuple):
     rule: Rule
     first: int
     second: int
-    registers: int
-    present: int
+    arrival: _Arrival
     needed: int
 
 
@@ -39,8 +53,10 @@ def find_hazards(
         if target.name in rule.targets
         for breach in _breaches(rule, steps, successors)
     ]
-    hazards.sort(key=lambda hazard: (hazard.standing, hazard.missing))
-    return sorted({(hazard.first, hazard.second): hazard for hazard in hazards}.values())
+    gravest: dict[tuple[int, int], Hazard] = {}
+    for hazard in sorted(hazards, key=lambda hazard: (-hazard.standing, -hazard.missing)):
+        gravest.setdefault((hazard.first, hazard.second), hazard)
+    return sorted(gravest.values())
 
 
 def _successors(index: int, step: Step) -> tuple[int, ...]:
@@ -53,53 +69,61 @@ def _breaches(rule: Rule, steps: Mapping[int, Step], successors: Mapping[int, Se
         return
     for start, first in steps.items():
         if at_stake := rule.first(first) & ever_used:
-            for index, gap, registers in _within_reach(rule, start, at_stake, steps, successors):
-                if (common := registers & used[index]) and gap.length < (needed := rule.needed(first, steps[index])):
-                    yield _Breach(rule, start, index, common, gap.length, needed)
+            for index, arrival in _within_reach(rule, start, at_stake, steps, successors):
+                common = arrival.registers & used[index]
+                if common and arrival.gap.length < (needed := rule.needed(first, steps[index])):
+                    yield _Breach(rule, start, index, arrival._replace(registers=common), needed)
 
 
 def _within_reach(
     rule: Rule, start: int, at_stake: int, steps: Mapping[int, Step], successors: Mapping[int, Sequence[int]]
-) -> Iterator[tuple[int, Gap, int]]:
-    """Each statement that may come too soon after `start`, with the gap and the registers not yet overwritten."""
+) -> Iterator[tuple[int, _Arrival]]:
+    """Each statement that may come too soon after `start`."""
     first, advance, reach = steps[start], rule.measure.advance, rule.reach
-    pending = [(index, Gap(), at_stake) for index in successors[start]]
-    arrivals: dict[int, list[tuple[Gap, int]]] = {}
+    pending = [(index, _Arrival(Gap(), at_stake)) for index in successors[start]]
+    arrivals: dict[int, list[_Arrival]] = {}
     while pending:
-        index, gap, registers = pending.pop()
+        index, arrival = pending.pop()
         earlier = arrivals.setdefault(index, [])
-        if earlier and any(_is_no_safer(arrival, gap, registers) for arrival in earlier):
+        if earlier and any(known.is_no_safer_than(arrival) for known in earlier):
             continue
-        earlier.append((gap, registers))
-        yield index, gap, registers
+        earlier.append(arrival)
+        yield index, arrival
         step = steps[index]
-        gap, registers = advance(gap, first, step), registers & ~step.writes
+        gap, registers = advance(arrival.gap, first, step), arrival.registers & ~step.writes
         # A call outlasts every hazard.
         if registers and gap.length < reach and not step.is_call:
-            pending += [(later, gap, registers) for later in successors[index]]
+            for later in successors[index]:
+                has_jumped = later != index + 1 and rule.measure is WAIT_STATES
+                pending.append((later, _Arrival(gap, registers, arrival.jumps + has_jumped)))
 
 
-def _is_no_safer(arrival: tuple[Gap, int], gap: Gap, registers: int) -> bool:
-    known, at_stake = arrival
-    return known.length <= gap.length and known.peers <= gap.peers and not registers & ~at_stake
+def _standing(breach: _Breach, is_inline: bool) -> tuple[Standing, str]:
+    rule, arrival = breach.rule, breach.arrival
+    if is_inline and rule in expert_mode.RULES:
+        return Standing.DOUBTED, expert_mode.DOUBT_OF_INLINE_ASSEMBLY
+    if not is_inline and arrival.gap.length + _SLACK_OF_A_JUMP * arrival.jumps >= breach.needed:
+        return Standing.NEEDLESS, ""
+    return rule.standing, rule.doubt
 
 
 def _describe(breach: _Breach, first: Step, second: Step) -> Hazard:
-    rule, missing = breach.rule, breach.needed - breach.present
-    standing, doubt = rule.standing, rule.doubt
-    if (first.is_inline or second.is_inline) and rule in expert_mode.RULES:
-        standing, doubt = Standing.DOUBTED, expert_mode.DOUBT_OF_INLINE_ASSEMBLY
-    if rule.measure.unit:
-        message = f"{rule.trouble}: after {breach.present} {rule.measure.unit} of the {breach.needed} that it needs"
-    else:
-        message = f"{rule.trouble}: no wait lies between them"
-    filler = rule.measure.filler(missing)
+    measure, present = breach.rule.measure, breach.arrival.gap.length
+    shortage = f"{measure.unit} between them: {present}, needed: {breach.needed}" if measure.unit else "with no wait"
+    filler = measure.filler(breach.needed - present)
     if second.is_inline:
-        advice = f"put {filler} before this instruction. The compiler does not look into inline assembly"
+        advice = f"put {filler} before this instruction; the compiler does not look into inline assembly"
     elif first.is_inline:
-        advice = f"put {filler} after this instruction. The compiler does not look into inline assembly"
+        advice = f"put {filler} after this instruction; the compiler does not look into inline assembly"
     else:
-        advice = f"{filler} is missing between them. This is the compiler's fault; try another release of Triton"
-    blames_first = first.is_inline and not second.is_inline
-    register = name_of_first(breach.registers)
-    return Hazard(breach.first, breach.second, register, missing, message, advice, blames_first, standing, doubt)
+        advice = f"the compiler has left out {filler}; try another release of Triton, or other block sizes"
+    return Hazard(
+        breach.first,
+        breach.second,
+        name_of_first(breach.arrival.registers),
+        breach.needed - present,
+        f"{breach.rule.trouble} ({shortage})",
+        advice,
+        first.is_inline and not second.is_inline,
+        *_standing(breach, first.is_inline or second.is_inline),
+    )
