@@ -23,7 +23,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--emu", metavar="TARGET[,TARGET]", help="Run the tests on these targets, such as gfx942.")
     group.addoption("--emu-engine", metavar="NAME", help="isa runs the compiled assembly; tl the kernel's Python.")
     group.addoption(
-        "--emu-check", metavar="NAMES", help="Checks to run: all, or any of race,wait,init,sync,hazard,hint,autotune,device."
+        "--emu-check",
+        metavar="NAMES",
+        help="Checks to run: all, or any of race,wait,init,sync,hazard,hint,autotune,device.",
     )
     group.addoption(
         "--emu-seed",

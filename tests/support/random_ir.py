@@ -132,7 +132,9 @@ class Program:
         size, name = self.random.choice(wide)
         first = self.random.randrange(size // words) * words
         picks = ", ".join(f"i32 {first + offset}" for offset in range(words))
-        part = self.emit(f"shufflevector {vec(size, 'i32')} {name}, {vec(size, 'i32')} poison, {vec(words, 'i32')} <{picks}>")
+        part = self.emit(
+            f"shufflevector {vec(size, 'i32')} {name}, {vec(size, 'i32')} poison, {vec(words, 'i32')} <{picks}>"
+        )
         return self.emit(f"bitcast {vec(words, 'i32')} {part} to {kind}")
 
     def store(self, words, name):

@@ -63,7 +63,9 @@ def _overlapping(
 ) -> Iterator[Rule]:
     yield Rule(GFX1250, trouble, first, second, needs, replace(VALU_SLOTS, advance=_until_finished))
     doubt = "a wait for all VALU instructions lies between them, but the manual allows only for v_nop"
-    yield Rule(GFX1250, trouble, first, second, needs, replace(VALU_SLOTS, advance=_count_slots), Standing.DOUBTED, doubt)
+    yield Rule(
+        GFX1250, trouble, first, second, needs, replace(VALU_SLOTS, advance=_count_slots), Standing.DOUBTED, doubt
+    )
 
 
 RULES = (

@@ -86,7 +86,7 @@ def _unit(table: Table, step: Step) -> Unit:
 
 
 def _passes(table: Table, step: Step) -> int:
-    """CDNA4 manual, 7.1 and 7.4; a pass takes four cycles."""
+    """CDNA4 manual, 7.1; a pass takes four cycles."""
     side, unit = int(_SIDE.findall(step.name)[0]), _unit(table, step)
     if side == 4:
         return 4 if unit is Unit.DGEMM else 2
@@ -115,11 +115,21 @@ def _factors_and_scales(step: Step) -> int:
     return reduce(or_, step.operands[4:], matrix_factors(step)) if step.is_matrix else 0
 
 
+def _unforwarded_waits(table: Table, first: Step, second: Step) -> int:
+    waits = _waits(table, first)
+    return waits.xdl_addend if _unit(table, second) is Unit.XDL else waits.other_addend
+
+
 def _addend_waits(table: Table, first: Step, second: Step) -> int:
-    waits, unit = _waits(table, first), _unit(table, second)
     if _addend(second) != first.writes:
-        return waits.xdl_addend if unit is Unit.XDL else waits.other_addend
-    return 0 if _unit(table, first) is Unit.DGEMM and unit is not Unit.DGEMM else waits.same_addend
+        return _unforwarded_waits(table, first, second)
+    is_from_float64 = _unit(table, first) is Unit.DGEMM and _unit(table, second) is not Unit.DGEMM
+    return 0 if is_from_float64 else _waits(table, first).same_addend
+
+
+def _change_of_pace(table: Table, first: Step, second: Step) -> int:
+    """A result is forwarded as C only between instructions with the same number of passes."""
+    return _unforwarded_waits(table, first, second) if _passes(table, first) != _passes(table, second) else 0
 
 
 def _matrix_rules(targets: Targets, table: Table) -> Iterator[Rule]:
@@ -131,6 +141,8 @@ def _matrix_rules(targets: Targets, table: Table) -> Iterator[Rule]:
     yield Rule(targets, read, matrix_result, _factors_and_scales, column("read"), WAIT_STATES)
     yield Rule(targets, read, matrix_result, memory_reads, column("stored"), WAIT_STATES)
     yield Rule(targets, read, matrix_result, _addend, partial(_addend_waits, table), WAIT_STATES)
+    change = partial(_change_of_pace, table)
+    yield Rule(targets, read, matrix_result, _addend, change, WAIT_STATES, is_omitted_by_llvm=True)
     doubt = "LLVM waits before a load as well, but the manual names only VALU instructions"
     for trouble, registers, needs in (
         ("a matrix result is overwritten too soon", matrix_result, column("overwritten")),
@@ -205,7 +217,6 @@ RULES = (
         _matrix_reads,
         3,
         WAIT_STATES,
-        Standing.DOUBTED,
-        "the manual asks for this wait, but LLVM never adds it before a matrix instruction",
+        is_omitted_by_llvm=True,
     ),
 )

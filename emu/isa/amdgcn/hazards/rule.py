@@ -46,6 +46,7 @@ class Rule:
     measure: Measure
     standing: Standing = Standing.REQUIRED
     doubt: str = ""  # why it is not required
+    is_omitted_by_llvm: bool = False  # the manual asks for it, and compiled code has always done without
 
     @property
     def reach(self) -> int:

@@ -13,9 +13,11 @@ from emu.isa.interface import Hazard, Instruction, Standing, Statement
 from emu.targets import Target
 
 _RULES = (*cdna.RULES, *mfma.RULES, *rdna.RULES, *cdna5.RULES)
-# A taken branch lasts five issue slots and not one (CLRX's timings of GCN). LLVM's count of wait states is at times
+# A taken branch lasts about five wait states (CLRX's timings of GCN). LLVM's count of wait states is at times
 # short by a few across one, since it does not always find the shortest path.
 _SLACK_OF_A_JUMP = 4
+# Up to Triton 3.9 it looks no further back for a matrix instruction, though gfx950 can need 20 wait states.
+_LOOKBACK_OF_LLVM = 19
 
 
 class _Arrival(NamedTuple):
@@ -100,10 +102,13 @@ def _within_reach(
 
 def _standing(breach: _Breach, is_inline: bool) -> tuple[Standing, str]:
     rule, arrival = breach.rule, breach.arrival
-    if is_inline and rule in expert_mode.RULES:
-        return Standing.DOUBTED, expert_mode.DOUBT_OF_INLINE_ASSEMBLY
-    if not is_inline and arrival.gap.length + _SLACK_OF_A_JUMP * arrival.jumps >= breach.needed:
+    if is_inline:
+        if rule in expert_mode.RULES:
+            return Standing.DOUBTED, expert_mode.DOUBT_OF_INLINE_ASSEMBLY
+    elif arrival.gap.length + _SLACK_OF_A_JUMP * arrival.jumps >= breach.needed:
         return Standing.NEEDLESS, ""
+    elif rule.is_omitted_by_llvm or arrival.gap.length >= _LOOKBACK_OF_LLVM:
+        return Standing.DOUBTED, "the manual asks for more here than LLVM adds"
     return rule.standing, rule.doubt
 
 
