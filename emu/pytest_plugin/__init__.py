@@ -25,7 +25,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--emu-check",
         metavar="NAMES",
-        help="Checks to run: all, or any of race,wait,init,sync,hint,view,autotune,device.",
+        help="Checks to run: all, or any of race,wait,init,sync,view,hazard,hint,autotune,device.",
     )
     group.addoption(
         "--emu-seed",
