@@ -18,7 +18,7 @@ class KernelFault(EmuError, RuntimeError):
 
 
 class UnverifiedWarning(UserWarning):
-    """The result follows a rule that no measurement of the hardware supports."""
+    """A result follows a rule that no measurement of the hardware supports, or a comparison passes with a doubt."""
 
 
 class FindingWarning(UserWarning):

@@ -57,7 +57,8 @@ _engine = click.option("--engine", metavar="NAME", help="isa runs the compiled a
 _check = click.option(
     "--check",
     metavar="NAMES",
-    help="Checks to run: all, or any of race,wait,init,sync,view,hazard,hint,autotune,device. Bounds are always checked.",
+    help="Checks to run: all, or any of race,wait,init,sync,view,hazard,hint,autotune,device. "
+    "Bounds are always checked.",
 )
 _seed = click.option("--seed", default=0, metavar="N", help="If not 0, shuffle the order of programs and warps.")
 _budget = click.option(

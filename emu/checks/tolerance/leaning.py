@@ -12,7 +12,7 @@ _ONE_WAY = 0.98
 
 class Lean(NamedTuple):
     direction: str  # of the second side's results
-    count: int
+    elements: int
     share: float  # of the elements that were written
 
     def swapped(self) -> "Lean":

@@ -34,7 +34,8 @@ def paired_views(new: CapturedLaunch, old: CapturedLaunch) -> list[Pair] | None:
 
 def paired_storages(new: CapturedLaunch, old: CapturedLaunch, pairs: list[Pair]) -> list[Pair]:
     """Views of the whole storages that are laid out alike, since a kernel may write outside its arguments."""
-    alike, unlike = {}, set()
+    alike: dict[int, Pair] = {}
+    unlike = set()
     for first, second in pairs:
         sizes = len(new.before[first.storage]), len(old.before[second.storage])
         if (first.offset, first.strides, sizes[0]) == (second.offset, second.strides, sizes[1]):

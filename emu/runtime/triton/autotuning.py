@@ -104,8 +104,6 @@ def _describe(difference: Difference) -> str:
     text = f"in {view.name}: {len(shown)} of {view.shape[0]} elements; at element {first}, {got} against {wanted}"
     if difference.doubt:
         text += f"\n  no bound can be derived: the kernel {difference.doubt}"
-    if difference.lean:
-        text += (
-            f"\n  the differences lean one way: it is {difference.lean.direction} in {difference.lean.count} elements"
-        )
+    if lean := difference.lean:
+        text += f"\n  the differences lean one way: it is {lean.direction} in {lean.elements} elements"
     return text

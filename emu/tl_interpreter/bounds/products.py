@@ -72,7 +72,7 @@ def _real_product(a: Range, b: Range) -> Range:
 
 def _reached(in_a: Array, in_b: Array) -> Array:
     """The results whose row of A or column of B has a marked element."""
-    return in_a.any(-1, keepdims=True) | in_b.any(-2, keepdims=True)
+    return np.asarray(in_a.any(-1, keepdims=True) | in_b.any(-2, keepdims=True))
 
 
 def _is_special(values: Range) -> Array:

@@ -92,7 +92,7 @@ class MarkingBuilder:
         if other is None and not mask.data.all():
             site = self._plain.program.site("loaded")
             number, _ = self._numbers.setdefault(site.chain, (len(self._numbers), site))
-            filling = np.int32(UNDEFINED + number)
+            filling: Any = np.int32(UNDEFINED + number)
         else:
             filling = np.int32(0) if other is None else marks_of(other)
         # A mask that such a zero turns off only keeps the lane out.

@@ -58,7 +58,7 @@ for _float, _integers in ((f16, (i16, u16)), (f32, (i32, u32)), (f64, (i32, u32)
 
 def floor_to_integer(addend: float, value: Lanes) -> Lanes:
     """The sum is not rounded, and a NaN counts as an infinity of its sign."""
-    number = np.where(np.isnan(value), floats.with_sign_of(f32.type(np.inf), value), value)
+    number: Lanes = np.where(np.isnan(value), floats.with_sign_of(f32.type(np.inf), value), value)
     return to_integer(i32, np.floor(number.astype(f64) + addend))
 
 

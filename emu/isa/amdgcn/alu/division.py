@@ -53,7 +53,8 @@ def _sign_of_error(a: Lanes, b: Lanes, c: Lanes, total: Lanes) -> Lanes:
     This is Boldo and Muller's error of a fused multiply-add, on terms that are raised out of the reach of underflow.
     """
     up, is_a_smaller = 2.0 ** _WIDE_GAP[a.dtype], np.abs(a) < np.abs(b)
-    smaller, larger = np.where(is_a_smaller, a, b) * up, np.where(is_a_smaller, b, a)
+    smaller: Lanes = np.where(is_a_smaller, a, b)
+    smaller, larger = smaller * up, np.where(is_a_smaller, b, a)
     product = smaller * larger
     partial_sum, low = _sum_and_error(c * up, fma(smaller, larger, -product))
     high, middle = _sum_and_error(product, partial_sum)

@@ -56,7 +56,7 @@ def to_bfloat(value: Lanes, mode: Mode) -> Lanes:
 def to_rdna4_byte(value: Lanes, fmt: Format, mode: Mode, random: Lanes = None) -> Lanes:
     """FP8 codes as RDNA4 cards give them: FP16_OVFL leaves an infinity alone, and every NaN has one code."""
     limited = floats.limit_finite(value, fmt.max) if mode.fp16_overflow else value
-    signed_nans = np.where(np.isnan(value), floats.default_nan(value.dtype), limited)
+    signed_nans: Lanes = np.where(np.isnan(value), floats.default_nan(value.dtype), limited)
     if random is None:
         return round_to_codes(signed_nans, fmt, Rounding.NEAREST_EVEN, saturate=False)
     # It uses only as many random bits as a normal float32 loses.

@@ -1,1 +1,1 @@
-"""Pairs of instructions that the hardware does not keep apart by itself, as tables of rules, and the search for them."""
+"""Rules for the pairs of instructions that the hardware does not keep apart by itself, and the search for them."""
