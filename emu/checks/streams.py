@@ -99,8 +99,7 @@ def _remember(uses: list[_PastUse], use: _PastUse) -> None:
 
 def _are_alike(first: Footprint, second: Footprint) -> bool:
     if isinstance(first.extent, Runs) and isinstance(second.extent, Runs):
-        pairs = zip(first.extent, second.extent, strict=True)
-        return first.name == second.name and all(np.array_equal(one, other) for one, other in pairs)
+        return first.name == second.name and np.array_equal(first.extent, second.extent)
     return type(first.extent) is type(second.extent) and first.extent == second.extent
 
 
