@@ -26,7 +26,8 @@ vector("v_cvt_i32_i16", I32, (I16,), lambda a: a)
 def accumulation_registers_are_a_file_of_their_own(wave, name):
     wave.randomise()
     active, before = wave.activate_some(), wave.copy()
-    wave.run("v_accvgpr_write_b32 a0, v2\nv_accvgpr_mov_b32 a1, a0\nv_accvgpr_read_b32 v1, a1")
+    # The AGPRs lie behind the last VGPR that the code names, so the first line keeps them in place.
+    wave.run("v_mov_b32 v2, v2\nv_accvgpr_write_b32 a0, v2\nv_accvgpr_mov_b32 a1, a0\nv_accvgpr_read_b32 v1, a1")
     before.v[1, active] = before.v[2, active]
     assert (wave.v[:3] == before.v[:3]).all()
 
