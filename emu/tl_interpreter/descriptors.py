@@ -57,10 +57,10 @@ class Descriptors(Accesses):
         pointers = descriptor.base.data + offsets.astype(np.uint64)
         return TensorHandle(pointers, descriptor.base.dtype), TensorHandle(inside, tl.int1)
 
-    def _block(self, descriptor: Descriptor, corner: list[TensorHandle]) -> tuple[TensorHandle, TensorHandle]:
+    def block_of(self, descriptor: Descriptor, corner: list[TensorHandle]) -> tuple[TensorHandle, TensorHandle]:
         return self._elements(descriptor, [descriptor.span(*start) for start in enumerate(corner)])
 
-    def _rows(self, descriptor: Descriptor, rows: TensorHandle, column: TensorHandle) -> tuple[Any, Any]:
+    def rows_of(self, descriptor: Descriptor, rows: TensorHandle, column: TensorHandle) -> tuple[Any, Any]:
         return self._elements(descriptor, [rows.data.astype(np.int64), descriptor.span(1, column)])
 
     def _load(self, descriptor: Descriptor, pointers: TensorHandle, inside: TensorHandle) -> TensorHandle:
@@ -72,19 +72,19 @@ class Descriptors(Accesses):
         return loaded
 
     def create_descriptor_load(self, descriptor: Descriptor, corner: Any, *hints: Any) -> TensorHandle:
-        return self._load(descriptor, *self._block(descriptor, corner))
+        return self._load(descriptor, *self.block_of(descriptor, corner))
 
     def create_descriptor_gather(self, descriptor: Descriptor, rows: Any, column: Any, result: Any) -> TensorHandle:
-        return self._load(descriptor, *self._rows(descriptor, rows, column))
+        return self._load(descriptor, *self.rows_of(descriptor, rows, column))
 
     def create_descriptor_store(self, descriptor: Descriptor, value: TensorHandle, corner: Any) -> None:
-        pointers, inside = self._block(descriptor, corner)
+        pointers, inside = self.block_of(descriptor, corner)
         self.create_masked_store(pointers, value, inside)
 
     def create_descriptor_scatter(self, descriptor: Descriptor, value: TensorHandle, rows: Any, column: Any) -> None:
-        pointers, inside = self._rows(descriptor, rows, column)
+        pointers, inside = self.rows_of(descriptor, rows, column)
         self.create_masked_store(pointers, value, inside)
 
     def create_descriptor_reduce(self, kind: Any, descriptor: Descriptor, value: TensorHandle, corner: Any) -> None:
         name = _REDUCTIONS[kind.name].split()[0 if value.dtype.is_floating() else 1 if descriptor.is_signed else 2]
-        self.update(*self._block(descriptor, corner), getattr(self, f"create_{name}"), value)
+        self.update(*self.block_of(descriptor, corner), getattr(self, f"create_{name}"), value)

@@ -108,3 +108,25 @@ def test_the_edge_of_a_large_grid_is_checked_and_changes_no_result(findings, mod
     (finding,) = findings(lambda: tile_maxima[(1000,)](x, out, len(x), mode, num_warps=1), check="init")
     assert (summary([finding]), finding.sites[0].program) == ({("init", mode, mode)}, (999, 0, 0))
     assert (np.abs(out[:-1]) == 1).all()
+
+
+@triton.jit
+def through_descriptor(x, out, n, extent, HOW: tl.constexpr):
+    i = tl.arange(0, 16)
+    tiles = tl.make_tensor_descriptor(out, [extent, 16], [16, 1], [1 if HOW == "scatter" else 16, 16])
+    tile = tl.load(x + i[:, None] * 16 + i[None, :], i[:, None] < n)  # load
+    if HOW == "store":
+        tiles.store([0, 0], tile)  # store
+    elif HOW == "scatter":
+        tiles.scatter(tile, i, 0)  # scatter
+    else:
+        tiles.atomic_max([0, 0], tile)  # maximum
+
+
+@pytest.mark.parametrize("how", ["store", "scatter", "maximum"])
+def test_a_descriptor_keeps_out_the_lanes_beyond_its_tensor(findings, notices, how):
+    def launch_with(extent):
+        return lambda: through_descriptor[(1,)](np.ones(256, np.int32), np.zeros(256, np.int32), 10, extent, how)
+
+    assert (findings(launch_with(10), check="init"), notices()) == ((), 0)
+    assert summary(findings(launch_with(11), check="init")) == {("init", "load", how)}

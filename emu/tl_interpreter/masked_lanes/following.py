@@ -73,6 +73,8 @@ class MarkingBuilder:
             self._move(name, operation, result, arguments)
         elif name in ("masked_store", "atomic_store", "atomic_rmw"):
             self._note_write(operands, adds=name == "atomic_rmw" and arguments[0] in _ADDITIONS)
+        elif name.startswith("descriptor_"):
+            self._access_through(name.removeprefix("descriptor_"), result, *arguments)
         elif name == "store" or "atomic" in name or "descriptor" in name:
             for operand in operands:
                 self.note_use(marks_of(operand), "used")
@@ -98,6 +100,22 @@ class MarkingBuilder:
         # A mask that such a zero turns off only keeps the lane out.
         deciding = lowered(marks_of(mask), ABSORBED, ~mask.data)
         return _attach(result, gravest(np.where(is_loaded, marks, filling), deciding))
+
+    def _access_through(self, action: str, result: Any, *arguments: Any) -> None:
+        """A descriptor masks off the elements outside its tensor."""
+        kind, (descriptor, *rest) = (arguments[0], arguments[1:]) if action == "reduce" else (None, arguments)
+        value = None if action in ("load", "gather") else rest.pop(0)
+        if action in ("gather", "scatter"):
+            pointers, inside = self._plain.rows_of(descriptor, *rest[:2])
+            marks = gravest(marks_of(rest[0])[:, None], marks_of(rest[1]))
+        else:
+            pointers, inside = self._plain.block_of(descriptor, rest[0])
+            marks = gravest(*map(marks_of, rest[0]))
+        _attach(pointers, marks)
+        if value is None:
+            self._mark_load(result, pointers, None, None)
+        else:
+            self._note_write([pointers, value, inside], adds=kind == ir.DESCRIPTOR_REDUCE_KIND.ADD)
 
     def _note_write(self, operands: list[TensorHandle], adds: bool) -> None:
         pointers, value, *masks = operands
