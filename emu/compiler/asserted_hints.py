@@ -27,7 +27,27 @@ class AssertingSource(GluonASTSource):
             return super().make_ir(*arguments, **keywords)
 
 
+def _everywhere(semantic: Any, condition: Any) -> Any:
+    builder = semantic.builder
+
+    def build_and(reduction: Any) -> None:
+        outside, line = builder.get_insertion_point(), builder.get_loc()
+        block = builder.create_block_with_parent(reduction.get_region(0), [builder.get_int32_ty()] * 2)
+        builder.create_reduce_ret(builder.create_and(block.arg(0), block.arg(1)))
+        builder.restore_insertion_point(outside)
+        builder.set_loc(line)
+
+    if not condition.shape:
+        return condition
+    # A row, since Triton before 3.8 cannot reduce an automatic layout to a scalar.
+    row = semantic.reshape(semantic.cast(condition, tl.int32), [1, int(condition.numel)], can_reorder=False)
+    (holds,) = semantic.reduction([row], 1, build_and)
+    return semantic.not_equal(holds, semantic.to_tensor(0))
+
+
 def _require(semantic: Any, condition: Any, name: str, amounts: list[int] | None = None) -> None:
+    # All lanes fail together. Otherwise the others may run on first, and fail a true hint for want of their neighbours.
+    condition = _everywhere(semantic, condition)
     given = "" if amounts is None else f", {amounts if len(amounts) > 1 else amounts[0]}"
     semantic.builder.create_assert(condition.handle, FALSE_HINT.format(f"{name}(...{given})"))
 

@@ -92,3 +92,24 @@ def test_a_false_hint_is_found_in_gluon(findings, arguments, comment):
     found = findings(lambda: gluon_copy[(1,)](np.ones(512, np.int32), out, *arguments, num_warps=2), check="hint")
     assert summary(found) == ({("hint", comment)} if comment else set())
     assert (out == 1).all()
+
+
+@gluon.jit
+def gluon_wrap(out, length, IS_AUTOMATIC: gl.constexpr):
+    SPREAD: gl.constexpr = gl.BlockedLayout([1], [64], [4], [0])
+    i = gl.arange(0, 256, gl.AutoLayout() if IS_AUTOMATIC else SPREAD)
+    wrapped = gl.max_contiguous(i % length, 8)  # false in a few lanes
+    shifted = gl.max_contiguous(i + length, 256)
+    if IS_AUTOMATIC:
+        i = gl.set_auto_layout(i, SPREAD)
+    gl.store(out + i, wrapped + shifted)
+
+
+@pytest.mark.each_release
+@pytest.mark.parametrize("is_automatic", [False, True])
+def test_a_true_hint_is_not_blamed_for_a_false_one_before_it(findings, is_automatic):
+    def found(length):
+        out = np.zeros(256, np.int32)
+        return summary(findings(lambda: gluon_wrap[(1,)](out, length, is_automatic), check="hint"))
+
+    assert (found(200), found(201)) == (set(), {("hint", "false in a few lanes")})

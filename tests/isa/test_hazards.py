@@ -167,6 +167,13 @@ def test_a_scalar_register_that_no_valu_instruction_has_read_needs_no_wait():
     assert hazards("gfx1201", "again:", *write_and_read, "s_cbranch_scc1 again")
 
 
+def test_a_comparison_that_a_branch_has_waited_for_has_read_its_operands():
+    compare, load = "v_cmp_eq_u32 vcc_lo, 1, v0", "ds_load_b32 v0, v1"
+    assert not hazards("gfx1250", EXPERT, compare, "s_cbranch_vccz on", "on:", load)
+    assert hazards("gfx1250", EXPERT, compare, "s_cbranch_scc1 on", "on:", load)
+    assert hazards("gfx1250", EXPERT, READ, "s_cbranch_vccz on", "on:", load)
+
+
 def test_s_nop_counts_up_to_16_and_only_where_wait_states_do():
     assert not hazards("gfx90a", F16, "s_nop 10", READ)
     assert shortfalls("gfx90a", F16, "s_nop 16", READ) == [(10, Standing.REQUIRED)]

@@ -22,11 +22,20 @@ _DEFECTS = [
     ((3, 8), r"test_operations_on_one_line_are_told_apart\[gfx950", "an LDS write gets the line of another"),
     ((3, 8), r"test_the_worst_conflict_is_gluons\[gfx942", "Gluon counts the conflicts of 64 lanes at once"),
     ((3, 8), r"test_sm90_(.*tf32|matches_the_published)", "a tf32 dot needs a K of 16"),
+    ((3, 7), r"test_a_finding_names_both_lines_and_a_fix", "a product is copied first, and that copy is delayed"),
     ((3, 7), r"test_a_lock_orders_its_holders_only", "a relaxed compare-and-swap acquires"),
     ((3, 7), r"(test_a_lock_must_also|test_layer_norm_backward).*gfx1250", "compare-and-swap does not link"),
     ((3, 7), r"(test_|kernels\.)gluon_(wmma|mx)_matmul", "Gluon's WMMA layouts have other parameters"),
     ((3, 7), r"(test_fp8_matmul|test_a_dot_has_the_bits_of_the_compiled_one)\[gfx1250", "the dot uses no WMMA"),
 ]
+if RELEASE >= (3, 8):  # the first with expert scheduling mode
+    _DEFECTS.append(
+        (
+            (3, 9),
+            r"test_a_lock_orders_its_holders_only.*gfx1250",
+            "a load does not wait for a VALU read of its register",
+        )
+    )
 
 
 def known_defect(test_name):

@@ -1,14 +1,16 @@
-"""Waits that the hardware leaves to the code in expert scheduling mode, which Triton 3.9 sets on gfx1250.
+"""Waits that the hardware leaves to the code in expert scheduling mode, which Triton sets on gfx1250 since 3.8.
 
 No manual describes the mode, so these rules follow LLVM's SIInsertWaitcnts.cpp.
 """
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from emu.isa.amdgcn.generations import SINCE_GFX12
 from emu.isa.amdgcn.hazards.rule import SAFE, Gap, Rule, immediate_of, only_a_wait, waits_for
 from emu.isa.amdgcn.hazards.steps import (
+    VCC,
     VECTORS,
     Step,
     load_writes,
@@ -37,6 +39,12 @@ def _until_valu_finishes(gap: Gap, first: Step, step: Step) -> Gap:
     # A scaled matrix instruction is encoded as two.
     peers = gap.peers + (2 if step.name.startswith("v_wmma_scale") else 1)
     return SAFE if peers >= _MOST_IN_FLIGHT else Gap(0, peers)
+
+
+def _until_valu_has_read(gap: Gap, first: Step, step: Step) -> Gap:
+    # A branch on a comparison waits for it. LLVM does not make use of that.
+    is_awaited = step.name.startswith("s_cbranch_vcc") and first.writes & VCC
+    return SAFE if is_awaited else _until_valu_finishes(gap, first, step)
 
 
 def _until_sources_are_read(gap: Gap, first: Step, step: Step) -> Gap:
@@ -71,7 +79,7 @@ RULES = (
         lambda step: (valu_reads(step) | valu_writes(step)) & VECTORS,
         load_writes,
         1,
-        _VALU_FINISHED,
+        replace(_VALU_FINISHED, advance=_until_valu_has_read),
     ),
     Rule(
         SINCE_GFX12,
