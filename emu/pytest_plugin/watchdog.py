@@ -14,6 +14,7 @@ import pytest
 
 from emu import clock
 from emu.pytest_plugin import stacks
+from emu.runtime.launch.stream import wait_for_the_running_launch
 
 # pytest-timeout has SIGALRM. This one is ignored by default, so a late one does no harm.
 _SIGNAL = signal.SIGURG
@@ -62,6 +63,7 @@ class Watchdog:
                 watcher.join()
                 if self.has_struck:
                     _wait_briefly_for(set(threading.enumerate()) - earlier_threads)
+                    wait_for_the_running_launch()  # if it went on, it would hold up those of later cases
 
     @contextmanager
     def counting_apart(self) -> Iterator[None]:
@@ -117,11 +119,11 @@ class Watchdog:
 
 
 def _wait_briefly_for(threads: set[threading.Thread]) -> None:
-    """They need a moment to reach a stopping point. A launch that went on would hold up those of later cases."""
+    """They need a moment to reach a stopping point."""
     deadline = monotonic() + _SECONDS_TO_UNWIND
     for thread in threads:
-        # A thread that native code started cannot be joined.
-        while thread.is_alive() and monotonic() < deadline:
+        # A thread that native code started cannot be joined, and `is_alive` is false after an interrupted `join`.
+        while thread in threading.enumerate() and monotonic() < deadline:
             sleep(_SECONDS_BETWEEN_LOOKS)
 
 

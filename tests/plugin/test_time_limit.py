@@ -24,8 +24,8 @@ def test_each_late_case_has_the_outcome_in_its_name(tmp_path):
     # A debugger writes between the name and the outcome.
     outcomes = re.findall(pattern, output.partition("= FAILURES =")[0], re.MULTILINE | re.DOTALL)
     assert " error" not in output.splitlines()[-1], output
-    assert len(outcomes) == 28 and all(name.upper() == outcome for name, outcome in outcomes), output
-    assert "cases skipped for their size, after 600 s: 20" in output
+    assert len(outcomes) == 29 and all(name.upper() == outcome for name, outcome in outcomes), output
+    assert "cases skipped for their size, after 600 s: 21" in output
 
 
 def test_time_itself_ends_a_case(tmp_path):

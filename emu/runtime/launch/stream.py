@@ -39,6 +39,11 @@ def _renew_stream() -> None:
 os.register_at_fork(after_in_child=_renew_stream)
 
 
+def wait_for_the_running_launch() -> None:
+    with _stream:
+        pass
+
+
 @clock.charged_to(clock.EMULATOR)
 def run_launch(work: Dispatch | Call, source_checks: Sequence[SourceCheck] = (), stream: int | None = None) -> None:
     """By default on the current stream."""

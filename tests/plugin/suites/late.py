@@ -77,11 +77,11 @@ def all_is_sound_afterwards(request):
     modes = _get_current_function_mode_stack()
     faulthandler.dump_traceback_later(300, exit=True, file=sys.__stderr__)  # if the case is never stopped
     yield
-    faulthandler.cancel_dump_traceback_later()
     assert _get_current_function_mode_stack() == modes and torch.is_grad_enabled()
     assert not [thread for thread in threading.enumerate() if thread.name == "emu"]
     with emu.device("gfx942"):
         spin[(1,)](x := torch.zeros(1, device="cuda"), 2, num_warps=1)
+    faulthandler.cancel_dump_traceback_later()
     assert x.is_cuda and x.item() == 1.5
 
 
@@ -122,6 +122,19 @@ def test_skipped_in_one_program_of_the_tl_engine():
 
 def test_skipped_in_a_thread():
     (thread := threading.Thread(target=launch_for_ever)).start()
+    thread.join()
+
+
+def test_skipped_in_a_thread_that_is_slow_to_stop():
+    def dawdle(_):
+        expire()
+        time.sleep(1.5)
+
+    def launch():
+        with observing(Hooks(on_progress=dawdle)):
+            spin[(1,)](torch.zeros(1, device="cuda"), 1 << 30, num_warps=1)
+
+    (thread := threading.Thread(target=launch)).start()
     thread.join()
 
 
