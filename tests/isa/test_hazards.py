@@ -1,5 +1,6 @@
 """The rules for hazards, against numbers from AMD's manuals and against the delays that LLVM adds."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -105,6 +106,8 @@ VALU_SLOTS = [
     ("gfx1250", "v_wmma_i32_16x16x64_iu8 v[0:7], v[8:15], v[16:23], 0", READ, 8),
 ]
 
+LONG_WMMA = "v_wmma_i32_16x16x64_iu8 v[0:7], v[8:15], v[16:23], 0"
+OTHER_WMMA = "v_wmma_f32_16x16x32_f16 v[48:55], v[56:63], v[64:71], 0"
 EXPERT = "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_SCHED_MODE, 0, 2), 2"
 RDNA_STORE = "global_store_b32 v[42:43], v0, off"
 # The wait's text by name and by number, and a wait for something else.
@@ -204,6 +207,7 @@ def test_high_registers_are_told_apart():
         ("gfx950", (LARGE, "s_nop 15", "s_nop 2", READ), False),
         ("gfx1250", (WMMA, "s_wait_alu depctr_va_vdst(0)", READ), True),
         ("gfx1250", (EXPERT, OVERWRITE, RDNA_STORE), True),
+        ("gfx1250", (LONG_WMMA, OTHER_WMMA, *["v_nop"] * 4, READ), True),
     ],
 )
 def test_where_sources_disagree_a_hazard_is_only_doubted(target, lines, is_inline):
@@ -219,6 +223,9 @@ def test_llvm_adds_the_delays_that_the_rules_ask_for_and_hardly_more(target, see
     for seed in seeds:
         assembly = compiled_chain(target, seed)
         assert Standing.REQUIRED not in [hazard.standing for hazard in hazards_in(assembly, find_target(target))]
+        if target == "gfx1250":
+            # LLVM also waits for results that a load has replaced since. Here loads count for nothing in a gap.
+            assembly = re.sub(r"\tglobal_load_.*", "", assembly)
         standings.update(shortening.standing for shortening in shortenings(assembly, find_target(target)))
     # LLVM also waits for results that have been overwritten since, and starts each gfx1250 kernel with a v_nop.
     unexplained = standings[None] - (len(seeds) if target == "gfx1250" else 0)

@@ -47,14 +47,14 @@ def _xdl_factors(step: Step) -> int:
 
 
 def _count_slots(gap: Gap, first: Step, step: Step) -> Gap:
-    if _is_xdl(first) and _is_xdl(step):
-        # They finish in order, so a long one is over when a later short one is.
-        return Gap(max(gap.length + 1, _shadow(first) - _shadow(step)))
     # LLVM takes a transfer to or from LDS for a VALU instruction, and no source says otherwise.
     return Gap(gap.length + (step.is_valu or step.instruction.declaration.kind is Kind.COPY))
 
 
 def _until_finished(gap: Gap, first: Step, step: Step) -> Gap:
+    if _is_xdl(first) and _is_xdl(step):
+        # They finish in order, so a long one is over when a later short one is.
+        return Gap(max(gap.length + 1, _shadow(first) - _shadow(step)))
     return SAFE if waits_for(step, "va_vdst") else _count_slots(gap, first, step)
 
 
@@ -62,7 +62,9 @@ def _overlapping(
     trouble: str, first: Callable[[Step], int], second: Callable[[Step], int], needs: int | Callable[[Step, Step], int]
 ) -> Iterator[Rule]:
     yield Rule(GFX1250, trouble, first, second, needs, replace(VALU_SLOTS, advance=_until_finished))
-    doubt = "a wait for all VALU instructions lies between them, but the manual allows only for v_nop"
+    doubt = (
+        "a wait or a later matrix instruction between them should be enough, but the manual only counts instructions"
+    )
     yield Rule(
         GFX1250, trouble, first, second, needs, replace(VALU_SLOTS, advance=_count_slots), Standing.DOUBTED, doubt
     )
