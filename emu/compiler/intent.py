@@ -1,4 +1,4 @@
-"""Reads from a kernel's TTGIR which of its accesses are meant to order programs."""
+"""Reads from a kernel's TTGIR what its accesses are meant to do, such as ordering programs."""
 
 import re
 from collections import defaultdict
@@ -12,6 +12,7 @@ _VALUE = re.compile(r"%[\w.$-]+")
 _CACHE_MODIFIER = re.compile(r"(?:cache_modifier|cacheModifier|cache) = (?:ca|cg|cs|cv|wb|wt)\b")
 # These block or act by themselves, whatever becomes of their result.
 _SELF_DECIDING = re.compile(r"poll|inline_asm|extern_elementwise")
+_SCATTERING = re.compile(r"local_scatter|inline_asm")
 _COMPUTING = re.compile(
     r"(arith|math)\.|ttg\.convert_layout|tt\.(splat|unsplat|broadcast|expand_dims|reshape|trans|bitcast|fp_to_fp)$"
 )
@@ -78,4 +79,5 @@ def intent_of(ttgir: str) -> Intent:
         cache_hinted=_lines_of(hinted) - _lines_of(atomics + opaque),
         undeciding=_lines_of(atomics) - _lines_of(deciding),
         may_poll=bool(deciding) or has_loop_on_a_hinted_load,
+        may_scatter=any(_SCATTERING.search(item.name) for item in operations),
     )

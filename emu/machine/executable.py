@@ -24,6 +24,7 @@ class Intent(NamedTuple):
     cache_hinted: frozenset[int] = frozenset()  # loads and stores that look atomic only for their cache modifier
     undeciding: frozenset[int] = frozenset()  # atomics whose result leads to no branch, mask or address
     may_poll: bool = True
+    may_scatter: bool = True  # the user, and not only the compiler, picks addresses in shared memory
 
 
 class Executable:

@@ -8,8 +8,11 @@ import numpy as np
 import pytest
 import triton
 import triton.language as tl
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
 
 import emu
+from emu.runtime import reporting
 from tests.support.findings import summary
 from tests.support.release import RELEASE
 from tests.support.targets import SIX_TARGETS
@@ -54,6 +57,43 @@ def test_lanes_of_one_store_may_collide_only_with_equal_values(findings, executo
     assert findings(lambda: collide[(1,)](numbers(1, dtype), 1, num_warps=1)) == ()
     (finding,) = findings(lambda: collide[(1,)](numbers(1, dtype), 64))
     assert (summary([finding]), finding.sites[1].lanes) == ({("race", "write", "write")}, (63,))
+
+
+@gluon.jit
+def row_products(x, y, out):
+    TILE: gl.constexpr = gl.BlockedLayout([1, 1], [16, 4], [1, 1], [1, 0])
+    rows, columns = gl.arange(0, 16, gl.SliceLayout(1, TILE)), gl.arange(0, 4, gl.SliceLayout(0, TILE))
+    tile = 4 * rows[:, None] + columns[None, :]
+    sums = gl.sum(gl.load(x + tile) * gl.load(y + tile), 1)
+    shared = gl.allocate_shared_memory(gl.float32, [16], gl.SwizzledSharedLayout(1, 1, 1, [0]), sums)
+    gl.store(out + rows, shared.load(gl.SliceLayout(1, TILE)))
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_copies_of_a_sum_that_round_differently_are_only_a_notice(findings, capsys, monkeypatch, is_fused):
+    monkeypatch.setattr(reporting, "_noticed", set())
+    x, y = np.random.default_rng(0).standard_normal((2, 64), np.float32)
+    assert not findings(
+        lambda: row_products[(1,)](x, y, np.zeros(16, np.float32), num_warps=1, enable_fp_fusion=is_fused)
+    )
+    assert ("copies of one element" in capsys.readouterr().err) == is_fused
+
+
+@gluon.jit
+def scatter_in_shared_memory(out, period):
+    ROW: gl.constexpr = gl.BlockedLayout([1], [64], [1], [0])
+    i = gl.arange(0, 64, ROW)
+    shared = gl.allocate_shared_memory(gl.int32, [64], gl.SwizzledSharedLayout(1, 1, 1, [0]), i)
+    shared.scatter(i + 1, i % period, 0)  # write
+    gl.store(out + i, shared.load(ROW))
+
+
+@pytest.mark.skipif(RELEASE < (3, 7), reason="Gluon has no scatter")
+def test_lanes_that_a_scatter_sends_to_one_place_are_a_finding(findings):
+    def found(period):
+        return summary(findings(lambda: scatter_in_shared_memory[(1,)](np.zeros(64, np.int32), period, num_warps=1)))
+
+    assert (found(64), found(63)) == (set(), {("race", "write", "write")})
 
 
 def test_the_stepper_finds_the_same(findings, monkeypatch):

@@ -12,7 +12,14 @@ from emu.checks.races.records import Records, Words
 from emu.checks.races.reruns import Doubts, Effect, Reruns
 from emu.checks.races.suspects import Trouble
 from emu.checks.races.traits import traits_of
-from emu.checks.races.wordings import BETWEEN_PROGRAMS, HANDED_OVER, IN_FLIGHT, WITHIN_A_PROGRAM, WORDINGS
+from emu.checks.races.wordings import (
+    BETWEEN_PROGRAMS,
+    HANDED_OVER,
+    IN_FLIGHT,
+    UNEQUAL_COPIES,
+    WITHIN_A_PROGRAM,
+    WORDINGS,
+)
 from emu.checks.sites import element_at, site_of, stray_at
 from emu.isa.interface import SourceLine
 from emu.machine.dispatch import Dispatch
@@ -165,7 +172,9 @@ class Conflicts:
                 (stray_at if wording.check == "view" else element_at)(self._tensors, address),
             )
         advice = wording.advice or self._advice_on_race(first)
-        return (Notice if advice is HANDED_OVER else Finding)(
+        if trouble == Trouble.COLLIDING_LANES and first["in_shared"] and not traits_of(self._executable).may_scatter:
+            advice = UNEQUAL_COPIES
+        return (Notice if advice in (HANDED_OVER, UNEQUAL_COPIES) else Finding)(
             check=wording.check,
             kernel=self._kernel,
             message=wording.message.format(memory),

@@ -22,6 +22,7 @@ class Trait(Record):
 class Traits(NamedTuple):
     instructions: Records  # of `Trait`
     may_poll: bool
+    may_scatter: bool
 
 
 _KNOWN: "weakref.WeakKeyDictionary[Executable, Traits]" = weakref.WeakKeyDictionary()
@@ -34,7 +35,7 @@ def traits_of(executable: Executable) -> Traits:
         traits["is_cache_hinted"][:-1] = np.isin(lines, list(intent.cache_hinted))
         traits["decides_nothing"][:-1] = np.isin(lines, list(intent.undeciding))
         _mark_late_accesses(executable, traits)
-        _KNOWN[executable] = Traits(traits, intent.may_poll)
+        _KNOWN[executable] = Traits(traits, intent.may_poll, intent.may_scatter)
     return _KNOWN[executable]
 
 

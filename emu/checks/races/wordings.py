@@ -92,3 +92,7 @@ HANDED_OVER = (
     "both bypass the caches, which is enough only if a flag hands the data over after the write has finished. "
     "To be sure, release and acquire that flag with atomics"
 )
+UNEQUAL_COPIES = (
+    "the lanes hold the compiler's copies of one element. After a sum of products these can differ in their last bits, "
+    "and enable_fp_fusion=False makes them equal"
+)
