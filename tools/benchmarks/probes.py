@@ -62,10 +62,10 @@ def own_compilation(name: str) -> float:
     """Decoding the assembly, and compiling for the host."""
     seconds, depth = 0.0, 0
 
-    def timed(original: Callable[..., Any], /, *arguments: Any) -> Any:
+    def timed(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         nonlocal seconds, depth
         start, depth = time.perf_counter(), depth + 1
-        result, depth = original(*arguments), depth - 1
+        result, depth = original(*arguments, **keywords), depth - 1
         seconds += 0 if depth else time.perf_counter() - start
         return result
 
