@@ -14,16 +14,12 @@ from emu.errors import UnsupportedError, UsageError
 from emu.machine.dispatch import TensorArgument
 from emu.notices import notify_once
 from emu.runtime.active import active_options
-from emu.runtime.launch import gluon_hints
 from emu.runtime.launch.arguments import checked_grid, pack_argument, require_count
 from emu.runtime.launch.compiled import CompiledLauncher
+from emu.runtime.launch.source_checks import SourceChecks
 from emu.runtime.launch.stream import run_launch
 from emu.targets import Target
-from emu.tl_interpreter.dependencies import user_functions
-from emu.tl_interpreter.hint_check import HintCheck
-from emu.tl_interpreter.hints import MENTION
 from emu.tl_interpreter.launch import Call, Packed
-from emu.tl_interpreter.masked_lanes.check import MaskedLaneCheck, has_load_without_other
 from emu.tl_interpreter.program import NeedsAssembly
 
 
@@ -40,6 +36,7 @@ class Launcher:
     ) -> None:
         self._name, self._source, self._options = name, source, options
         self._target, self._assembled = target, assembled
+        self._source_checks = SourceChecks(name, source, options, target)
         function = getattr(source, "fn", None)
         # Why it cannot be interpreted, once that is known.
         self.obstacle = "has no Python source" if function is None else "is Gluon" if function.is_gluon() else ""
@@ -52,7 +49,10 @@ class Launcher:
             raise UsageError(f"{self._name} was compiled for {self._target.name}, not {options.target.name}")
         if on_enter is not None:
             on_enter(details)
-        checks = self._source_checks(tuple(grid), arguments) if options.checks else []
+        checks: list[SourceCheck] = []
+        if options.checks:
+            call = partial(self._call, tuple(grid), arguments)
+            checks = self._source_checks.of_launch(options.checks, tuple(grid), arguments, call, self.obstacle)
         if options.engine != "tl" or not self._interpret(tuple(grid), arguments, checks):
             launcher = self._assembled()
             assert launcher
@@ -66,39 +66,6 @@ class Launcher:
         # Without debug, an overflow check would be computed and then dropped.
         checks = self._options.get("debug") and self._options.get("sanitize_overflow", True)
         return backend, backend.parse_options(self._options | {"sanitize_overflow": bool(checks)})
-
-    @cached_property
-    def _functions(self) -> list[Any]:
-        return user_functions([getattr(self._source, "fn", None), *getattr(self._source, "constants", {}).values()])
-
-    @cached_property
-    def _has_hints(self) -> bool:
-        return any(MENTION.search(function.src) for function in self._functions)
-
-    @cached_property
-    def _has_load_without_other(self) -> bool:
-        return any(map(has_load_without_other, self._functions))
-
-    @cached_property
-    def _with_hints_asserted(self) -> Any:
-        return gluon_hints.compile_with_assertions(self._source, self._target, self._options)
-
-    def _source_checks(self, grid: Any, arguments: tuple[Any, ...]) -> list[SourceCheck]:
-        names, checks = active_options().checks, list[SourceCheck]()
-        wanted: dict[str, Any] = {}
-        if "hint" in names and self._has_hints:
-            if self._source.fn.is_gluon():
-                checks.append(lambda *_: gluon_hints.Check(lambda: self._with_hints_asserted, grid, arguments))
-            else:
-                wanted["hints"] = HintCheck
-        if "init" in names and self._has_load_without_other:
-            wanted["masked loads"] = MaskedLaneCheck
-        for checked, check in wanted.items():
-            if self.obstacle:
-                notify_once(f"the {checked} of kernel {self._name} are not checked: it {self.obstacle}")
-            else:
-                checks.append(partial(check, self._call(grid, arguments)))
-        return checks
 
     def _interpret(self, grid: Any, arguments: tuple[Any, ...], checks: list[SourceCheck]) -> bool:
         """Whether it could be."""
