@@ -69,6 +69,8 @@ def edit_after_import():
 
 run("first")
 run("unchanged")
+edit("constants.py", "OFFSET = 1", "UNUSED = 5; OFFSET = 1")
+run("unused constant")
 edit("constants.py", "OFFSET = 1", "OFFSET = 2")
 run("constant")
 edit("constants.py", "PLAIN = 20", "PLAIN = 40")
@@ -153,11 +155,12 @@ def test_an_edit_in_another_file_takes_effect_and_leaves_no_stale_code(tmp_path)
     assert done.stdout.splitlines() == [
         "first: 321, compiled",
         "unchanged: 321, loaded",
+        "unused constant: 321, loaded",
         "constant: 322, compiled",
         "enumeration: 342, compiled",
         "callee: 542, compiled",
         "renamed class: 542, compiled",
-        "edited while running: 542, compiled",
+        "edited while running: 542, loaded",
         "after that: 543, compiled",
         "unchanged again: 543, loaded",
     ], done.stderr

@@ -5,12 +5,13 @@ of its code. None of them can allocate or return an array, or return a tuple tha
 """
 
 import hashlib
+import inspect
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from enum import EnumType
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
 from numba import config, njit
@@ -23,7 +24,6 @@ from emu import clock
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _PACKAGE = __name__.partition(".")[0]
-_PACKAGE_FOLDER = Path(__file__).parents[__name__.count(".") - 1]
 _callees: list[Callable[..., Any]] = []
 
 
@@ -43,7 +43,7 @@ def _callee(function: _Function, is_inlined: bool) -> _Function:
 
 
 def entry_point(function: _Function) -> _Function:
-    """Compiles the function at its first call, and keeps the code on disk until any source of the package changes.
+    """Compiles the function at its first call, and keeps the code on disk until what it was made from changes.
 
     numba copies constants and callees into the code, but notices changes only in the function's own file. It names
     its cache files after the function, so a digest in that name makes it notice all. A digest inside the files would
@@ -51,7 +51,7 @@ def entry_point(function: _Function) -> _Function:
     """
     if config.DISABLE_JIT:
         return function
-    name, digest = function.__qualname__, _digest([*_callees, function])
+    name, digest = function.__qualname__, _digest(function)
     function.__qualname__ = f"{name}.{digest}"
     dispatcher = njit(_nrt=False, no_cfunc_wrapper=True)(function)
     dispatcher.compile = clock.uncounted()(dispatcher.compile)
@@ -106,25 +106,31 @@ def _remove(paths: Iterable[Path]) -> None:
             path.unlink(missing_ok=True)  # another process may be doing the same
 
 
-def _digest(functions: list[Callable[..., Any]]) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(_PACKAGE_FOLDER.rglob("*.py")):
-        if path.is_file():  # an editor's lock may be a link to nothing
-            digest.update(path.read_bytes())
-    # The checks are imported late, so a file may have been edited since this process took its constants from it.
-    for function in sorted(functions, key=lambda function: function.__module__):
-        constants = _constants(function.__globals__, function.__code__.co_names)
-        digest.update(repr(list(constants)).encode())
+def _digest(entry: Callable[..., Any]) -> str:
+    """Covers the files of the functions and classes that it can reach, and the values of their constants."""
+    paths, constants, functions = {__file__}, list[Any](), [entry]
+    for function in functions:
+        paths.add(function.__code__.co_filename)
+        for value in _named(function.__globals__, function.__code__.co_names):
+            if isinstance(value, EnumType):
+                constants.append(value.__members__)
+            elif isinstance(value, int | float | str | tuple):
+                constants.append(value)
+            elif isinstance(value, type) and value.__module__.startswith(f"{_PACKAGE}."):
+                paths.add(inspect.getfile(value))
+            elif isinstance(value, FunctionType) and value in _callees and value not in functions:
+                functions.append(value)
+    digest = hashlib.sha256(repr(constants).encode())
+    for path in sorted(paths):
+        digest.update(Path(path).read_bytes())
     return digest.hexdigest()[:16]
 
 
-def _constants(namespace: dict[str, Any], names: tuple[str, ...]) -> Iterator[Any]:
-    """Yields the integers and enumerations that the names stand for, here and in modules of the package."""
+def _named(namespace: dict[str, Any], names: tuple[str, ...]) -> Iterator[Any]:
+    """Yields what the names stand for, here and in modules of the package."""
     for name in names:
         value = namespace.get(name)
-        if isinstance(value, int):
+        if isinstance(value, ModuleType) and value.__name__.startswith(f"{_PACKAGE}."):
+            yield from _named(vars(value), tuple(other for other in names if other != name))
+        else:
             yield value
-        elif isinstance(value, EnumType):
-            yield value.__members__
-        elif isinstance(value, ModuleType) and value.__name__.startswith(f"{_PACKAGE}."):
-            yield from _constants(vars(value), tuple(other for other in names if other != name))
