@@ -278,6 +278,20 @@ def targets(as_json: bool) -> None:
     )
 
 
+@main.command(short_help="Show or clear the caches.")
+@click.option("--clear", "clears", is_flag=True, help="Remove all that the emulator has cached, and show what is left.")
+@_json
+def cache(clears: bool, as_json: bool) -> None:
+    """Show where the emulator's caches are, how much they hold, and their limit.
+
+    EMU_CACHE_DIR moves the emulator's cache, and EMU_CACHE_LIMIT sets its size, such as 500M. Triton's own cache may
+    also serve a GPU, so it is left alone.
+    """
+    from emu.cli.cache import show_caches
+
+    show_caches(clears, as_json)
+
+
 @main.command(short_help="Find where an instruction is defined.")
 @click.option("--target", metavar="NAME", help="Only the definition for this GPU.")
 @_json

@@ -7,6 +7,7 @@ from typing import Any
 
 from emu.checks import CHECKS, WAVE_CHECKS
 from emu.errors import UsageError
+from emu.native.cache import size_limit
 from emu.targets import Target, find_target
 
 DEFAULT_TARGET = "gfx942"
@@ -40,6 +41,7 @@ def make_options(
 ) -> Options:
     if unknown:
         raise UsageError(f"unknown option {', '.join(map(repr, unknown))}")
+    size_limit()  # a bad one is refused now, and not in the middle of a launch
     found = find_target(target)
     engine = ("isa" if found.runs_assembly else "tl") if engine is None else engine
     _require_choice("engine", engine, ("isa", "tl"))

@@ -208,6 +208,10 @@ EXPLANATION = {
 
 # emu targets and emu formats
 
+CACHES = [
+    {"cache": "emulator", "files": int, "bytes": int, "limit": int, "folders": [str]},
+    {"cache": "checks", "files": int, "bytes": int, "limit": None, "folders": Sequence},
+]
 TARGETS = [
     {
         "name": str,

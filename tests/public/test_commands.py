@@ -56,6 +56,7 @@ OPTIONS = {
         "-m": FLAG,
         **PAGE,
     },
+    "cache": {"--clear": FLAG, "--json": FLAG},
     "targets": {"--json": FLAG},
     "instruction": {"--target": None, "--json": FLAG},
     "formats": {"--saturate": FLAG, "--json": FLAG},

@@ -24,6 +24,13 @@ def test_the_place_of_the_cache(command, monkeypatch, tmp_path, variable, folder
     assert any(path.is_file() for path in (tmp_path / folder).iterdir())
 
 
+def test_the_limit_of_the_cache(command, monkeypatch, tmp_path):
+    monkeypatch.setenv("EMU_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("EMU_CACHE_LIMIT", "20K")
+    command("run", "by_target.py")
+    assert 0 < sum(path.stat().st_size for path in tmp_path.iterdir()) <= 20 * 1024
+
+
 def test_the_stepper_leaves_instructions_uncompiled(command, monkeypatch, tmp_path):
     def count_compiled(stepper):
         monkeypatch.setenv("EMU_CACHE_DIR", str(tmp_path / stepper))

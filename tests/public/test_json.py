@@ -45,6 +45,7 @@ def test_the_entries_and_manifest_of_a_recording(command, tmp_path):
 @pytest.mark.parametrize(
     ("line", "shape"),
     [
+        pytest.param("cache", shapes.CACHES, id="cache"),
         pytest.param("targets", shapes.TARGETS, id="targets"),
         pytest.param("instruction ds_read_b128", shapes.INSTRUCTIONS, id="instruction"),
         pytest.param("formats", shapes.FORMATS, id="formats"),
