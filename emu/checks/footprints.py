@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.checks.findings import Site
-from emu.machine.memory import sparse
 
 # A byte's marks. The last two are an atomic write, and an atomic or volatile read that the kernel acts on.
 READ, WRITTEN, UPDATED, POLLED = 1, 2, 4, 8
@@ -49,17 +48,6 @@ class Footprint(NamedTuple):
 
     def runs(self) -> Runs:
         return self.extent.runs() if isinstance(self.extent, Strided) else self.extent
-
-
-def runs_of(marks: sparse.Bytes, wanted: int) -> Runs:
-    """Of the bytes that have any of the wanted marks."""
-    parts = [Runs(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, np.uint8))]
-    for span in sparse.spans_in_use(marks):
-        if len(values := marks[span] & wanted):
-            edges = np.concatenate([[0], np.flatnonzero(values[1:] != values[:-1]) + 1, [len(values)]])
-            used = np.flatnonzero(values[edges[:-1]])
-            parts.append(Runs(span.start + edges[used], span.start + edges[used + 1], values[edges[used]]))
-    return Runs(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def first_common_byte(first: Runs, first_marks: int, second: Runs, second_marks: int) -> int | None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from emu.checks.findings import Finding
 from emu.checks.sites import site_of
+from emu.checks.statements_run import instructions_run
 from emu.isa.interface import Hazard, Standing
 from emu.machine.dispatch import Dispatch
 from emu.machine.executable import Counts, Executable
@@ -41,7 +42,7 @@ class HazardCheck:
 def _hazards(executable: Executable, counts: Counts) -> list[Hazard]:
     known, key = _KNOWN.setdefault(executable, {}), np.packbits(counts != 0).tobytes()
     if key not in known:
-        ran = {index: executable.describe(index) for index in np.flatnonzero(counts).tolist()}
+        ran = instructions_run(executable, counts)
         hazards = [hazard for hazard in executable.code.hazards(ran) if hazard.standing is not Standing.NEEDLESS]
         known[key] = _worst_of_each_place(executable, hazards)
     return known[key]

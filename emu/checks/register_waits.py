@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from emu.checks.findings import Finding
 from emu.checks.sites import site_of
+from emu.checks.statements_run import instructions_run
 from emu.isa.interface import Instruction, Registers, WaitCounter
 from emu.machine.dispatch import Dispatch
 from emu.machine.executable import Counts, Executable
@@ -90,7 +91,7 @@ def _outstanding(ran: Mapping[int, Instruction]) -> dict[int, _Outstanding]:
 
 
 def _early_uses(executable: Executable, counts: Counts) -> Iterator[Finding]:
-    ran = {index: executable.describe(index) for index in np.flatnonzero(counts).tolist()}
+    ran = instructions_run(executable, counts)
     advice = f"add the {executable.code.terms.wait} that the load needs. In compiled code, this is the compiler's fault"
     reported = set()
     for index, outstanding in sorted(_outstanding(ran).items()):

@@ -232,6 +232,10 @@ class Code(ABC):
         """Pairs that lack a delay which the hardware leaves to the code, on paths through these statements alone."""
         return []
 
+    def ignores_unset_registers(self, ran: Mapping[int, Instruction], waves: FreshWaves, start: Start) -> bool:
+        """True only if no path through these statements lets what `start` left as poison reach memory or a branch."""
+        return False
+
     # Lines of Python.
 
     def inferred_chain(self, index: int) -> tuple[SourceLine, ...]:

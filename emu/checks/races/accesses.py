@@ -17,6 +17,7 @@ from emu.checks.races.shadow import (
     note_reader,
     slot_of,
 )
+from emu.checks.races.signatures import Conduct, Sampling
 from emu.checks.races.suspects import Location, Suspects, Trouble, note_suspect
 from emu.checks.races.touches import NEVER, Touch, forget, recall, remember, remember_landing
 from emu.isa.interface import Role
@@ -34,6 +35,9 @@ class Access(NamedTuple):
     may_acquire: bool  # what others have published
     publishes: bool  # what its wave has released
     is_plain: bool  # an ordinary load or store, which does not publish
+    changes_any: bool  # of its bytes
+    conduct: Conduct
+    sampling: Sampling
     shadow: Shadow
     graph: Graph
     clocks: Clocks
@@ -138,6 +142,15 @@ def _follows_all_writers(access: Access, cell: Cell, touch: Touch) -> bool:
 
 
 @inlined
+def _note_reliance_on_values(access: Access, touch: Touch) -> None:
+    """A write to shared memory is harmless only for what it writes. A signature says just whether it changes any."""
+    if touch.is_transfer or access.changes_any:
+        access.conduct.is_doubtful = True
+    else:
+        access.sampling.found_repeats[touch.instruction] = True
+
+
+@inlined
 def _check_against_writes(
     access: Access, number: int, where: Location, touch: Touch, is_changed: bool, source: int
 ) -> bool:
@@ -150,6 +163,9 @@ def _check_against_writes(
         # What two transfers bring cannot be compared while they are on their way, but where it comes from can.
         is_same_value = written.is_transfer and access.shadow.sources[number] == source
         access.shadow.sources[number] = source
+    may_race_with_atomic = cell.has_atomic and not (is_changed or access.is_atomic)
+    if access.in_shared and ((is_same_value and (is_unordered or cell.incoming)) or may_race_with_atomic):
+        _note_reliance_on_values(access, touch)
     if touch.is_transfer and written.is_transfer and (cell.incoming or is_unordered) and not is_same_value:
         note_suspect(access.suspects, Trouble.CLASHING_TRANSFERS, where, touch, written)
     elif cell.incoming and not touch.is_transfer:
@@ -250,6 +266,9 @@ def follow_touch(access: Access, number: int, where: Location, touch: Touch, is_
     `is_changed` is for a write, and `source` for one that issues a transfer.
     """
     cell: Cell = access.shadow.cells[number]
+    is_unset = recall(cell.written).time == NEVER or cell.incoming > 0
+    if access.in_shared and is_unset and (access.is_read or access.is_atomic or access.role == Role.BARRIER):
+        access.sampling.plan.reads_unset = access.conduct.is_doubtful = True
     if access.in_shared and (access.role == Role.BARRIER or (access.is_read and cell.is_barrier)):
         # Its name is negative, to differ from those of the hardware's barriers.
         name = -1 - (number * where.width) // _BARRIER_BYTES

@@ -1,7 +1,7 @@
 """The observer behind the `race`, `init`, `sync` and `view` checks, and behind `wait` for transfers."""
 
 import weakref
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,8 +9,13 @@ from emu.checks.findings import Finding
 from emu.checks.footprints import Footprint
 from emu.checks.races.conflicts import Conflicts
 from emu.checks.races.marker import Marker
+from emu.checks.races.records import dtype_of
 from emu.checks.races.reruns import Reruns
-from emu.checks.races.tracking import Grain, Tracker
+from emu.checks.races.samples import Samples
+from emu.checks.races.suspects import Suspect
+from emu.checks.races.tracking import UNFOLLOWED, Grain, Tracker
+from emu.checks.races.traits import traits_of
+from emu.checks.races.unset_registers import ignores_unset_registers
 from emu.machine.dispatch import Dispatch, Schedule
 from emu.machine.executable import Executable
 from emu.machine.memory import unset
@@ -20,8 +25,18 @@ from emu.machine.observers.ledger import Log
 from emu.machine.observers.observer import Hooks, Observer, Outcome, Work
 from emu.machine.state import GroupState
 
-# The grains that earlier launches of an executable needed, which spares the next one a run.
-_KNOWN_GRAINS: "weakref.WeakKeyDictionary[Executable, list[Grain]]" = weakref.WeakKeyDictionary()
+_NO_SUSPECTS = np.zeros(0, dtype_of(Suspect))
+
+
+@dataclass
+class _Lessons:
+    """What earlier launches of an executable needed, which spares the next one a run."""
+
+    samples: Samples
+    grains: list[Grain] = field(default_factory=lambda: [Grain()])
+
+
+_LESSONS: "weakref.WeakKeyDictionary[Executable, _Lessons]" = weakref.WeakKeyDictionary()
 
 
 class AccessCheck:
@@ -31,12 +46,16 @@ class AccessCheck:
         self.findings: list[Finding] = []
         self.footprints: dict[Allocation, Footprint] = {}  # under the `race` check
         self._names, self._schedule, self._progress = names, schedule, progress
+        self._follows_order = not names.isdisjoint(("race", "wait", "init", "sync"))
         self._unset_bytes: dict[Allocation, unset.Unset | None] = {}
 
     def observe(self, work: Work) -> Hooks:
         assert isinstance(work, Dispatch)
         self._dispatch, self._reruns = work, Reruns(work, self._schedule, self._progress)
-        return replace(self._new_followers(), on_hold=self._hold, on_end=self._end)
+        if work.executable not in _LESSONS:
+            _LESSONS[work.executable] = _Lessons(Samples(work.executable.row_count))
+        self._lessons = _LESSONS[work.executable]
+        return replace(self._new_followers(unproven=[]), on_hold=self._hold, on_end=self._end)
 
     def _hold(self, allocation: Allocation) -> None:
         self._reruns.hold(allocation)
@@ -50,38 +69,68 @@ class AccessCheck:
                 unset.forget(storage)
             self._unset_bytes[allocation] = unset.unset_of(storage)
 
-    def _new_followers(self) -> Hooks:
-        allocations = self._reruns.allocations
-        count, known = 1 + len(allocations), _KNOWN_GRAINS.get(self._dispatch.executable, [])
-        self._grains = (known + [Grain()] * count)[:count]
-        self._tracker = Tracker(self._dispatch, allocations, self._grains)
+    def _new_followers(self, unproven: list[int] | None) -> Hooks:
+        """The `unproven` groups are followed in shared memory, or else all of them."""
+        dispatch, allocations = self._dispatch, self._reruns.allocations
+        self._grains = (self._lessons.grains + [UNFOLLOWED] * len(allocations))[: 1 + len(allocations)]
         for allocation in allocations:
             self._look_for_unset_bytes(allocation)
-        self._marker = Marker(self._dispatch, self._unset_bytes, self._names)
+        self._marker = Marker(dispatch, self._unset_bytes, self._names)
+
+        follows_global = any(grain.is_followed for grain in self._grains[1:])
+        has_order = follows_global or dispatch.geometry().shared_bytes or traits_of(dispatch.executable).has_barriers
+        self._tracker = None
+        if has_order and self._follows_order:
+            conditions = dispatch.geometry(), self._grains[0], follows_global
+            sampling = self._lessons.samples.sampling(conditions, unproven)
+            self._tracker = Tracker(dispatch, allocations, self._grains, sampling)
         return Hooks(on_log=self._follow)
 
     def _follow(self, log: Log, state: GroupState) -> None:
         self._marker.follow(log)
-        if self._names.intersection(("race", "wait", "init", "sync")):
+        if self._tracker:
             self._tracker.follow(log, state)
 
-    def _learn_from_tracker(self) -> bool:
-        """A run tells which tensors the kernel reaches and how finely it writes them. True if the shadow suited it."""
-        executable, count = self._dispatch.executable, len(self._grains)
-        needed = list(map(Grain.refined, self._grains, self._tracker.needed_grains))
-        _KNOWN_GRAINS[executable] = needed + _KNOWN_GRAINS.get(executable, [])[count:]
+    def _learn_grains(self) -> bool:
+        """A run tells which tensors the kernel reaches, and how it uses them. True if the shadow suited it."""
+        tracker, count = self._tracker, len(self._grains)
+        needed = list(map(Grain.refined, self._grains, tracker.needed_grains)) if tracker else self._grains
+        has_doubts = self._marker.has_contest or (tracker is not None and len(tracker.suspects) > 0)
+        if has_doubts and self._follows_order:
+            # Atomics in any tensor may be what puts the accesses in order.
+            marked = self._marker.needed_grains(for_all=self._dispatch.executable.orders_workgroups)
+            needed = [needed[0], *map(Grain.refined, needed[1:], marked)]
+        self._lessons.grains = needed + self._lessons.grains[count:]
         return needed == self._grains and count == 1 + len(self._reruns.allocations)
+
+    def _follow_enough(self, outcome: Outcome) -> Outcome:
+        """Runs the launch again until one run has been followed closely enough. Returns the outcome of that one."""
+        has_chosen = False
+        while True:
+            is_suited = self._learn_grains()
+            unproven = self._lessons.samples.learn(self._tracker.finish(), is_suited) if self._tracker else []
+            # Other runs can be compared only with one whose order no breakpoint has changed.
+            if is_suited and unproven == [] and not outcome.was_stepped:
+                return outcome
+            if is_suited and has_chosen:
+                unproven = None
+            has_chosen = is_suited
+            outcome = self._reruns.run(self._new_followers(unproven))
 
     def _end(self, outcome: Outcome) -> None:
         with self._reruns.keeping_results():
-            # Other runs can be compared only with one whose order no breakpoint has changed.
-            while not self._learn_from_tracker() or outcome.was_stepped:
-                outcome = self._reruns.run(self._new_followers())
+            outcome = self._follow_enough(outcome)
             self._reruns.adopt(outcome)
             self._marker.keep_writes()
             if "race" in self._names:
                 self.footprints = self._marker.footprints()
-            suspects = np.concatenate(
-                [self._tracker.suspects, self._marker.suspects], dtype=self._marker.suspects.dtype
+            tracker = self._tracker
+            suspects = [tracker.suspects if tracker else _NO_SUSPECTS, self._marker.suspects]
+            may_use_unset = "init" in self._names and (
+                (tracker is not None and tracker.reads_unset) or not ignores_unset_registers(self._dispatch, outcome)
             )
-            self.findings = list(Conflicts(self._dispatch, self._reruns, self._names).findings(suspects))
+            if may_use_unset or any(map(len, suspects)):
+                conflicts = Conflicts(self._dispatch, self._reruns, self._names)
+                self.findings = list(
+                    conflicts.findings(np.concatenate(suspects, dtype=_NO_SUSPECTS.dtype), may_use_unset)
+                )

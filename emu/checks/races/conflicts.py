@@ -70,7 +70,8 @@ class Conflicts:
         self._tensors = dispatch.tensors
         self._program_id = dispatch.program_id
 
-    def findings(self, suspects: Records) -> Iterator[Finding]:
+    def findings(self, suspects: Records, may_use_unset: bool) -> Iterator[Finding]:
+        """`may_use_unset` is false if what registers and shared memory start with is known not to matter."""
         wanted = [trouble for trouble, wording in WORDINGS.items() if wording.check in self._checks]
         suspects = suspects[np.isin(suspects["trouble"], wanted)]
         is_doubtful = _is_doubtful(suspects)
@@ -81,7 +82,7 @@ class Conflicts:
         doubtful = suspects[is_doubtful]
         fills = "init" in self._checks
         # Usually nothing matters, and one try shows that for all.
-        if (fills or len(doubtful)) and self._reruns.effect_of(
+        if (may_use_unset or len(doubtful)) and self._reruns.effect_of(
             _doubts(doubtful), fills_registers=fills, fills_shared=fills
         ):
             yield from self._confirmed(self._causes(doubtful))

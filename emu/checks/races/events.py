@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from emu.checks.races.compiling import inlined
+from emu.checks.races.bits import has_bit
+from emu.checks.races.compiling import compiled, inlined
 from emu.checks.races.records import Records, Words
 from emu.checks.races.touches import MOST_LANE_BYTES, Touch
 from emu.checks.races.traits import Trait
@@ -21,6 +22,7 @@ class Event(NamedTuple):
     wave: int
     group: int
     words: Words  # its whole record in the log
+    addresses: Words  # of all lanes, active or not; a span has one
     decides_nothing: bool  # these three are its instruction's `Trait`
     is_late: bool
     leaves_some_late: bool
@@ -43,6 +45,7 @@ def event_at(log: Words, start: int, traits: Records) -> Event:
         wave=words[ledger.WAVE],
         group=words[ledger.GROUP],
         words=words,
+        addresses=words[ledger.ADDRESSES : ledger.CHANGED_LANES],
         decides_nothing=trait.decides_nothing,
         is_late=trait.is_late,
         leaves_some_late=trait.leaves_some_late,
@@ -73,18 +76,25 @@ def active_lanes(event: Event) -> int:
 
 @inlined
 def address_of(event: Event, lane: int) -> int:
-    return event.words[ledger.ADDRESSES + lane]
+    return event.addresses[lane]
 
 
-@inlined
-def address_bounds(read: Event) -> tuple[int, int]:
-    """Returns the lowest and the highest address of all lanes, active or not. They end the record of a read."""
-    addresses = read.words[ledger.ADDRESSES :]
+@compiled
+def bounds_of(addresses: Words) -> tuple[int, int]:
     lowest = highest = addresses[0]
     for lane in range(len(addresses)):
         lowest = min(lowest, addresses[lane])
         highest = max(highest, addresses[lane])
     return lowest, highest
+
+
+@compiled
+def run_breaks(addresses: Words, lanes: int, size: int) -> int:
+    """Returns a bit for each lane, unless the next is active and has the bytes right behind its own."""
+    joined = 0
+    for lane in range(len(addresses) - 1):
+        joined |= int(addresses[lane] + size == addresses[lane + 1]) << lane
+    return ~(joined & (lanes >> 1))
 
 
 @inlined
@@ -101,22 +111,24 @@ def touch_of(event: Event, lane: int, offset: int, is_transfer: bool) -> Touch:
 
 
 @inlined
-def _byte_flags(write: Event, lane: int, shift: int) -> int:
-    """Each lane has half a word, with two bits for each of its bytes."""
-    half_word = write.words[ledger.CHANGES + lane // 2] >> (32 * (lane % 2))
-    return (half_word >> shift) & ((1 << MOST_LANE_BYTES) - 1)
+def changed_lanes(write: Event) -> int:
+    """Returns a bit for each lane whose bytes it changes. A span is taken to change all."""
+    return 1 if is_span(write) else write.words[ledger.CHANGED_LANES]
 
 
 @inlined
-def loses_bytes(write: Event, lane: int) -> bool:
-    """Whether another lane's value, and not this one's, is left in any of its bytes."""
-    return _byte_flags(write, lane, ledger.LOST_SHIFT) != 0
+def losing_lanes(write: Event) -> int:
+    """Returns a bit for each lane in whose bytes another lane's value is left, and not its own."""
+    return write.words[ledger.LOSING_LANES]
 
 
-@inlined
-def changes_bytes(event: Event, lane: int, offset: int, count: int) -> bool:
-    """Whether a write changes any of `count` bytes of a lane, from `offset` on. A span is taken to change all."""
-    if is_span(event):
+@compiled
+def changes_bytes(write: Event, lane: int, offset: int, count: int) -> bool:
+    """Whether it changes any of `count` bytes of a lane, from `offset` on."""
+    if is_span(write):
         return True
-    changed = _byte_flags(event, lane, 0)
-    return ((changed >> min(offset, MOST_LANE_BYTES)) & ((1 << count) - 1)) != 0
+    for byte in range(offset, min(offset + count, write.size)):
+        position = (byte >> 2) * ledger.REGISTER_BYTES + 4 * lane + (byte & 3)
+        if has_bit(write.words[ledger.CHANGED_BYTES + (position >> 6)], position & 63):
+            return True
+    return False

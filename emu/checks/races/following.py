@@ -9,25 +9,28 @@ from emu.checks.races.compiling import compiled, entry_point, inlined
 from emu.checks.races.events import (
     Event,
     active_lanes,
-    address_bounds,
     address_of,
+    bounds_of,
+    changed_lanes,
     changes_bytes,
     event_at,
     is_atomic,
     is_read,
     is_span,
-    loses_bytes,
+    losing_lanes,
     touch_of,
 )
-from emu.checks.races.knowledge import Graph
+from emu.checks.races.knowledge import NOTHING, Graph
 from emu.checks.races.order import Clocks
 from emu.checks.races.records import Record, Records, Words, clear
 from emu.checks.races.shadow import UNWRITTEN, Region, Shadow, fit_cells_to_write, holds, region_at
+from emu.checks.races.signatures import Conduct, Sampling, note_sighting, sign, start_conduct
 from emu.checks.races.suspects import Location, Suspects, Trouble, note_suspect
 from emu.checks.races.touches import MOST_GROUPS
 from emu.isa.interface import Role, Sync
 from emu.machine.observers.ledger import MOST_LANES, EventKind
 
+NO_GROUP = -1
 _NO_SOURCE = -1  # of the zeros that a transfer leaves in lanes that are masked off
 
 
@@ -39,7 +42,9 @@ class Launch(NamedTuple):
     global_shadow: Shadow
     graph: Graph
     suspects: Suspects
+    sampling: Sampling
     traits: Records  # of `Trait`
+    follows_global: bool  # whether any region of global memory is followed
     waves_per_workgroup: int
     shared_cells_per_workgroup: int
     releases_by_fence: bool  # otherwise a release leaves no mark in the code, and each write that publishes is one
@@ -47,6 +52,7 @@ class Launch(NamedTuple):
 
 
 class Occupant(Record):
+    conduct: Conduct
     group: int
     has_news: bool  # whether a release would have anything to publish
 
@@ -61,14 +67,23 @@ class Resident(NamedTuple):
 
 
 @compiled
-def _start_group(resident: Resident, group: int) -> None:
+def _end_group(occupant: Occupant, sampling: Sampling) -> None:
+    if occupant.group != NO_GROUP:
+        note_sighting(occupant.conduct, sampling, occupant.group)
+
+
+@compiled
+def _start_group(resident: Resident, sampling: Sampling, group: int) -> None:
     if group >= MOST_GROUPS:
         raise MemoryError("the launch has more programs than the checks can hold")
+    _end_group(resident.occupant, sampling)
+    start_conduct(resident.occupant.conduct, sampling, group)
     resident.occupant.group = group
     resident.occupant.has_news = False
     order.restart(resident.clocks)
-    clear(resident.shared_shadow.cells)
     clear(resident.progress)
+    if resident.occupant.conduct.is_followed:
+        clear(resident.shared_shadow.cells)
 
 
 @inlined
@@ -99,15 +114,14 @@ def _follow_sync(event: Event, launch: Launch, resident: Resident) -> None:
 
 
 @inlined
-def _reads_only_an_input(event: Event, regions: Records) -> bool:
-    """Whether it is a read whose every lane, active or not, is within one region that nothing writes."""
-    if event.kind != EventKind.READ or event.in_shared:
-        return False
+def _needs_no_shadow(event: Event, regions: Records) -> bool:
+    """Whether its every lane, active or not, is within one region that is not followed, or is only read."""
     region = region_at(regions, address_of(event, 0))
-    if region.shift != UNWRITTEN:
-        return False
-    region.needs_history = True  # should it turn out to be written
-    lowest, highest = address_bounds(event)
+    if region.is_followed:
+        if event.kind != EventKind.READ or region.shift != UNWRITTEN:
+            return False
+        region.needs_history = True  # should it turn out to be written
+    lowest, highest = bounds_of(event.addresses)
     return lowest >= region.start and highest < region.start + region.byte_count
 
 
@@ -160,7 +174,7 @@ def _note_collision(event: Event, noted: Suspects, loser: int) -> None:
     note_suspect(noted, Trouble.COLLIDING_LANES, where, first, second)
 
 
-@inlined
+@compiled
 def _follow_access(event: Event, last_read: Event, launch: Launch, resident: Resident) -> None:
     publishes = _publishes(event, launch)
     access = Access(
@@ -171,6 +185,9 @@ def _follow_access(event: Event, last_read: Event, launch: Launch, resident: Res
         may_acquire=not event.decides_nothing,
         publishes=publishes,
         is_plain=event.role == Role.PLAIN and not is_atomic(event) and not publishes,
+        changes_any=not is_read(event) and changed_lanes(event) != 0,
+        conduct=resident.occupant.conduct,
+        sampling=launch.sampling,
         shadow=resident.shared_shadow if event.in_shared else launch.global_shadow,
         graph=launch.graph,
         clocks=resident.clocks,
@@ -183,7 +200,7 @@ def _follow_access(event: Event, last_read: Event, launch: Launch, resident: Res
         return
     if event.is_late:
         order.note_late_access(resident.clocks, event.wave, event.time)
-    may_collide = event.kind == EventKind.WRITE and not access.is_atomic
+    losers = losing_lanes(event) if event.kind == EventKind.WRITE and not access.is_atomic else 0
 
     # In a cluster, the cells of each workgroup's shared memory follow those of the one before.
     first_shared_cell = (event.wave // launch.waves_per_workgroup) * launch.shared_cells_per_workgroup
@@ -196,6 +213,8 @@ def _follow_access(event: Event, last_read: Event, launch: Launch, resident: Res
         address = address_of(event, lane)
         if not event.in_shared and not holds(region, address):
             region = region_at(launch.global_regions, address)
+        if not region.is_followed:
+            continue
         start = address - region.start
         if not access.is_read:
             fit_cells_to_write(region, start, event.size)
@@ -204,12 +223,25 @@ def _follow_access(event: Event, last_read: Event, launch: Launch, resident: Res
         # If the cells have proved too wide or too forgetful, the launch is run again with others.
         if region.shift == UNWRITTEN or region.shift > region.needed_shift or region.needs_history > region.has_history:
             continue
-        if may_collide and loses_bytes(event, lane):
+        if has_bit(losers, lane):
             _note_collision(event, launch.suspects, lane)
         if not event.in_shared and not access.is_atomic:
             resident.occupant.has_news = True
         first_cell = first_shared_cell if event.in_shared else region.first_cell
         _follow_lane(event, last_read, access, lane, region, first_cell, start)
+
+
+@inlined
+def _follow_shared_access(event: Event, last_read: Event, launch: Launch, resident: Resident) -> None:
+    """Also notes whether the group fails to stand for others with its signature."""
+    conduct, noted_before = resident.occupant.conduct, launch.suspects.totals.noted
+    _follow_access(event, last_read, launch, resident)
+    if launch.shared_region.needed_shift == UNWRITTEN == launch.shared_region.shift and active_lanes(event):
+        launch.sampling.plan.reads_unset = conduct.is_doubtful = True
+    is_ordered_by_atomics = resident.clocks.states[event.wave].known != NOTHING
+    orders_global_memory = launch.follows_global and event.role == Role.BARRIER
+    if launch.suspects.totals.noted != noted_before or is_ordered_by_atomics or orders_global_memory:
+        conduct.is_doubtful = True
 
 
 @entry_point
@@ -228,10 +260,22 @@ def follow(log: Words, launch: Launch, resident: Resident) -> int:
             last_read = start
         start += len(event.words)
         if event.group != resident.occupant.group:
-            _start_group(resident, event.group)
+            _start_group(resident, launch.sampling, event.group)
         order.resume(launch.graph, resident.clocks, event.wave)
+        conduct = resident.occupant.conduct
         if event.kind == EventKind.SYNC:
+            sign(conduct, launch.sampling, event)
             _follow_sync(event, launch, resident)
-        elif not _reads_only_an_input(event, launch.global_regions):
+        elif event.in_shared:
+            sign(conduct, launch.sampling, event)
+            if conduct.is_followed:
+                _follow_shared_access(event, event_at(log, last_read, launch.traits), launch, resident)
+        elif launch.follows_global and not _needs_no_shadow(event, launch.global_regions):
             _follow_access(event, event_at(log, last_read, launch.traits), launch, resident)
     return start
+
+
+@entry_point
+def end_group(occupant: Occupant, sampling: Sampling) -> None:
+    """For the last group in each place, once the launch has ended."""
+    _end_group(occupant, sampling)

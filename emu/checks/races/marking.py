@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from emu.checks.footprints import POLLED, READ, UPDATED, WRITTEN
 from emu.checks.races import suspects
-from emu.checks.races.bits import has_bit
+from emu.checks.races.bits import lowest_bit
 from emu.checks.races.compiling import compiled, entry_point, inlined
 from emu.checks.races.coverage import Coverage, covered_bytes
 from emu.checks.races.events import (
@@ -19,45 +19,25 @@ from emu.checks.races.events import (
     is_atomic,
     is_read,
     is_span,
+    run_breaks,
     touch_of,
 )
-from emu.checks.races.records import Record, Records, Words
+from emu.checks.races.marks import SEVERAL, Area, Marks, area_at, has_unset, put_mark
+from emu.checks.races.records import Records, Words
 from emu.checks.races.suspects import Location, Suspects, Trouble, note_suspect
 from emu.checks.races.touches import MOST_LANE_BYTES
 from emu.isa.interface import Role
-from emu.machine.memory.sparse import Bytes
-from emu.machine.observers.ledger import MOST_LANES, EventKind
-
-PRESET = 1 << 7  # a mark of bytes that were written before the launch
-_SET = PRESET | WRITTEN | UPDATED
-
-
-class Area(Record):
-    """One allocation."""
-
-    start: int
-    byte_count: int
-    first_mark: int
-    is_marked: bool
-    has_unset: bool
-    has_gaps: bool  # bytes that no argument covers
+from emu.machine.observers.ledger import EventKind
 
 
 class Marking(NamedTuple):
     areas: Records  # of `Area`; the last is empty, and stands for all other addresses
-    marks: Bytes
+    marks: Marks
     coverage: Coverage
     reaches: Words  # [instruction]: the lowest address that it touched or 0, the end of the highest, and its mark
     suspects: Suspects
     traits: Records  # of `Trait`
-
-
-@compiled
-def _area_at(areas: Records, address: int) -> Area:
-    for number in range(len(areas)):
-        if 0 <= address - areas[number].start < areas[number].byte_count:
-            return areas[number]
-    return areas[-1]
+    waves_per_group: int
 
 
 @inlined
@@ -79,13 +59,13 @@ def _note_bytes(noted: Suspects, trouble: Trouble, event: Event, lane: int, offs
 
 
 @compiled
-def _note_unset(noted: Suspects, event: Event, lane: int, marks: Bytes) -> None:
+def _note_unset(noted: Suspects, event: Event, lane: int, marks: Marks, area: Area, size: int) -> None:
     trouble = Trouble.UNSET_GLOBAL_READ if is_read(event) else Trouble.UNSET_UPDATE
-    first = 0
-    for offset in range(len(marks) + 1):
-        if offset == len(marks) or (marks[offset] & _SET) != 0:
+    first, first_bit = 0, area.first_bit + address_of(event, lane) - area.start
+    for offset in range(size + 1):
+        if offset == size or not has_unset(marks, area, first_bit + offset, first_bit + offset + 1):
             # The compiler reaches a narrow atomic through its whole word, the rest of which may well be unset.
-            if first < offset and (offset - first == len(marks) or not is_atomic(event)):
+            if first < offset and (offset - first == size or not is_atomic(event)):
                 _note_bytes(noted, trouble, event, lane, first, offset - first)
             first = offset + 1
 
@@ -105,33 +85,48 @@ def _note_strays(noted: Suspects, coverage: Coverage, event: Event, lane: int, s
         offset += covered_bytes(coverage, address + offset)
 
 
-@inlined
-def _mark_access(event: Event, marking: Marking) -> None:
-    lanes, mark = active_lanes(event), _mark_of(event)
-    reads = is_read(event) or event.kind == EventKind.UPDATE
-    area: Area = marking.areas[-1]
-    lowest, end = marking.reaches[event.instruction, 0], marking.reaches[event.instruction, 1]
-    for lane in range(MOST_LANES):
-        if not has_bit(lanes, lane):
-            continue
+@compiled
+def _note_lanes(marking: Marking, event: Event, area: Area, lanes: range, reads_unset: bool) -> None:
+    for lane in lanes:
         address = address_of(event, lane)
-        if not 0 <= address - area.start < area.byte_count:
-            area = _area_at(marking.areas, address)
         size = min(event.size, area.start + area.byte_count - address)
         if area.has_gaps and covered_bytes(marking.coverage, address) < size:
             _note_strays(marking.suspects, marking.coverage, event, lane, size)
+        if reads_unset:
+            _note_unset(marking.suspects, event, lane, marking.marks, area, size)
+
+
+@inlined
+def _mark_access(event: Event, marking: Marking) -> None:
+    """Takes lanes together where they lie side by side."""
+    lanes, mark, addresses = active_lanes(event), _mark_of(event), event.addresses
+    reads = is_read(event) or event.kind == EventKind.UPDATE
+    is_plain = event.role == Role.PLAIN and not is_atomic(event)
+    owner = 1 + event.group * marking.waves_per_group + event.wave if is_plain else SEVERAL
+    breaks = run_breaks(addresses, lanes, event.size)
+    area: Area = marking.areas[-1]
+    lowest, end = marking.reaches[event.instruction, 0], marking.reaches[event.instruction, 1]
+    while lanes:
+        lane = lowest_bit(lanes)
+        address = addresses[lane]
+        if not 0 <= address - area.start < area.byte_count:
+            area = area_at(marking.areas, address)
+        count, room = 1 + lowest_bit(breaks >> lane), area.start + area.byte_count - address
+        if count * event.size > room:
+            count = 1
+        lanes &= -2 << (lane + count - 1)
+        size = min(count * event.size, room)
+        if size <= 0:
+            continue
+        first = area.first_bit + address - area.start
+        reads_unset = reads and area.has_unset and has_unset(marking.marks, area, first, first + size)
+        if reads_unset or (area.has_gaps and covered_bytes(marking.coverage, address) < size):
+            _note_lanes(marking, event, area, range(lane, lane + count), reads_unset)
         if not area.is_marked:
             continue
-        first = area.first_mark + address - area.start
-        marks = marking.marks[first : first + size]
-        is_any_unset = False
-        if reads and area.has_unset:
-            for offset in range(size):
-                is_any_unset |= (marks[offset] & _SET) == 0
-        if is_any_unset:
-            _note_unset(marking.suspects, event, lane, marks)
-        for offset in range(size):
-            marks[offset] |= mark
+        put_mark(marking.marks, area, first, first + size, mark, owner)
+        if not is_read(event):
+            area.write_boundaries |= (address - area.start) | event.size
         lowest, end = min(lowest, address) if lowest else address, max(end, address + size)
     marking.reaches[event.instruction, 0] = lowest
     marking.reaches[event.instruction, 1] = end

@@ -13,6 +13,7 @@ from emu.machine.dispatch import Dispatch, Schedule
 from emu.machine.memory.address_space import Allocation
 from emu.machine.memory.global_memory import Region
 from emu.machine.memory.journal import Journal
+from emu.machine.memory.sparse import Bytes
 from emu.machine.observers.ledger import ALTERATION_TYPE, Alteration
 from emu.machine.observers.observer import Hooks, Observer, Outcome
 from emu.machine.run import Run
@@ -43,7 +44,7 @@ class Reruns:
     def __init__(self, dispatch: Dispatch, schedule: Schedule, progress: Observer) -> None:
         self._dispatch, self._schedule, self._progress, self._journal = dispatch, schedule, progress, Journal()
         self.allocations = list(dict.fromkeys(tensor.allocation for tensor in dispatch.tensors))
-        self._has_run = False
+        self._own_results: dict[Allocation, Bytes] | None = None  # copied before the first further run
 
     def hold(self, allocation: Allocation) -> None:
         """For every run, the launch's own included."""
@@ -54,12 +55,11 @@ class Reruns:
     @contextmanager
     def keeping_results(self) -> Iterator[None]:
         """Memory is as the launch left it, and will be so again after the block."""
-        results = self._results = self._journal.contents()
         try:
             yield
         finally:
-            if self._has_run:
-                self._journal.take_back(results)
+            if self._own_results is not None:
+                self._journal.take_back(self._own_results)
 
     def run(self, *observers: Observer) -> Outcome:
         """From the memory that the launch started with. It prints nothing."""
@@ -67,7 +67,8 @@ class Reruns:
         return self._run(*observers)
 
     def _rewind(self) -> None:
-        self._has_run = True
+        if self._own_results is None:
+            self._own_results = self._results = self._journal.contents()
         self._journal.take_back()
 
     def _run(self, *observers: Observer, alteration: Alteration | None = None, budget: int | None = None) -> Outcome:
@@ -79,7 +80,7 @@ class Reruns:
     def adopt(self, baseline: Outcome) -> None:
         """The run that has just ended is the one that altered runs are compared with."""
         self._baseline = baseline
-        if self._has_run:
+        if self._own_results is not None:
             self._results = self._journal.contents()
 
     def effect_of(

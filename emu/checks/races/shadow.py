@@ -25,6 +25,7 @@ class Region(Record):
     shift: int  # its cells are `1 << shift` bytes wide
     needed_shift: int  # the greatest that the writes so far allow
     first_cell: int
+    is_followed: bool
     has_history: bool  # whether its cells can remember more than plain writes
     needs_history: bool
 

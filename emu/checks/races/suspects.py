@@ -63,6 +63,7 @@ class Suspect(Record):
 
 class _Totals(Record):
     kept: int
+    noted: int
 
 
 class Suspects(NamedTuple):
@@ -104,6 +105,7 @@ def _fill_side(side: Side, touch: Touch) -> None:
 
 @compiled
 def note_suspect(suspects: Suspects, trouble: Trouble, where: Location, first: Touch, second: Touch) -> None:
+    suspects.totals.noted += 1
     suspects.counts[first.instruction, trouble.value] += 1
     weight = suspects.counts[first.instruction, trouble.value] // _KEPT_IN_FULL + 1
     # The sample is drawn by time, so that the lanes of one access are kept together.

@@ -5,19 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from emu.checks.races.barriers import Progress
-from emu.checks.races.following import Launch, Occupant, Resident, follow
+from emu.checks.races.following import NO_GROUP, Launch, Occupant, Resident, end_group, follow
 from emu.checks.races.knowledge import Graph
 from emu.checks.races.order import Clocks
 from emu.checks.races.records import Records, dtype_of, single
 from emu.checks.races.shadow import UNWRITTEN, Region, Shadow
+from emu.checks.races.signatures import Sampling
 from emu.checks.races.suspects import Suspects, kept_so_far
+from emu.checks.races.touches import MOST_LANE_BYTES
 from emu.checks.races.traits import traits_of
 from emu.machine.dispatch import Dispatch
 from emu.machine.memory.address_space import Allocation
 from emu.machine.observers.ledger import Log
 from emu.machine.state import GroupState
-
-_NO_GROUP = -1
 
 
 class Grain(NamedTuple):
@@ -25,10 +25,23 @@ class Grain(NamedTuple):
 
     shift: int = UNWRITTEN
     has_history: bool = False
+    is_followed: bool = True
+
+    @classmethod
+    def for_writes(cls, boundaries: int, has_history: bool) -> "Grain":
+        """`boundaries` is their offsets and sizes ORed together."""
+        if not boundaries:
+            return cls()
+        boundaries |= MOST_LANE_BYTES
+        return cls((boundaries & -boundaries).bit_length() - 1, bool(has_history))
 
     def refined(self, other: "Grain") -> "Grain":
         shift = min(self.shift, other.shift)
-        return Grain(shift, shift != UNWRITTEN and (self.has_history or other.has_history))
+        has_history = shift != UNWRITTEN and (self.has_history or other.has_history)
+        return Grain(shift, has_history, self.is_followed or other.is_followed)
+
+
+UNFOLLOWED = Grain(is_followed=False)
 
 
 class _Layout(NamedTuple):
@@ -44,7 +57,7 @@ def _lay_out(extents: list[tuple[int, int]], grains: list[Grain]) -> _Layout:
     for number in sorted(range(len(grains)), key=lambda number: not grains[number].has_history):
         region: Region = regions[number]
         region.start, region.byte_count = extents[number]
-        region.shift, region.has_history = grains[number]
+        region.shift, region.has_history, region.is_followed = grains[number]
         region.needed_shift = UNWRITTEN
         region.first_cell = cell_count
         if region.shift != UNWRITTEN:
@@ -61,7 +74,9 @@ class Tracker:
     They are only a guess. If `needed_grains` has a finer one after the run, the suspects are not to be trusted.
     """
 
-    def __init__(self, dispatch: Dispatch, allocations: list[Allocation], grains: list[Grain]) -> None:
+    def __init__(
+        self, dispatch: Dispatch, allocations: list[Allocation], grains: list[Grain], sampling: Sampling
+    ) -> None:
         executable = dispatch.executable
         instruction_count = executable.row_count
         shared_bytes = dispatch.geometry().shared_bytes
@@ -80,7 +95,9 @@ class Tracker:
             global_shadow=Shadow.empty(cells, with_history, self._waves_per_group),
             graph=Graph.empty(self._waves_per_group),
             suspects=Suspects.empty(instruction_count),
+            sampling=sampling,
             traits=traits_of(executable).instructions,
+            follows_global=any(grain.is_followed for grain in grains[1:]),
             waves_per_workgroup=waves_per_workgroup,
             shared_cells_per_workgroup=shared_cells,
             releases_by_fence=executable.code.announces_releases,
@@ -96,9 +113,20 @@ class Tracker:
             launch = self._launch
             self._launch = launch._replace(graph=launch.graph.with_room(), suspects=launch.suspects.with_room())
 
+    def finish(self) -> Sampling:
+        """Once the run has ended. Returns what it has seen of the groups' signatures."""
+        for resident in self._residents.values():
+            end_group(resident.occupant, self._launch.sampling)
+        return self._launch.sampling
+
+    @property
+    def reads_unset(self) -> bool:
+        """Whether what shared memory holds at a group's start may matter."""
+        return bool(self._launch.sampling.plan.reads_unset)
+
     def _new_resident(self) -> Resident:
         occupant: Occupant = single(Occupant)
-        occupant.group = _NO_GROUP
+        occupant.group = NO_GROUP
         shared_cells = self._launch.shared_cells_per_workgroup * self._workgroups_per_group
         return Resident(
             occupant=occupant,
@@ -110,7 +138,9 @@ class Tracker:
     @property
     def needed_grains(self) -> list[Grain]:
         regions = [self._launch.shared_region, *self._launch.global_regions[:-1]]
-        return [Grain(int(region.needed_shift), bool(region.needs_history)) for region in regions]
+        return [
+            Grain(int(region.needed_shift), bool(region.needs_history), bool(region.is_followed)) for region in regions
+        ]
 
     @property
     def suspects(self) -> Records:

@@ -23,6 +23,7 @@ class Traits(NamedTuple):
     instructions: Records  # of `Trait`
     may_poll: bool
     may_scatter: bool
+    has_barriers: bool
 
 
 _KNOWN: "weakref.WeakKeyDictionary[Executable, Traits]" = weakref.WeakKeyDictionary()
@@ -34,14 +35,14 @@ def traits_of(executable: Executable) -> Traits:
         lines = [statement.chain[0].number if statement.chain else 0 for statement in executable.statements]
         traits["is_cache_hinted"][:-1] = np.isin(lines, list(intent.cache_hinted))
         traits["decides_nothing"][:-1] = np.isin(lines, list(intent.undeciding))
-        _mark_late_accesses(executable, traits)
-        _KNOWN[executable] = Traits(traits, intent.may_poll, intent.may_scatter)
+        barriers = executable.select(lambda declaration: declaration.arrives)
+        _mark_late_accesses(executable, barriers, traits)
+        _KNOWN[executable] = Traits(traits, intent.may_poll, intent.may_scatter, bool(barriers))
     return _KNOWN[executable]
 
 
-def _mark_late_accesses(executable: Executable, traits: Records) -> None:
+def _mark_late_accesses(executable: Executable, barriers: frozenset[int], traits: Records) -> None:
     accesses = executable.select(lambda declaration: declaration.is_shared_only)
-    barriers = executable.select(lambda declaration: declaration.arrives)
     if not (accesses and barriers):
         return
     jumps_to: defaultdict[int, list[int]] = defaultdict(list)

@@ -24,6 +24,7 @@ from emu.isa.amdgcn.parse.syntax import Operand, parse_operand, registers_in
 from emu.isa.amdgcn.reader import Context
 from emu.isa.amdgcn.registers import EXEC, SCALAR_WORDS, SGPR_COUNT
 from emu.isa.amdgcn.registry import all_definitions, definitions_for, without_encoding
+from emu.isa.amdgcn.unset.search import ignores_unset_registers
 from emu.isa.interface import (
     Code,
     Description,
@@ -110,6 +111,9 @@ class AmdgcnCode(Code):
 
     def hazards(self, ran: Mapping[int, Instruction]) -> list[Hazard]:
         return find_hazards(self.target, self.statements, self._assembly.inline, ran)
+
+    def ignores_unset_registers(self, ran: Mapping[int, Instruction], waves: FreshWaves, start: Start) -> bool:
+        return ignores_unset_registers(self.statements, ran, waves, start, self._context.first_accumulator)
 
     def inferred_chain(self, index: int) -> tuple[SourceLine, ...]:
         """That of the last instruction to compute the address, or else of the nearest one before."""

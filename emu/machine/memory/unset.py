@@ -20,12 +20,20 @@ class Unset:
         """Not 0 for each byte that has been."""
         return sparse.sparse_zeros((self.size,), "u1")
 
+    @property
+    def is_untouched(self) -> bool:
+        return "written" not in vars(self)
+
     def explains(self, contents: Bytes) -> bool:
         """False once the storage was resized, or written in a way that went unseen."""
-        return len(contents) == self.size and not any(
-            ((contents[span] != sparse.repeated(self.fill, span)) & (self.written[span] == 0)).any()
-            for span in sparse.spans_in_use(contents)
+        return len(contents) == self.size and all(
+            self._explains(contents, span) for span in sparse.spans_in_use(contents)
         )
+
+    def _explains(self, contents: Bytes, span: slice) -> bool:
+        if self.is_untouched and span.start % 4 == span.stop % 4 == 0:
+            return bool((contents[span].view("u4") == self.fill).all())
+        return not ((contents[span] != sparse.repeated(self.fill, span)) & (self.written[span] == 0)).any()
 
 
 _in_use: weakref.WeakSet[Unset] = weakref.WeakSet()

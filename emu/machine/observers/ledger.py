@@ -28,9 +28,11 @@ ALTERATION_TYPE = np.dtype([("serial", np.uint64), ("bytes", np.uint16, MOST_LAN
 
 # A record's 64-bit words. An access goes on with an address for each lane, and a write with the bytes that it changes.
 LENGTH, KIND, ROLE, IS_SHARED, SIZE, NUMBER, INSTRUCTION, WAVE, GROUP, MASK, ADDRESSES = range(11)
-CHANGES = ADDRESSES + MOST_LANES
-LOST_SHIFT = 16  # above a lane's changed bytes are those in which another lane's value has prevailed
-LONGEST_RECORD = CHANGES + MOST_LANES // 2
+CHANGED_LANES = ADDRESSES + MOST_LANES
+LOSING_LANES = CHANGED_LANES + 1  # those in whose bytes another lane's value has prevailed
+CHANGED_BYTES = LOSING_LANES + 1  # for each register of data, a bit for each of its bytes
+WORDS_OF_FLAGS = REGISTER_BYTES // 64  # for one register
+LONGEST_RECORD = CHANGED_BYTES + 4 * WORDS_OF_FLAGS
 # Room for one stretch of a launch. A single copy can log thousands of spans.
 LOG_BYTES, LOG_BYTES_WITH_COPIES = 1 << 25, 1 << 28
 

@@ -6,6 +6,7 @@ have done something different there.
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -16,6 +17,8 @@ from emu.machine.observers.ledger import EventKind
 from emu.native.lanes import Lanes, broadcast, pack_mask, rarely
 
 _MIXER = 0x9E3779B1
+
+_Put = Callable[[int, Lanes], None]  # stores a value at a word of the record
 
 
 class Book(Protocol):
@@ -38,9 +41,19 @@ def _words(value: Lanes) -> list[Lanes]:
     return [(value >> shift).astype(np.uint32) for shift in range(0, 8 * value.dtype.itemsize, 32)]
 
 
-def _changed_bytes(old: Sequence[Lanes], new: Sequence[Lanes], size: int) -> Lanes:
-    flips = [before ^ after for before, after in zip(old, new, strict=True)]
-    return sum((((flips[n // 4] >> (8 * (n % 4))) & 255) != 0).astype(np.uint32) << n for n in range(size))
+def _differing_lanes(first: Sequence[Lanes], second: Sequence[Lanes], mask: Lanes) -> Lanes:
+    flips = reduce(np.bitwise_or, map(np.bitwise_xor, first, second))
+    return pack_mask(mask & (flips != 0)).astype(np.uint64)
+
+
+def _put_changes(put: _Put, access: Access, old: Sequence[Lanes], new: Sequence[Lanes], meant: Sequence[Lanes]) -> None:
+    put(at.CHANGED_LANES, _differing_lanes(old, new, access.mask))
+    put(at.LOSING_LANES, _differing_lanes(meant, new, access.mask))
+    for register, (before, after) in enumerate(zip(old, new, strict=True)):
+        flips = (before ^ after).view(np.uint8)
+        for word in range(len(flips) // 64):
+            flags = pack_mask(flips[64 * word : 64 * (word + 1)] != 0)
+            put(at.CHANGED_BYTES + at.WORDS_OF_FLAGS * register + word, flags)
 
 
 class _LoggingWave:
@@ -54,9 +67,9 @@ class _LoggingWave:
         return self._book.load(offset, np.uint64)
 
     def _log(
-        self, kind: EventKind, role: int, space: Space, size: Lanes, length: int, fill: Callable[[Any], None]
+        self, kind: EventKind, role: int, space: Space, size: Lanes, length: int, fill: Callable[[_Put], None]
     ) -> Lanes:
-        """Returns the event's serial number. `fill` gets a function that stores a value at a word of the record."""
+        """Returns the event's serial number."""
         book, serial = self._book, self._word(at.DRAFT + at.SERIAL) + 1
         book.store(at.DRAFT + at.SERIAL, serial)
 
@@ -71,12 +84,12 @@ class _LoggingWave:
         self._wave.when(self._word(at.LOGS) != 0, write)
         return serial
 
-    def _log_access(self, kind: EventKind, access: Access, changes: Callable[[], Lanes] | None = None) -> Lanes:
-        def fill(put: Any) -> None:
+    def _log_access(self, kind: EventKind, access: Access, changes: Callable[[_Put], None] | None = None) -> Lanes:
+        def fill(put: _Put) -> None:
             put(at.MASK, pack_mask(access.mask).astype(np.uint64))
             put(at.ADDRESSES, access.addresses.astype(np.uint64))
             if changes:
-                put(at.CHANGES, changes())
+                changes(put)
 
         length = at.LONGEST_RECORD if changes else at.ADDRESSES + self._wave.size
         return self._log(kind, access.role, access.space, access.size, length, fill)
@@ -135,23 +148,24 @@ class _LoggingWave:
                 for place, word in zip(places, self._wave.load(access), strict=True):
                     book.store(place, word)
 
-        def changes() -> Lanes:
+        meant = [word & ((1 << (8 * min(access.size, 4))) - 1) for word in words]
+
+        def changes(put: _Put) -> None:
             # From memory, since of lanes that collide only one leaves its value.
             old = [book.load(place, np.uint32, self._wave.size) for place in places]
-            new = self._wave.load(access)
-            return _changed_bytes(old, new, access.size) | (_changed_bytes(words, new, access.size) << at.LOST_SHIFT)
+            _put_changes(put, access, old, self._wave.load(access), meant)
 
         self._wave.when(self._word(at.LOGS) != 0, keep_old_words)
         self._wave.store(access, words)
         self._log_access(EventKind.WRITE, access, changes)
-        self._digest(access, [word & ((1 << (8 * min(access.size, 4))) - 1) for word in words])
+        self._digest(access, meant)
 
     def update(self, access: Access, combine: Callable[..., Lanes], operands: Sequence[Lanes]) -> Lanes:
         old = self._wave.update(access, combine, operands)
         if access.space is not Space.SCRATCH:
             new = self._wave.load(access)
             self._digest(access, new)
-            self._log_access(EventKind.UPDATE, access, lambda: _changed_bytes(_words(old), new, access.size))
+            self._log_access(EventKind.UPDATE, access, lambda put: _put_changes(put, access, _words(old), new, new))
         return old
 
     def announce(self, sync: Sync, barrier: Lanes = 0) -> None:

@@ -1,0 +1,126 @@
+"""Sums up all that a group does in shared memory and at barriers in one number, its *signature*. Compiled by numba.
+
+The groups of a launch mostly do the very same there. If one has been followed and found clean, others with its
+signature are clean too, and need not be followed. `samples.py` chooses the ones that are.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from emu.checks.races.bits import has_bit
+from emu.checks.races.compiling import compiled, inlined
+from emu.checks.races.events import Event, active_lanes, changed_lanes, losing_lanes
+from emu.checks.races.records import Record, Records, Words, dtype_of, single
+from emu.machine.memory.sparse import Bytes
+from emu.machine.observers.ledger import MOST_LANES, EventKind
+
+MOST_SIGNATURES = 256  # of one run
+_FIELD_COUNT = 7
+_FACTORS = np.random.default_rng(0).integers(-(1 << 63), 1 << 63, MOST_LANES + _FIELD_COUNT) | 1
+_MIXER = 0x2545F4914F6CDD1D
+
+
+class Conduct(Record):
+    """What one group has done in shared memory so far."""
+
+    signature: int
+    is_followed: bool
+    # It has a suspect, or owes its lack of one to something that the signature leaves out.
+    is_doubtful: bool
+
+
+class Sighting(Record):
+    signature: int
+    first_group: int
+    is_clean: bool  # a group with it was followed, and was not doubtful
+    was_skipped: bool  # one was not followed
+
+
+class Plan(Record):
+    follows_all: bool
+    follows_next: bool
+    sightings: int  # which may be more than were kept
+    has_lost_skipped: bool  # whether one that was not kept is of a group that was not followed
+    has_doubtful: bool
+    reads_unset: bool  # whether a followed group has read shared memory that nothing had written
+
+
+class Sampling(NamedTuple):
+    """Of one run."""
+
+    plan: Plan
+    chosen: Words  # groups to follow in any case
+    sightings: Records  # of `Sighting`
+    # For each instruction, whether it may repeat another wave's write, which is harmless only if it changes nothing.
+    repeats: Bytes  # as far as the signatures take that into account
+    found_repeats: Bytes
+    factors: Words
+
+    @classmethod
+    def empty(cls, chosen: list[int], repeats: Bytes) -> "Sampling":
+        sightings = np.zeros(MOST_SIGNATURES, dtype_of(Sighting))
+        return cls(single(Plan), np.array(chosen, np.int64), sightings, repeats, repeats.copy(), _FACTORS)
+
+
+@compiled
+def start_conduct(conduct: Conduct, sampling: Sampling, group: int) -> None:
+    conduct.signature = 0
+    conduct.is_doubtful = False
+    conduct.is_followed = sampling.plan.follows_all or sampling.plan.follows_next
+    sampling.plan.follows_next = False
+    for number in range(len(sampling.chosen)):
+        if sampling.chosen[number] == group:
+            conduct.is_followed = True
+
+
+@compiled
+def _sum_of_addresses(addresses: Words, lanes: int, factors: Words) -> int:
+    total = 0
+    for lane in range(len(addresses)):
+        total += (addresses[lane] if has_bit(lanes, lane) else 0) * factors[lane]
+    return total
+
+
+@inlined
+def _mixed(signature: int, value: int) -> int:
+    product = (signature ^ value) * _MIXER
+    return product ^ ((product >> 32) & 0xFFFFFFFF)
+
+
+@inlined
+def sign(conduct: Conduct, sampling: Sampling, event: Event) -> None:
+    """Adds a synchronisation, or an access to shared memory."""
+    factors = sampling.factors[MOST_LANES:]
+    total = event.kind * factors[0] + event.role * factors[1] + event.size * factors[2]
+    total += event.instruction * factors[3] + event.wave * factors[4]
+    if event.kind != EventKind.SYNC:
+        lanes = active_lanes(event)
+        conduct.signature = _mixed(conduct.signature, lanes)
+        total += _sum_of_addresses(event.addresses, lanes, sampling.factors)
+        if event.kind == EventKind.WRITE or event.kind == EventKind.UPDATE:
+            total += factors[5] if losing_lanes(event) else 0
+            total += factors[6] if sampling.repeats[event.instruction] and changed_lanes(event) else 0
+    conduct.signature = _mixed(conduct.signature, total)
+
+
+@compiled
+def note_sighting(conduct: Conduct, sampling: Sampling, group: int) -> None:
+    """Once the group has ended."""
+    plan = sampling.plan
+    if conduct.is_doubtful:
+        plan.has_doubtful = plan.follows_all = True
+    number = 0
+    while number < min(plan.sightings, MOST_SIGNATURES) and sampling.sightings[number].signature != conduct.signature:
+        number += 1
+    if number == MOST_SIGNATURES:
+        plan.sightings = MOST_SIGNATURES + 1
+        plan.has_lost_skipped |= not conduct.is_followed
+        return
+    sighting: Sighting = sampling.sightings[number]
+    if number == plan.sightings:
+        plan.sightings += 1
+        sighting.signature = conduct.signature
+        sighting.first_group = group
+    sighting.is_clean |= conduct.is_followed and not conduct.is_doubtful
+    sighting.was_skipped |= not conduct.is_followed
