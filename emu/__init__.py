@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from emu.errors import EmuError, FindingWarning, KernelFault, UnsupportedError, UnverifiedWarning, UsageError
+from emu.imports import import_quickly as _import_quickly
 from emu.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that importing a part that needs no Triton loads none.
     if name == "device":
-        return import_module("emu.runtime.device").device
+        return _import_quickly("emu.runtime.device").device
     if name in ("fp_formats", "isa", "layout_debugger", "layouts"):
         return import_module(f"emu.{name}")
     raise AttributeError(f"module 'emu' has no attribute {name!r}")

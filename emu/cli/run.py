@@ -9,6 +9,7 @@ import click
 
 from emu.checks import ALWAYS_ON, CHECKS
 from emu.cli.scripts import Script
+from emu.imports import import_quickly
 from emu.output_files import writable_path, write_file
 from emu.runtime.options import make_options
 
@@ -42,6 +43,7 @@ def run_script(script: Script, report_path: Path | None, options: dict[str, Any]
     report_path = writable_path(report_path, "the report")
 
     # After the checks, since these load Triton.
+    import_quickly("emu.children.parent")
     from emu.children.parent import Children
     from emu.profile.tally import Tally
 

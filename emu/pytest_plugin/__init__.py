@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 import emu
+from emu.imports import import_quickly
 from emu.runtime.options import make_options
 
 _OPTIONS = ("engine", "check", "seed", "threads", "autotune", "budget", "fresh")
@@ -74,6 +75,7 @@ def _options(given: Namespace) -> dict[str, Any]:
 
 def _device(config: pytest.Config, target: str, options: dict[str, Any]) -> AbstractContextManager[Any]:
     # Imported late: pytest loads this plugin for every suite.
+    import_quickly("emu.children.parent")
     from emu.children.parent import Children
     from emu.profile.tally import Tally
 

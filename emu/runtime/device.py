@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from emu.imports import import_quickly
 from emu.machine.memory.address_space import DEVICE_ADDRESSES, Addresses
 from emu.patches import Patches
 from emu.runtime import vendor_tools
@@ -90,7 +91,7 @@ def activated(
 @cache
 def _has_torch() -> bool:
     try:
-        import torch  # noqa: F401
+        import_quickly("torch")
     except ImportError:
         return False
     return True

@@ -1,7 +1,10 @@
 """What a launch leaves behind."""
 
 import gc
+import subprocess
+import sys
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,3 +35,16 @@ def test_tensors_are_freed_without_a_collection(check):
             assert reference() is None
         finally:
             gc.enable()
+
+
+@pytest.mark.parametrize("engine", ["isa", "tl"])
+def test_a_plain_launch_loads_no_slow_library_and_leaves_the_collector_on(engine):
+    script = f"""
+import gc, sys, numpy as np, emu
+
+from tests.runtime.test_launch_path import copy
+with emu.device(engine="{engine}"):
+    copy[(1,)]((np.ones(64, np.float32), np.zeros(64, np.float32)))
+print(sorted({{"ml_dtypes", "numba", "rich"}} & set(sys.modules)), gc.isenabled(), gc.get_freeze_count())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[2]) == b"[] True 0\n"

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from emu.checks.tolerance.ranges import UNBOUNDED, Range, choose, reinterpreted
@@ -70,6 +69,8 @@ class Bounds:
     @property
     def coarsest_step(self) -> float:
         """The relative spacing of the narrowest type that anything was rounded to."""
+        import ml_dtypes  # late, since it is slow to load
+
         return max((float(ml_dtypes.finfo(dtype_named(name)).eps) for _, name in self.roundings), default=0.0)
 
     def of(self, view: View, chosen: Array) -> tuple[Range, Array]:

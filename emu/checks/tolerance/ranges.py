@@ -5,7 +5,6 @@ from functools import reduce
 from itertools import product
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from emu.fp_formats.arrays import Array
@@ -124,6 +123,8 @@ def spacing(values: Array, dtype: np.dtype) -> Array:
     """The unit in the last place that each value has in `dtype`."""
     if dtype.kind in "iub":
         return np.ones(np.shape(values))
+    import ml_dtypes  # late, since it is slow to load
+
     info = ml_dtypes.finfo(dtype)
     exponents = np.where(values == 0, info.minexp, np.maximum(np.frexp(values)[1] - 1, info.minexp))
     return np.ldexp(1.0, exponents - info.nmant)

@@ -3,22 +3,22 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import triton
 from triton.runtime.autotuner import Autotuner
 
 from emu import clock
-from emu.checks.tolerance.differences import Difference, Grade
 from emu.errors import KernelFault
-from emu.notices import notify_once
 from emu.patches import Patches
 from emu.runtime.active import active_device, active_options
 from emu.runtime.launch.stream import is_journaling
 from emu.runtime.reporting import publish
-from emu.runtime.triton.repeats import repeat_findings
-from emu.runtime.triton.trials import Trial, Trials, attempt
+from emu.runtime.triton.attempts import attempt
+
+if TYPE_CHECKING:
+    from emu.runtime.triton.all_configs import Comparison
 
 
 @dataclass
@@ -27,8 +27,7 @@ class _Tuning:
 
     untried: int
     winner: triton.Config | None = None
-    baseline: Trial | None = None  # the first config that ran without a fault
-    problems: list[str] = field(default_factory=list)
+    comparison: "Comparison | None" = None  # while all configs are being run
 
 
 def install(patches: Patches) -> None:
@@ -56,54 +55,25 @@ def _rank_config(tuner: Autotuner, /, *args: Any, config: triton.Config, **meta:
     if conflicts := meta.keys() & config.kwargs.keys():
         raise ValueError(f"Conflicting meta-parameters: {', '.join(conflicts)}. The autotuner sets them itself.")
     if tries_all:
+        # Imported late, here and below, since ml_dtypes takes longer to load than a small script takes to run.
+        from emu.runtime.triton.all_configs import Comparison
+
+        tuning.comparison = tuning.comparison or Comparison()
         # Problems are reported only after the last config.
-        with clock.unstoppable() if tuning.problems else nullcontext():
-            fits = _run_and_compare(tuner, tuning, config, Trials(tuner, args, meta))
+        with clock.unstoppable() if tuning.comparison.problems else nullcontext():
+            fits = tuning.comparison.run(tuner, config, args, meta)
     else:
         fits = tuning.winner is None and attempt(tuner, config, args, meta, runs=False).fits
     if fits and tuning.winner is None:
         tuning.winner = config
         if "autotune" in active_options().checks and not is_journaling():
+            from emu.runtime.triton.repeats import repeat_findings
+
             publish(active_device(), repeat_findings(tuner, config, args, meta))
     tuning.untried -= 1
-    if not tuning.untried:
-        tuning.baseline = None
-        if tuning.problems:
-            count = f"{len(tuning.problems)} autotuning config(s) of {tuner.base_fn.__name__} went wrong"
-            raise KernelFault("\n".join([count, *tuning.problems]))
+    if not tuning.untried and tuning.comparison:
+        problems, tuning.comparison = tuning.comparison.problems, None
+        if problems:
+            count = f"{len(problems)} autotuning config(s) of {tuner.base_fn.__name__} went wrong"
+            raise KernelFault("\n".join([count, *problems]))
     return [0.0 if config is tuning.winner else math.inf] * 3
-
-
-def _run_and_compare(tuner: Autotuner, tuning: _Tuning, config: triton.Config, trials: Trials) -> bool:
-    """Whether the config fits, and runs without a fault."""
-    try:
-        trial = trials.run(config)
-    except KernelFault as fault:
-        tuning.problems.append(f"{config}:\n  " + str(fault).replace("\n", "\n  "))
-        return False
-    if trial is None:
-        return False
-    if tuning.baseline is None:
-        tuning.baseline = trial
-        return True
-    heading = f"{config}:\n  disagrees with {tuning.baseline.config}"
-    differences = [item for item in trials.compare(tuning.baseline, trial) if item.grade > Grade.ROUNDING or item.lean]
-    # Sound configs may leave different padding beyond a tensor's ends, or different workspaces in a tuple.
-    certain = [item for item in differences if item.grade is Grade.WRONG and item.view.name in trials.arguments]
-    if certain:
-        tuning.problems.append(f"{heading}\n  {_describe(certain[0])}")
-    elif differences:
-        doubt = f"an autotuning config of {tuner.base_fn.__name__} may be wrong, or may only round or pad differently"
-        notify_once(f"{doubt}\n{heading}\n  {_describe(differences[0])}")
-    return True
-
-
-def _describe(difference: Difference) -> str:
-    view, shown, first = difference.view, difference.shown, int(difference.shown[0, 0])
-    wanted, got = (values[first].item() for values in difference.values)
-    text = f"in {view.name}: {len(shown)} of {view.shape[0]} elements; at element {first}, {got} against {wanted}"
-    if difference.doubt:
-        text += f"\n  no bound can be derived: the kernel {difference.doubt}"
-    if lean := difference.lean:
-        text += f"\n  the differences lean one way: it is {lean.direction} in {lean.elements} elements"
-    return text

@@ -5,55 +5,24 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import triton
 from triton._utils import type_canonicalisation_dict
-from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
-from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
 from emu.checks.tolerance.bounds import Bounds, NoBound
 from emu.checks.tolerance.differences import Difference, find_differences
 from emu.checks.tolerance.views import Memory, View, dtype_named
-from emu.errors import KernelFault
 from emu.machine.dispatch import TensorArgument
 from emu.machine.memory.journal import Journal
 from emu.machine.observers.observer import Observer
 from emu.runtime.active import Device, active_device, active_options, observing
 from emu.runtime.launch.arguments import find_tensor
 from emu.runtime.launch.stream import journaling
+from emu.runtime.triton.attempts import attempt
 from emu.tl_interpreter.bounds.derivation import derive
-
-
-class Attempt(NamedTuple):
-    fits: bool
-    compiled: Any
-
-
-def attempt(tuner: Autotuner, config: triton.Config, args: Any, meta: dict[str, Any], runs: bool) -> Attempt:
-    """Compiles the config, and launches it if `runs`."""
-    keywords = meta | config.all_kwargs()
-    arguments = tuner.nargs | keywords
-    if config.pre_hook:
-        config.pre_hook(arguments)
-    # The autotuner's own hooks reset and restore tensors around a run.
-    if tuner.user_defined_pre_hook:
-        tuner.pre_hook(arguments)
-    elif runs:
-        tuner.pre_hook(arguments, reset_only=True)
-    compiled = failure = None
-    try:
-        if compiled := tuner.fn.run(*args, **keywords | {"warmup": not runs}):
-            getattr(compiled, "require_fit", compiled._init_handles)()
-    except (OutOfResources, CompileTimeAssertionFailure, KernelFault) as error:
-        failure = error
-    if tuner.user_defined_post_hook:
-        tuner.post_hook(arguments, exception=failure)
-    if isinstance(failure, KernelFault):
-        raise failure
-    return Attempt(failure is None, compiled)
 
 
 @dataclass

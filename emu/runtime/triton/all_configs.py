@@ -1,0 +1,56 @@
+"""`--autotune all`: runs each config of one search, and compares its results with those of the first."""
+
+from typing import Any
+
+import triton
+from triton.runtime.autotuner import Autotuner
+
+from emu.checks.tolerance.differences import Difference, Grade
+from emu.errors import KernelFault
+from emu.notices import notify_once
+from emu.runtime.triton.trials import Trial, Trials
+
+
+class Comparison:
+    def __init__(self) -> None:
+        self.problems: list[str] = []
+        self._baseline: Trial | None = None  # the first config that ran without a fault
+
+    def run(self, tuner: Autotuner, config: triton.Config, args: Any, meta: dict[str, Any]) -> bool:
+        """Whether the config fits, and runs without a fault."""
+        trials = Trials(tuner, args, meta)
+        try:
+            trial = trials.run(config)
+        except KernelFault as fault:
+            self.problems.append(f"{config}:\n  " + str(fault).replace("\n", "\n  "))
+            return False
+        if trial is None:
+            return False
+        if self._baseline is None:
+            self._baseline = trial
+            return True
+        heading = f"{config}:\n  disagrees with {self._baseline.config}"
+        differences = [
+            item for item in trials.compare(self._baseline, trial) if item.grade > Grade.ROUNDING or item.lean
+        ]
+        # Sound configs may leave different padding beyond a tensor's ends, or different workspaces in a tuple.
+        certain = [item for item in differences if item.grade is Grade.WRONG and item.view.name in trials.arguments]
+        if certain:
+            self.problems.append(f"{heading}\n  {_describe(certain[0])}")
+        elif differences:
+            doubt = (
+                f"an autotuning config of {tuner.base_fn.__name__} may be wrong, or may only round or pad differently"
+            )
+            notify_once(f"{doubt}\n{heading}\n  {_describe(differences[0])}")
+        return True
+
+
+def _describe(difference: Difference) -> str:
+    view, shown, first = difference.view, difference.shown, int(difference.shown[0, 0])
+    wanted, got = (values[first].item() for values in difference.values)
+    text = f"in {view.name}: {len(shown)} of {view.shape[0]} elements; at element {first}, {got} against {wanted}"
+    if difference.doubt:
+        text += f"\n  no bound can be derived: the kernel {difference.doubt}"
+    if lean := difference.lean:
+        text += f"\n  the differences lean one way: it is {lean.direction} in {lean.elements} elements"
+    return text
