@@ -41,6 +41,8 @@ def charged_to(account: str) -> Callable[[_Function], _Function]:
             outer = accounts[-1]
             if _stop is not None and outer in (None, TORCH):
                 stopping_point()
+            if outer is account:
+                return function(*args, **kwargs)
             start = perf_counter()
             try:
                 accounts.append(account)
@@ -67,14 +69,16 @@ def uncounted() -> Iterator[None]:
         _uncounted_blocks.pop()
 
 
-@contextmanager
-def counted_within_imports() -> Iterator[None]:
+class counted_within_imports:
     """The block counts even if a module runs it as it is imported. The imports that the block begins do not."""
-    _counted_imports.append(names := _imports_under_way())
-    try:
-        yield
-    finally:
-        _counted_imports.remove(names)
+
+    # Each launch enters one, and a class costs less than a generator.
+    def __enter__(self) -> None:
+        self._names = _imports_under_way()
+        _counted_imports.append(self._names)
+
+    def __exit__(self, *exception: object) -> None:
+        _counted_imports.remove(self._names)
 
 
 def is_counting() -> bool:
@@ -85,6 +89,8 @@ def is_counting() -> bool:
 def _imports_under_way() -> set[str]:
     """Python locks a module while it imports it, and has no public way to ask for these modules."""
     locks = _bootstrap._module_locks.copy()  # type: ignore[attr-defined]
+    if not locks:
+        return set()
     return {name for name, lock in locks.items() if getattr(lock(), "owner", None) is not None}
 
 

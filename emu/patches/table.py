@@ -140,6 +140,13 @@ TABLE = (
         {"triton.testing.do_bench_proton": "__code__", "triton.testing.do_bench_cudagraph_proton": "__code__"},
         "As for `do_bench`. Earlier releases lack these.",
     ),
+    Row(
+        During.DEVICE,
+        TRITON,
+        {"triton.backends.amd.compiler.HIPBackend": "get_tensor_specialization"},
+        "It is given a tensor's address and size at once. Its own questions would each pass through the function mode, "
+        "which costs a quarter of a small launch.",
+    ),
     # Defects of older compilers
     Row(
         During.DEVICE,

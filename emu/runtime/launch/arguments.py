@@ -2,11 +2,11 @@
 
 import math
 import operator
-import re
 import struct
 import sys
 import warnings
-from collections.abc import Sized
+from collections.abc import Callable, Sized
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,15 @@ _HIP_THREADS_PER_AXIS = (1 << 32) - 1
 # What CUDA enforces and HIP's maxGridSize states.
 _STATED_GRID = ((1 << 31) - 1, (1 << 16) - 1, (1 << 16) - 1)
 _PACKED_IDS = 1 << 16  # gfx12 holds the y and z ids in one register
+_SURELY_ALLOWED = (1 << 16) - 1  # along each axis of any target, even in clusters of 16 workgroups of 1024 threads
+_INTEGER_BYTES = {f"{sign}{bits}": max(bits // 8, 1) for sign in "iu" for bits in (1, 8, 16, 32, 64)}
+_LARGEST_SINGLE = float(np.finfo(np.float32).max)
 
 
 def checked_grid(kernel: str, given: tuple[Any, Any, Any], target: Target, metadata: Any) -> tuple[int, int, int]:
     x, y, z = grid = (operator.index(given[0]), operator.index(given[1]), operator.index(given[2]))
+    if 0 <= x <= _SURELY_ALLOWED and 0 <= y <= _SURELY_ALLOWED and 0 <= z <= _SURELY_ALLOWED:
+        return grid
     limits = _largest_grid(target, metadata)
     if any(not 0 <= size <= limit for size, limit in zip(grid, limits, strict=True)) or math.prod(grid) >> 62:
         raise UsageError(f"invalid grid {grid} for {kernel}; on {target.name} its axes may reach {limits}")
@@ -50,35 +55,45 @@ def require_count(kernel: str, signature: Sized, arguments: Sized) -> None:
 
 
 def pack_argument(name: str, kind: str, value: Any, tensors: list[TensorArgument]) -> bytes:
-    if kind.startswith("*"):
-        tensor = find_tensor(name, value)
-        tensors += [tensor] if tensor else []
+    if kind[0] == "*":
+        if tensor := find_tensor(name, value):
+            tensors.append(tensor)
         return (tensor.address if tensor else _raw_pointer(name, value)).to_bytes(8, "little")
+    if size := _INTEGER_BYTES.get(kind):
+        return (operator.index(value) % (1 << 8 * size)).to_bytes(size, "little")
     if kind in ("fp16", "fp64"):
         return struct.pack("<e" if kind == "fp16" else "<d", value)
     if kind in ("fp32", "f32", "bf16"):
-        with np.errstate(over="ignore"):
-            single = np.float32(value).tobytes()
         # Triton's own launcher truncates to bf16.
-        return single[2:] if kind == "bf16" else single
-    if integer := re.fullmatch(r"[iu](1|8|16|32|64)", kind):
-        size = max(int(integer[1]) // 8, 1)
-        return (operator.index(value) % 256**size).to_bytes(size, "little")
+        return _single(value)[2:] if kind == "bf16" else _single(value)
     raise UnsupportedError(f"argument {name} has type {kind}, which cannot be passed")
 
 
-def find_tensor(name: str, value: Any) -> TensorArgument | None:
-    if isinstance(value, TensorArgument):
-        return value
-    torch = sys.modules.get("torch")
-    # `triton.reinterpret` and similar wrappers keep the tensor as their base.
-    for candidate in (value, getattr(value, "base", None)):
-        if isinstance(candidate, np.ndarray):
-            return array_argument(name, candidate)
-        if torch is not None and isinstance(candidate, torch.Tensor):
-            from emu.runtime.torch.placement import tensor_argument
+def _single(value: Any) -> bytes:
+    if type(value) is float and abs(value) <= _LARGEST_SINGLE:
+        return struct.pack("<f", value)
+    with np.errstate(over="ignore"):
+        return np.float32(value).tobytes()
 
-            return tensor_argument(name, candidate)
+
+def find_tensor(name: str, value: Any) -> TensorArgument | None:
+    if reader := _reader_for(value.__class__):
+        return reader(name, value)
+    # `triton.reinterpret` and similar wrappers keep the tensor as their base.
+    base: Any = getattr(value, "base", None)
+    return reader(name, base) if (reader := _reader_for(base.__class__)) else None
+
+
+@lru_cache
+def _reader_for(kind: Any) -> Callable[[str, Any], TensorArgument] | None:
+    if issubclass(kind, TensorArgument):
+        return lambda name, tensor: tensor
+    if issubclass(kind, np.ndarray):
+        return array_argument
+    if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor):
+        from emu.runtime.torch.placement import tensor_argument
+
+        return tensor_argument
     return None
 
 

@@ -12,6 +12,7 @@ from emu.machine.dispatch import TensorArgument
 from emu.machine.memory.address_space import DEVICE_ADDRESSES, Extent
 
 Array = np.ndarray[Any, Any]
+_ARRAY_OR_TUPLE = (np.ndarray, tuple)
 
 
 class DeviceArray(np.ndarray):
@@ -41,8 +42,15 @@ class _NarrowArray(DeviceArray):
         return np.asarray(self).dtype.name
 
 
+def has_arrays(values: Iterable[Any]) -> bool:
+    for value in values:
+        if isinstance(value, _ARRAY_OR_TUPLE) and (not isinstance(value, tuple) or has_arrays(value)):
+            return True
+    return False
+
+
 def as_device_arguments(values: Iterable[Any]) -> list[Any]:
-    return [_as_device_argument(value) if isinstance(value, np.ndarray | tuple) else value for value in values]
+    return [_as_device_argument(value) if isinstance(value, _ARRAY_OR_TUPLE) else value for value in values]
 
 
 def _as_device_argument(value: Array | tuple[Any, ...]) -> Any:

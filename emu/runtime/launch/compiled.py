@@ -20,11 +20,17 @@ from emu.runtime.launch.arguments import checked_grid, pack_argument, require_co
 from emu.runtime.launch.stream import run_launch
 
 _SCRATCH_ADDRESSES = {"global": 8 << WINDOW_BITS, "profile": 12 << WINDOW_BITS}  # below every tensor's
+_NO_SCRATCH = (bytes(8),) * len(_SCRATCH_ADDRESSES)
 
 
 class CompiledLauncher:
     def __init__(self, executable: Executable, signature: Mapping[str, Any], metadata: Any) -> None:
         self._executable, self._signature, self._metadata = executable, signature, metadata
+        self._has_scratch = any(getattr(metadata, f"{use}_scratch_size", 0) for use in _SCRATCH_ADDRESSES)
+        # The usual signature needs no walk: it has the place, name and type of each argument that is passed.
+        is_plain = all(isinstance(kind, str) and not kind.startswith("tensordesc") for kind in signature.values())
+        passed = [(n, str(name), kind) for n, (name, kind) in enumerate(signature.items()) if kind != "constexpr"]
+        self._plain_parameters = passed if is_plain else None
 
     def launch(self, grid: Any, stream: Any, given: Sequence[Any], source_checks: Sequence[SourceCheck] = ()) -> None:
         metadata, name = self._metadata, self._executable.name
@@ -32,13 +38,12 @@ class CompiledLauncher:
         require_count(name, self._signature, given)
         tensors: list[TensorArgument] = []
         arguments = self._pack(given, tensors)
-        # A tensor refers to its memory only weakly, so these names keep it alive.
-        scratch = {use: self._scratch(use, math.prod(grid), stream) for use in _SCRATCH_ADDRESSES}
-        for use, buffer in scratch.items():
-            if isinstance(buffer, _OwnScratch):
-                allocation = fixed_allocation(_SCRATCH_ADDRESSES[use], buffer.contents)
-                buffer = TensorArgument(f"{use} scratch", allocation, allocation.start, buffer.contents.size, 1)
-            arguments.append(pack_argument(f"{use} scratch", "*i8", buffer, tensors))
+        if self._has_scratch:
+            # A tensor refers to its memory only weakly, so this name keeps it alive.
+            scratch = {use: self._scratch(use, math.prod(grid), stream) for use in _SCRATCH_ADDRESSES}
+            arguments += [_pack_scratch(use, buffer, tensors) for use, buffer in scratch.items()]
+        else:
+            arguments += _NO_SCRATCH
         dispatch = Dispatch(
             executable=self._executable,
             grid=grid,
@@ -55,6 +60,8 @@ class CompiledLauncher:
         run_launch(dispatch, source_checks, stream)
 
     def _pack(self, given: Sequence[Any], tensors: list[TensorArgument]) -> list[bytes]:
+        if self._plain_parameters is not None:
+            return [pack_argument(name, kind, given[place], tensors) for place, name, kind in self._plain_parameters]
         packed: list[bytes] = []
         layouts = iter(getattr(self._metadata, "tensordesc_meta", None) or ())
         for parameter, value in flat_arguments(self._signature, given):
@@ -80,6 +87,13 @@ class CompiledLauncher:
 
 class _OwnScratch(NamedTuple):
     contents: NDArray[np.int8]
+
+
+def _pack_scratch(use: str, buffer: Any, tensors: list[TensorArgument]) -> bytes:
+    if isinstance(buffer, _OwnScratch):
+        allocation = fixed_allocation(_SCRATCH_ADDRESSES[use], buffer.contents)
+        buffer = TensorArgument(f"{use} scratch", allocation, allocation.start, buffer.contents.size, 1)
+    return pack_argument(f"{use} scratch", "*i8", buffer, tensors)
 
 
 def _numbers_of_descriptor(descriptor: Any, has_layout: bool) -> Iterator[tuple[str, Any]]:

@@ -43,20 +43,20 @@ class Launcher:
 
     @clock.charged_to(clock.EMULATOR)
     def __call__(self, *given: Any) -> None:
-        (*grid, stream, _, _, details, on_enter, on_exit), arguments = given[:9], given[9:]
+        grid, (stream, _, _, details, on_enter, on_exit), arguments = given[:3], given[3:9], given[9:]
         options = active_options()
-        if options.target != self._target:
+        if options.target is not self._target and options.target != self._target:
             raise UsageError(f"{self._name} was compiled for {self._target.name}, not {options.target.name}")
         if on_enter is not None:
             on_enter(details)
         checks: list[SourceCheck] = []
         if options.checks:
-            call = partial(self._call, tuple(grid), arguments)
-            checks = self._source_checks.of_launch(options.checks, tuple(grid), arguments, call, self.obstacle)
-        if options.engine != "tl" or not self._interpret(tuple(grid), arguments, checks):
+            call = partial(self._call, grid, arguments)
+            checks = self._source_checks.of_launch(options.checks, grid, arguments, call, self.obstacle)
+        if options.engine != "tl" or not self._interpret(grid, arguments, checks):
             launcher = self._assembled()
             assert launcher
-            launcher.launch(tuple(grid), stream, arguments, checks)
+            launcher.launch(grid, stream, arguments, checks)
         if on_exit is not None:
             on_exit(details)
 

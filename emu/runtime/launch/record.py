@@ -25,7 +25,9 @@ class LaunchRecord:
             return False
         if self._executable is not other._executable:
             return False
-        return bool((self._counts == other._counts).all() if self._executable else self._counts == other._counts)
+        if self._executable:
+            return bool(self._counts.tobytes() == other._counts.tobytes())
+        return bool(self._counts == other._counts)
 
     def __repr__(self) -> str:
         return f"<launch of {self.kernel}{list(self.grid)} on {self.target}: {self.instructions:,} instructions>"

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from emu import clock
@@ -50,13 +51,16 @@ def run_launch(work: Dispatch | Call, source_checks: Sequence[SourceCheck] = (),
     if not work.workgroups:
         return
     device = active_device()
-    options, is_stepping = device._options, os.environ.get("EMU_STEPPER") == "1"
-    schedule = Schedule(options.seed, options.threads, options.budget, is_stepping, device._addresses)
+    options, schedule = device._options, device._schedule
+    if os.environ.get("EMU_STEPPER") == "1":
+        schedule = replace(schedule, stepper=True)
     with _stream, clock.counted_within_imports(), LaunchProgress() as progress:
-        checks = [] if is_private() else _checks_of(work, source_checks, schedule, progress)
-        misplaced = [] if is_private() else host_tensor_findings(work, options)
+        is_public = not is_private()
+        is_checked = is_public and (options.checks or source_checks)
+        checks = _checks_of(work, source_checks, schedule, progress) if is_checked else []
+        misplaced = host_tensor_findings(work, options) if is_public else []
         observers = [progress, *checks, *active_observers()]
-        if unset.is_any_followed() and "init" not in options.checks and not is_private():
+        if unset.is_any_followed() and "init" not in options.checks and is_public:
             observers.append(Hooks(on_hold=lambda allocation: unset.forget(allocation.owner())))
         try:
             if isinstance(work, Dispatch):
@@ -65,11 +69,10 @@ def run_launch(work: Dispatch | Call, source_checks: Sequence[SourceCheck] = (),
                 outcome = interpret(work, schedule, observers)
         finally:
             # A check may have finished before the launch was interrupted.
-            found = [finding for check in checks for finding in check.findings]
-            findings = publish(device, misplaced + found + _races_with_other_streams(work, checks, stream))
+            findings = publish(device, misplaced + _findings_of(work, checks, stream)) if misplaced or checks else ()
         if outcome.failure:
             raise outcome.failure
-        if not is_private():
+        if is_public:
             _keep(device, LaunchRecord(work, outcome, findings))
 
 
@@ -80,6 +83,11 @@ def _checks_of(
     if isinstance(work, Dispatch):
         checks += checks_named(active_options().checks, schedule, progress)
     return checks
+
+
+def _findings_of(work: Dispatch | Call, checks: list[Check], stream: int | None) -> list[Finding]:
+    found = [finding for check in checks for finding in check.findings]
+    return found + _races_with_other_streams(work, checks, stream)
 
 
 def _races_with_other_streams(work: Dispatch | Call, checks: list[Check], stream: int | None) -> list[Finding]:

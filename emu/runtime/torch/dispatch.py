@@ -62,7 +62,7 @@ def run_built_in(operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any
         place(tensor)  # it may have grown, or been given another storage
         if unset.is_any_followed():
             fresh.note_written(operator, tensor)
-    place_results(results, (args, list(kwargs.values())))
+    place_results(results, (args, list(kwargs.values())) if kwargs else args)
     if stream_uses.is_checked():
         stream_uses.note_operator(operator, args, kwargs, written, results)
     return results

@@ -1,5 +1,6 @@
 """What new memory holds, and for the `init` check, which of it torch's operators have written since."""
 
+import ctypes
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ MAPPED_BYTES = 1 << 26
 # An operator with one of these in its name may write only some elements of the tensor that it updates.
 _PARTIAL_WRITERS = ("index", "scatter", "put", "masked")
 _HostStorage: Any = torch._C.StorageBase  # type: ignore[attr-defined]
+# A wide character has 32 bits. Making an array of a small storage would take longer than filling it.
+_fill_words = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_size_t)(("wmemset", ctypes.CDLL(None)))
 
 
 def fresh_word() -> int:
@@ -47,12 +50,13 @@ def fill(storage: UntypedStorage, start: int = 0) -> None:
     """Its bytes from `start` on are new."""
     if (size := storage.nbytes()) <= start:
         return
-    word, contents = fresh_word(), _bytes_of(storage)
+    word, address = fresh_word(), host_extent(storage).address
     first_word, last_word = min(-(-start // 4) * 4, size), size - size % 4
-    contents[first_word:last_word].view(np.uint32).fill(word)
-    for ragged in (slice(start, first_word), slice(max(last_word, start), size)):
-        if ragged.start < ragged.stop:
-            contents[ragged] = sparse.repeated(word, ragged)
+    if first_word < last_word:
+        _fill_words(address + first_word, word, (last_word - first_word) // 4)
+    for low, high in ((start, first_word), (max(last_word, start), size)):
+        if low < high:
+            ctypes.memmove(address + low, word.to_bytes(4, "little")[low % 4 :], high - low)
     follow(storage, start)
 
 

@@ -18,6 +18,7 @@ from emu.runtime.torch import (
     memory_queries,
     overrides,
     randomness,
+    specialisation,
     storages,
 )
 from emu.runtime.torch.operators import registry
@@ -48,6 +49,7 @@ def install(patches: Patches) -> None:
     callbacks.install(patches)
     graphs.install(patches)
     storages.install(patches)
+    specialisation.install(patches)
     dlpack.install(patches)
     registry.install(patches)
     attention_choice.install(patches)

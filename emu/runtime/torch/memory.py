@@ -42,16 +42,16 @@ class Pool:
     requested_bytes: Statistic = field(default_factory=Statistic)
     reserved_bytes: Statistic = field(default_factory=Statistic)  # stays at its height until the cache is emptied
 
-    def add(self, size: int) -> None:
+    def add(self, size: int, rounded: int) -> None:
         self.allocation.increase(1)
-        self.allocated_bytes.increase(_rounded(size))
+        self.allocated_bytes.increase(rounded)
         self.requested_bytes.increase(size)
         if (shortfall := self.allocated_bytes.current - self.reserved_bytes.current) > 0:
             self.reserved_bytes.increase(shortfall)
 
-    def remove(self, size: int) -> None:
+    def remove(self, size: int, rounded: int) -> None:
         self.allocation.decrease(1)
-        self.allocated_bytes.decrease(_rounded(size))
+        self.allocated_bytes.decrease(rounded)
         self.requested_bytes.decrease(size)
 
     def empty_cache(self) -> None:
@@ -97,8 +97,9 @@ def allocate(storage: torch.UntypedStorage) -> Block:
     block = Block(storage, _free)
     block.size = size
     _blocks[id(block)] = block
+    rounded = _rounded(size)
     for pool in ALLOCATOR.pools_for(size):
-        pool.add(size)
+        pool.add(size, rounded)
     return block
 
 
@@ -118,8 +119,9 @@ def reallocate(block: Block, storage: torch.UntypedStorage) -> Block:
 
 def _free(block: Block) -> None:
     del _blocks[id(block)]
-    for pool in ALLOCATOR.pools_for(block.size):
-        pool.remove(block.size)
+    size, rounded = block.size, _rounded(block.size)
+    for pool in ALLOCATOR.pools_for(size):
+        pool.remove(size, rounded)
 
 
 def live_storages() -> Iterator[torch.UntypedStorage]:

@@ -12,10 +12,11 @@ from torch.utils import _device as default_device
 from emu import clock
 from emu.errors import UsageError
 from emu.runtime.active import active_options, is_emulating
-from emu.runtime.torch import autocast, mixing
+from emu.runtime.torch import autocast, mixing, shortcuts
 from emu.runtime.torch.dispatch import OVERRIDES, seeing_operators, under
 from emu.runtime.torch.graphs import is_capturing
 from emu.runtime.torch.placement import Host, any_on_device, bind_to_host, names_device, place_results
+from emu.runtime.torch.shortcuts import DECLINED, SHORTCUTS
 from emu.runtime.torch.tensor_methods import METHODS
 
 # Asked for constantly, and the same on any device.
@@ -30,6 +31,10 @@ _NEEDING_NOTHING = frozenset(
     + [getattr(torch.Tensor, name) for name in _QUESTIONS.split()]
 )
 _MAKING_VIEWS = frozenset(getattr(torch.Tensor, name) for name in _VIEWS.split())
+_ASKING_FOR_THE_PLACE = frozenset(
+    [torch.Tensor.data_ptr, *(getattr(torch.Tensor, name).__get__ for name in ("device", "is_cuda", "is_cpu"))]
+)
+_READING_BACK = frozenset([torch.Tensor.tolist, torch.Tensor.cpu])
 _OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 _FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
 # Called with each custom operator that is about to run on the device.
@@ -39,14 +44,21 @@ operator_hooks: list[Callable[[Any], None]] = []
 class DeviceMode(TorchFunctionMode):
     """torch turns a mode off while it handles a call, so code inside torch sees plain CPU tensors."""
 
-    @clock.charged_to(clock.TORCH)
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = dict(kwargs or ())
         if func in _NEEDING_NOTHING or (func in _MAKING_VIEWS and not OVERRIDES) or not is_emulating() or is_faking():
-            return func(*args, **kwargs)
+            return func(*args, **kwargs) if kwargs else func(*args)
+        if func in _ASKING_FOR_THE_PLACE and not kwargs:
+            return METHODS[func](func, *args)
+        return self._call(func, types, args, dict(kwargs) if kwargs else {})
+
+    @clock.charged_to(clock.TORCH)
+    def _call(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        shortcut = SHORTCUTS.get(func)
+        if shortcut and shortcuts.is_open() and (results := shortcut(func, args, kwargs)) is not DECLINED:
+            return results
         if kwargs.get("device") is None and default_device.CURRENT_DEVICE and func in _constructors():
             kwargs["device"] = default_device.CURRENT_DEVICE
-        if is_capturing() and func in (torch.Tensor.tolist, torch.Tensor.cpu) and any_on_device(args):
+        if func in _READING_BACK and is_capturing() and any_on_device(args):
             raise UsageError(f"{func.__name__}() reads the device, which is not permitted while a graph is captured")
         if kwargs.get("pin_memory"):
             created = self.__torch_function__(func, types, args, kwargs | {"pin_memory": False})
@@ -55,7 +67,7 @@ class DeviceMode(TorchFunctionMode):
             return bind_to_host(created, Host.PINNED)
         if func in METHODS:
             return _with_host_default(METHODS[func], func, *args, **kwargs)
-        inputs = (args, list(kwargs.values()))
+        inputs = (args, list(kwargs.values())) if kwargs else args
         if (requested := kwargs.get("device")) is not None:
             if not names_device(requested):
                 return func(*args, **kwargs)

@@ -16,10 +16,13 @@ from emu.runtime.torch import memory
 from emu.runtime.torch.memory import Block
 
 CUDA = torch.device("cuda", 0)
+_USUAL_NAMES = {"cpu": False, "cuda": True, torch.device("cpu"): False, torch.device("cuda"): True, CUDA: True}
 _TAG = "_emulated_place"  # a `Block` on the device, or a `Host`
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _SEQUENCES = (tuple, list)
 _HOST_DEVICE = torch._C.StorageBase.device.__get__  # type: ignore[attr-defined]
+_HOST_POINTER = torch._C.StorageBase.data_ptr  # type: ignore[attr-defined]
+_has_storage, _is_wrapped = torch._C._has_storage, _functorch.is_functorch_wrapped_tensor
 _BY_ROWS = (torch.Tensor.values, torch.Tensor.crow_indices, torch.Tensor.col_indices)
 _BY_COLUMNS = (torch.Tensor.values, torch.Tensor.ccol_indices, torch.Tensor.row_indices)
 _SPARSE_PARTS = {
@@ -40,6 +43,8 @@ def names_device(device: Any) -> bool:
     """Whether a `device=` argument means the emulated GPU."""
     if device is None:
         return False
+    if type(device) in (str, torch.device) and device in _USUAL_NAMES:
+        return _USUAL_NAMES[device]
     parsed = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     if parsed.type == "cuda" and parsed.index not in (None, 0):
         raise UsageError(f"invalid device ordinal {parsed.index}: there is one emulated GPU")
@@ -48,7 +53,7 @@ def names_device(device: Any) -> bool:
 
 def _parts(tensor: torch.Tensor) -> list[torch.Tensor]:
     """The tensors that hold the data of one that has no storage, or an empty one for show."""
-    if _functorch.is_functorch_wrapped_tensor(tensor):
+    if _is_wrapped(tensor):
         return [_functorch.get_unwrapped(tensor)]
     if hasattr(tensor, "__tensor_flatten__"):
         members = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
@@ -57,8 +62,17 @@ def _parts(tensor: torch.Tensor) -> list[torch.Tensor]:
         return [part(tensor) for part in _SPARSE_PARTS.get(tensor.layout, ())]
 
 
+def plain_storage(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """For the usual tensor, which is of no subclass and has one storage in host memory."""
+    if type(tensor) in _PLAIN_TYPES and tensor.is_cpu and _has_storage(tensor) and not _is_wrapped(tensor):
+        return tensor.untyped_storage()
+    return None
+
+
 def storages_of(tensor: torch.Tensor) -> list[torch.UntypedStorage]:
     """Several for a sparse tensor, and none for meta and other tensors without host memory."""
+    if (storage := plain_storage(tensor)) is not None:
+        return [storage]
     if type(tensor) in _PLAIN_TYPES:
         return _storages_of(tensor)
     with torch._C.DisableTorchFunctionSubclass():  # a lazy module's parameters refuse to be asked
@@ -70,14 +84,14 @@ def storages_of(tensor: torch.Tensor) -> list[torch.UntypedStorage]:
 def _storages_of(tensor: torch.Tensor) -> list[torch.UntypedStorage]:
     if not tensor.is_cpu:
         return []
-    if torch._C._has_storage(tensor) and not _functorch.is_functorch_wrapped_tensor(tensor):
+    if _has_storage(tensor) and not _is_wrapped(tensor):
         return [tensor.untyped_storage()]
     return [storage for part in _parts(tensor) for storage in storages_of(part)]
 
 
 def has_strides(tensor: torch.Tensor) -> bool:
     """Whether its shape, strides and offset say where its elements are in its one storage."""
-    is_wrapped = _functorch.is_functorch_wrapped_tensor(tensor) or hasattr(tensor, "__tensor_flatten__")
+    is_wrapped = _is_wrapped(tensor) or hasattr(tensor, "__tensor_flatten__")
     return not is_wrapped and tensor.layout == torch.strided and not tensor.is_nested
 
 
@@ -107,6 +121,8 @@ def place_wrapper(wrapper: torch.Tensor) -> None:
 
 
 def is_on_device(tensor: torch.Tensor) -> bool:
+    if (storage := plain_storage(tensor)) is not None:
+        return type(getattr(storage, _TAG, None)) is Block
     return any(map(is_tagged, storages_of(tensor)))
 
 
@@ -134,11 +150,20 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 
 def any_on_device(value: Any) -> bool:
-    return any(map(is_on_device, tensors_in(value)))
+    if not isinstance(value, _SEQUENCES):
+        return isinstance(value, torch.Tensor) and is_on_device(value)
+    for item in value:  # noqa: SIM110 (each call of torch asks, and a loop is quicker)
+        if any_on_device(item):
+            return True
+    return False
 
 
 def place_results(results: Any, inputs: Any) -> None:
     """Results that are, or are views of, an input stay where that input is."""
+    if type(results) is torch.Tensor and (storage := plain_storage(results)) is not None:
+        if not hasattr(storage, _TAG) and not (inputs and _has_view_of(storage, inputs)):
+            setattr(storage, _TAG, memory.allocate(storage))
+        return
     given = None
     for result in tensors_in(results):
         for storage in storages_of(result):
@@ -150,8 +175,12 @@ def place_results(results: Any, inputs: Any) -> None:
                 tag(storage)
 
 
+def _has_view_of(storage: torch.UntypedStorage, values: Any) -> bool:
+    return any(storage in storages_of(tensor) for tensor in tensors_in(values))
+
+
 def host_extent(storage: torch.UntypedStorage) -> Extent:
-    return Extent(torch._C.StorageBase.data_ptr(storage), storage.nbytes())  # type: ignore[attr-defined]
+    return Extent(_HOST_POINTER(storage), storage.nbytes())
 
 
 def storage_address(storage: torch.UntypedStorage) -> int:
@@ -160,15 +189,15 @@ def storage_address(storage: torch.UntypedStorage) -> int:
 
 def _elements_spanned(tensor: torch.Tensor) -> int:
     """From its first element to its last, with the gaps between them."""
-    if not tensor.numel():
-        return 0
+    if not (count := tensor.numel()) or tensor.is_contiguous():
+        return count
     return 1 + sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
 
 
 def tensor_argument(name: str, tensor: torch.Tensor) -> TensorArgument:
     with torch._C.DisableTorchFunction():
-        storage = tensor.untyped_storage() if tensor.is_cpu and torch._C._has_storage(tensor) else None
-        if storage is None or (storage.nbytes() and not host_extent(storage).address):
+        storage = tensor.untyped_storage() if tensor.is_cpu and _has_storage(tensor) else None
+        if storage is None or (not _HOST_POINTER(storage) and storage.nbytes()):
             raise UsageError(f"argument {name} is a {tensor.device.type} tensor without memory that a kernel can reach")
         allocation = DEVICE_ADDRESSES.allocation(storage, host_extent)
         element_size = tensor.element_size()

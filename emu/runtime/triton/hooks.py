@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import triton
@@ -16,7 +17,7 @@ from emu.compiler.python_source import parse_until_uninterrupted
 from emu.errors import UsageError
 from emu.patches import Patches
 from emu.runtime.active import active_options
-from emu.runtime.launch.arrays import as_device_arguments
+from emu.runtime.launch.arrays import as_device_arguments, has_arrays
 from emu.runtime.triton import autotuning
 from emu.runtime.triton.cache_key import remembered_key
 from emu.runtime.triton.driver import EmulatedDriver
@@ -36,8 +37,8 @@ def install(patches: Patches) -> None:
     patches.wrap(JITFunction, "warmup", compile_on_request)
     patches.wrap(JITCallable, "parse", parse_until_uninterrupted)
     autotuning.install(patches)
-    patches.wrap(JITFunction, "run", _with_device_arrays)
-    patches.wrap(Autotuner, "run", _with_device_arrays)
+    patches.set(JITFunction, "run", _with_device_arrays(JITFunction.run))
+    patches.set(Autotuner, "run", _with_device_arrays(Autotuner.run))
     _shorten_benchmarks(patches)
 
 
@@ -64,7 +65,8 @@ def _shorten_benchmarks(patches: Patches) -> None:
 
 
 def _target() -> tuple[str, str]:
-    return active_options().target.name, active_options().engine
+    options = active_options()
+    return options.target.name, options.engine
 
 
 def _target_and_policy() -> tuple[str, ...]:
@@ -90,9 +92,15 @@ def _per_device(name: str, current_key: Callable[[], Any], create: Callable[[Any
     return property(get, assign)
 
 
-def _with_device_arrays(run: Callable[..., Any], kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-    keywords = dict(zip(kwargs, as_device_arguments(kwargs.values()), strict=True))
-    return run(kernel, *as_device_arguments(args), **keywords)
+def _with_device_arrays(run: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(run)
+    def run_with_device_arrays(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not has_arrays(args) and not has_arrays(kwargs.values()):
+            return run(kernel, *args, **kwargs)
+        keywords = dict(zip(kwargs, as_device_arguments(kwargs.values()), strict=True))
+        return run(kernel, *as_device_arguments(args), **keywords)
+
+    return run_with_device_arrays
 
 
 # These two run with the globals and the default arguments of the functions that they replace.

@@ -12,6 +12,7 @@ from emu.runtime.torch.placement import tensors_in
 _UNDECLARED_WRITES = {"native_batch_norm", "batch_norm_update_stats"}
 
 
+@cache
 def base_name(operator: OpOverload) -> str:
     """One name for all the forms of an operator: `add` for `add_.Scalar` and `_foreach_add.List`."""
     return operator.overloadpacket.__name__.removeprefix("_foreach_").removesuffix("_")
