@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from emu.machine.memory import unset
 from emu.runtime.active import active_options
 from emu.runtime.torch import autocast, fresh
 from emu.runtime.torch.dispatch import OVERRIDES
@@ -26,11 +27,13 @@ _FULL_WIDTH = frozenset(
     [torch.float32, torch.float64, torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 )
 _WITH_HALVES = _FULL_WIDTH.union(HALVES)
+_TENSORS = (Tensor, torch.nn.Parameter)
+_saving_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 _CONSTANTS = frozenset([int, float, bool, type(None), type(...), torch.dtype, torch.memory_format, torch.Size])
 
 # `operators/` leaves each of these to the CPU in the types above, and none writes to a tensor or makes a temporary one.
 _ROUNDING = """
-    __rsub__ pow exp exp2 log log2 sqrt rsqrt sin cos tanh sigmoid erf floor ceil round clamp sum mean
+    mm bmm __rsub__ pow exp exp2 log log2 sqrt rsqrt sin cos tanh sigmoid erf floor ceil round clamp sum mean
     cumsum __and__ __or__ __xor__ __invert__ __lshift__ __rshift__ bitwise_and bitwise_or bitwise_xor bitwise_not
 """
 _EXACT = """
@@ -57,8 +60,9 @@ def _count_tensors(values: Any, dtypes: Types) -> int | None:
     """None unless each value is a constant, or a plain tensor of one of these types on the device."""
     count = 0
     for value in values:
-        if (kind := type(value)) is Tensor:
-            if value.dtype not in dtypes or value.requires_grad:
+        if (kind := type(value)) in _TENSORS:
+            # A hook for saved tensors would see a result before it has its tag.
+            if value.dtype not in dtypes or (value.requires_grad and _saving_hooks(True)):
                 return None
             if (storage := plain_storage(value)) is None or not is_tagged(storage):
                 return None
@@ -89,6 +93,21 @@ def _basic_arithmetic(function: Function, args: Any, kwargs: dict[str, Any]) -> 
     return _as_on_the_cpu(_WITH_HALVES if is_alike and not kwargs else _FULL_WIDTH, function, args, kwargs)
 
 
+def _matrix_product(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """With more dimensions, torch may copy an operand first."""
+    are_matrices = all(type(value) in _TENSORS and value.dim() == 2 for value in args)
+    return _as_on_the_cpu(_FULL_WIDTH, function, args, kwargs) if are_matrices else DECLINED
+
+
+def _update(dtypes: Types, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Writes its first argument. The `init` check has to hear of that."""
+    if kwargs or unset.is_any_followed() or not _count_tensors(args, dtypes):
+        return DECLINED
+    if any(type(value) in _TENSORS and value.requires_grad for value in args):
+        return DECLINED  # autograd may save a copy
+    return function(*args)
+
+
 def _conversion(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     if len(args) != 2 or type(args[1]) is not torch.dtype or kwargs:
         return DECLINED
@@ -98,7 +117,7 @@ def _conversion(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
 def _view(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     """Indexing with integers and slices, whose result shares the storage and with it the tag."""
     tensor, *index = args
-    if type(tensor) is not Tensor or plain_storage(tensor) is None or tensor.is_nested:
+    if plain_storage(tensor) is None or tensor.is_nested:
         return DECLINED
     for part in index[0] if index and type(index[0]) is tuple else index:
         bounds = (part.start, part.stop, part.step) if type(part) is slice else (part,)
@@ -155,6 +174,9 @@ SHORTCUTS: dict[Function, Function] = {
     **dict.fromkeys(_functions("add sub mul div"), _basic_arithmetic),
     **dict.fromkeys(_functions("empty empty_like"), partial(_new_tensor, True)),
     **dict.fromkeys(_functions("zeros zeros_like ones ones_like"), partial(_new_tensor, False)),
+    **dict.fromkeys(_functions("matmul"), _matrix_product),
+    **dict.fromkeys(_functions("add_ sub_ mul_ div_"), partial(_update, _FULL_WIDTH)),
+    **dict.fromkeys(_functions("fill_ zero_ copy_"), partial(_update, _WITH_HALVES)),
     Tensor.to: _conversion,
     Tensor.__getitem__: _view,
     **{getattr(Tensor, name).__get__: _view for name in ("T", "mT")},

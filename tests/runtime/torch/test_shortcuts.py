@@ -26,7 +26,9 @@ def calls(x, y):
     number = torch.tensor(0.3, device="cuda")
     positional = [(x,), (x.t(),), (x, y), (x, y.float()), (x, number), (x, y.cpu()), (x, 1), (x, 0.3), (x, -1), (x, ())]
     positional += [(x[:1, :1],), ([x, y],), (x, torch.float16), (x, torch.float32)]
-    positional += [(x, (..., slice(1, 4))), (x, [0, 2]), (x, True)]
+    positional += [(x, (..., slice(1, 4))), (x, [0, 2]), (x, True), (x, y.t())]
+    if x.is_floating_point():
+        positional += [(x.clone().requires_grad_(), *others) for others in ((), (y,), (y.t(),), (0.3,))]
     yield from ((args, {}) for args in positional)
     for keywords in ({"dtype": torch.bfloat16}, {"dtype": torch.float64}, {"dim": 1}, {"device": "cpu"}):
         yield (x,), keywords
@@ -42,10 +44,11 @@ def described(value):
         return repr(value)
     # The host's new memory holds anything.
     contents = torch.empty(0, dtype=torch.uint8).set_(value.untyped_storage()).tolist() if value.is_cuda else None
-    return value.device, value.dtype, value.shape, value.stride(), value.storage_offset(), contents
+    return value.device, value.dtype, value.shape, value.stride(), value.storage_offset(), value.requires_grad, contents
 
 
 def outcome(function, args, keywords):
+    args = [value.clone() if isinstance(value, torch.Tensor) else value for value in args]
     before = ALLOCATOR.all.allocated_bytes.allocated
     try:
         result = function(*args, **keywords)

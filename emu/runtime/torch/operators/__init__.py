@@ -11,6 +11,7 @@ from torch._ops import OpOverload
 from emu.runtime.torch import randomness
 from emu.runtime.torch.operators import (  # noqa: F401
     attention,
+    casts,
     composites,
     distributions,
     factories,

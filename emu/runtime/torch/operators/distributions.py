@@ -112,10 +112,13 @@ def _permutation(generator: DeviceGenerator, result: Tensor) -> None:
     bits = min(64, math.ceil(math.log2(count - (6 * count**2 + 1) / (12 * math.log(0.9)))))
     words = np.concatenate(list(curand.draw(generator, curand.LONG_WORDS, count)))
     keys = (words % (2 ** (32 if bits <= 32 else 64) - 1)) & (2**bits - 1)
-    order = np.argsort(keys, kind="stable")
-    _, firsts, sizes = np.unique(keys[order], return_index=True, return_counts=True)
+    order = np.argsort(keys)
+    ordered = keys[order]
+    firsts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+    sizes = np.diff(firsts, append=count)
     seed, position = generator.reserve(count)
     for first, size in zip(firsts[sizes > 1], sizes[sizes > 1], strict=True):
+        order[first : first + size].sort()  # as a stable sort leaves them, which would take several times as long
         for step, last in enumerate(range(size - 1, 0, -1)):
             call, word = divmod(step, WORDS_PER_CALL)
             other = philox.words_at(seed, position + call, int(first) + 1)[word, first] % (last + 1)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from emu.errors import UnsupportedError
+from emu.runtime.torch.operators.casts import cast
 from emu.runtime.torch.operators.conventions import rounded_up
 from emu.runtime.torch.operators.half_precision import HALVES
 from emu.runtime.torch.operators.hardware import is_nvidia
@@ -144,7 +145,7 @@ def _scaled(
     _require_valid_scales(right_scales, right, right.size(-1), repeats)
     result = _new_result(left, right, ends, torch.bfloat16)
     for group in _groups(left, right, ends):
-        product = left[group.left].float() @ right[group.right].float()
+        product = cast(left[group.left], torch.float32) @ cast(right[group.right], torch.float32)
         result[group.result] = product * left_scales[group.left_scales].unsqueeze(1) * right_scales[group.right_scales]
     return result
 

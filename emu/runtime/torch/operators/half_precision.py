@@ -98,7 +98,7 @@ def _widened(tensor: Tensor) -> Tensor:
 
 
 def _narrowed(dtype: torch.dtype, tensor: Tensor) -> Tensor:
-    return tensor.to(dtype) if tensor.dtype == torch.float32 else tensor
+    return tensor.to(dtype=dtype) if tensor.dtype == torch.float32 else tensor
 
 
 def _inexact_types(tensors: Any) -> set[torch.dtype]:
@@ -110,7 +110,19 @@ def _only_half(dtypes: set[torch.dtype]) -> torch.dtype | None:
     return next(iter(dtypes)) if len(dtypes) == 1 and dtypes.issubset(HALVES) else None
 
 
+def _has_half(values: Any) -> bool:
+    for value in values:
+        if isinstance(value, Tensor):
+            if value.dtype in HALVES:
+                return True
+        elif isinstance(value, (tuple, list)) and _has_half(value):
+            return True
+    return False
+
+
 def _run(operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    if not kwargs and not _has_half(args):
+        return operator(*args)
     dtypes = _inexact_types(tensors_in((args, list(kwargs.values()))))
     if (asked := kwargs.get("dtype")) is not None:
         dtypes.add(asked)
@@ -125,15 +137,24 @@ def _run(operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
 
 
 def _run_elementwise(operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
-    tensors = tensors_in((args, list(kwargs.values())))
-    if not any(tensor.dtype in HALVES for tensor in tensors):
+    if not _has_half(args) and not (kwargs and _has_half(kwargs.values())):
         return operator(*args, **kwargs)
+    tensors = tensors_in((args, list(kwargs.values())) if kwargs else args)
+    half = tensors[0].dtype
+    is_uniform = all(tensor.dtype == half for tensor in tensors)
+    if is_uniform and not kwargs and not any(isinstance(number, complex) for number in args):
+        if len(args) == len(tensors) and base_name(operator) in _BASIC_ARITHMETIC:
+            return operator(*args)
+        return run_converted(operator, args, kwargs, _widened, partial(_narrowed, half))
+    return _run_mixed(operator, tensors, args, kwargs)
+
+
+def _run_mixed(operator: OpOverload, tensors: list[Tensor], args: Any, kwargs: dict[str, Any]) -> Any:
     dtypes = _inexact_types(tensors)
     # A tensor without dimensions has no say in the type while one with dimensions has.
     half = _only_half(_inexact_types(tensor for tensor in tensors if tensor.dim()) or dtypes)
     is_complex = any(dtype.is_complex for dtype in dtypes) or any(isinstance(number, complex) for number in args)
-    is_plain = len(args) == len(tensors) and not kwargs and all(tensor.dtype == half for tensor in tensors)
-    if half is None or is_complex or (is_plain and base_name(operator) in _BASIC_ARITHMETIC):
+    if half is None or is_complex:
         return operator(*args, **kwargs)
 
     def loaded(tensor: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from emu.runtime.torch.operators.arguments import argument_names, base_name, by_name
+from emu.runtime.torch.operators.casts import FP8, cast
 from emu.runtime.torch.operators.registry import Function, kernel
 from emu.runtime.torch.operators.widening import converted, run_converted
 from emu.runtime.torch.placement import tensors_in
@@ -80,6 +81,8 @@ def _with_complex_halves(operator: OpOverload, run: Function, *args: Any, **kwar
 
 @kernel("equal.default")
 def _equal(equal: Function, left: Tensor, right: Tensor) -> bool:
+    if left.dtype in FP8 and left.dtype == right.dtype:
+        return equal(cast(left, torch.float32), cast(right, torch.float32))
     if left.dtype in _CARRIERS and left.dtype == right.dtype:
         return left.shape == right.shape and bool(left.eq(right).all())
     return equal(left, right)

@@ -9,13 +9,13 @@ from torch import Tensor
 
 from emu.errors import UnsupportedError
 from emu.fp_formats import decode, unpack
+from emu.runtime.torch.operators.casts import FP8, cast
 from emu.runtime.torch.operators.conventions import delivered, rounded_up
 from emu.runtime.torch.operators.half_precision import HALVES
 from emu.runtime.torch.operators.hardware import has, is_nvidia
 from emu.runtime.torch.operators.registry import Function, kernel
 from emu.targets import Feature
 
-FP8 = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
 _FP4 = torch.float4_e2m1fn_x2
 
 
@@ -87,7 +87,7 @@ class _Operand(NamedTuple):
 
 def _values(matrix: Tensor) -> Tensor:
     if matrix.dtype != _FP4:
-        return matrix.float()
+        return cast(matrix, torch.float32)
     return torch.from_numpy(decode(unpack(matrix.view(torch.uint8).numpy(), "e2m1"), "e2m1"))
 
 
@@ -147,7 +147,7 @@ def _product(
         return torch.zeros(left.matrix.size(0), right.matrix.size(0), dtype=dtype)
     _require_recipe_on_target(left, dtype)
     if left.recipe in (Recipe.TENSOR, Recipe.ROW):
-        result = left.matrix.float() @ right.matrix.float().t()
+        result = _values(left.matrix) @ _values(right.matrix).t()
         result.mul_(left.scales.reshape(-1, 1)).mul_(right.scales.reshape(1, -1))
     else:
         result = (left.with_block_scales() @ right.with_block_scales().t()).float()

@@ -15,7 +15,7 @@ Conversion = Callable[[Tensor], Tensor]
 def converted(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """An expanded tensor stays expanded, which saves memory and keeps the strides of results."""
     if tensor.layout != torch.strided or tensor.is_nested or 0 not in tensor.stride():
-        return tensor.to(dtype)
+        return tensor.to(dtype=dtype)  # torch parses a keyword sooner
     distinct = [
         min(size, 1) if stride == 0 else size for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
     ]
@@ -53,10 +53,13 @@ def run_converted(
             copies[id(tensor)] = there(tensor)
         return copies[id(tensor)]
 
-    keywords = {name: map_tensors(copy_of, value) for name, value in kwargs.items()}
+    keywords = {name: map_tensors(copy_of, value) for name, value in kwargs.items()} if kwargs else kwargs
     results = operator(*map_tensors(copy_of, args), **keywords)
+    written = written_tensors(operator, args, kwargs)
+    if not written and callable(back):
+        return map_tensors(back, results)
     originals = {}
-    for tensor in written_tensors(operator, args, kwargs):
+    for tensor in written:
         copy = copies[id(tensor)]
         originals[id(copy)] = tensor
         if copy is not tensor:
