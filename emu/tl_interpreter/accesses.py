@@ -1,17 +1,20 @@
 """Loads, stores and atomics, on the same checked memory as the other engine's."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from emu.fp_formats.arrays import Array
 from emu.isa.interface import AccessFault, InstructionFault, Kind, Space
-from emu.tl_interpreter.adapter import TensorHandle, ir, storage_of, tl
+from emu.machine.memory.global_memory import Region
+from emu.tl_interpreter.adapter import Handle, TensorHandle, ir, storage_of, tl
 from emu.tl_interpreter.arithmetic import Arithmetic
 
 Combine = Callable[..., TensorHandle]
+Places = Array | slice
 
+EVERY_PLACE = slice(None)
 _COMBINATIONS = {"ADD": "add", "FADD": "fadd", "AND": "and", "OR": "or", "XOR": "xor"}
 _COMBINATIONS |= {"MIN": "minsi", "MAX": "maxsi", "UMIN": "minui", "UMAX": "maxui"}
 
@@ -22,41 +25,83 @@ class ElementFault(AccessFault):
         self.index = index  # within the tile
 
 
-def _flat(handle: TensorHandle, shape: tuple[int, ...]) -> Array:
+class Part(NamedTuple):
+    """What an access reaches in one tensor."""
+
+    places: Places  # in the flat tile
+    cells: Array  # one at each byte of the tensor
+    offsets: Array
+    region: Region
+
+
+def flat(handle: TensorHandle, shape: tuple[int, ...]) -> Array:
     return (handle.data if handle.data.shape == shape else np.broadcast_to(handle.data, shape)).ravel()
 
 
+def _newer(old: TensorHandle, new: TensorHandle) -> TensorHandle:
+    return new
+
+
+def require_aligned(part: Part) -> None:
+    if ((part.offsets + part.region.start) % (size := part.cells.itemsize)).any():
+        raise InstructionFault(f"the address of an atomic update is not a multiple of {size}")
+
+
+def update_in_turns(cells: Array, offsets: Array, combine: Combine, dtype: Any, operands: list[Array]) -> Array:
+    """Returns what each element found."""
+    found, order = np.empty(len(offsets), storage_of(dtype)), np.argsort(offsets, kind="stable")
+    turns = np.arange(len(order)) - np.searchsorted(offsets[order], offsets[order])
+    for chosen in np.split(order[np.argsort(turns, kind="stable")], np.bincount(turns).cumsum()[:-1]):
+        old = found[chosen] = cells[offsets[chosen]].view(found.dtype)
+        given = (Handle(operand[chosen], dtype) for operand in operands)
+        cells[offsets[chosen]] = combine(Handle(old, dtype), *given).data.view(cells.dtype)
+    return found
+
+
 class Accesses(Arithmetic):
-    def _locate(self, pointers: TensorHandle, mask: TensorHandle | None, verb: str) -> Iterator[tuple[Any, ...]]:
-        """For each tensor that is reached: which elements of the flat tile, a cell at each byte, and their offsets."""
+    def _locate(self, pointers: TensorHandle, mask: TensorHandle | None, verb: str) -> list[Part]:
         addresses, dtype, shape = pointers.data.ravel(), storage_of(pointers.get_element_ty()), pointers.data.shape
-        pending = np.arange(len(addresses)) if mask is None else np.flatnonzero(_flat(mask, shape))
-        while len(pending):
-            first = int(addresses[pending[0]])
-            region = self.program.memory.find(first)
+        pending: Places = EVERY_PLACE
+        if mask is not None and np.count_nonzero(mask.data) < mask.data.size:
+            pending = np.flatnonzero(flat(mask, shape))
+            addresses = addresses[pending]
+        parts = []
+        while len(addresses):
+            region = self.program.memory.find(first := addresses.item(0))
             if region is None or first + dtype.itemsize > region.end or not (region.extent.writable or verb == "load"):
-                raise ElementFault(verb, first, dtype.itemsize, tuple(map(int, np.unravel_index(pending[0], shape))))
-            offsets, last = addresses[pending] - np.uint64(region.start), region.extent.size - dtype.itemsize
-            inside = offsets <= last
-            if verb != "load":
-                self.program.before_write(region, addresses[pending[inside]], dtype.itemsize)
-            yield pending[inside], np.ndarray(last + 1, dtype, region.bytes, 0, 1), offsets[inside].view(np.int64)
-            pending = pending[~inside]
+                index = np.unravel_index(np.arange(pointers.data.size)[pending][0], shape)
+                raise ElementFault(verb, first, dtype.itemsize, tuple(map(int, index)))
+            offsets, last = addresses - region.start, region.extent.size - dtype.itemsize
+            places, addresses = pending, addresses[:0]
+            if offsets.item(offsets.argmax()) > last:
+                inside, pending = offsets <= last, np.arange(pointers.data.size)[pending]
+                places, pending, addresses = pending[inside], pending[~inside], offsets[~inside] + region.start
+                offsets = offsets[inside]
+            parts.append(Part(places, np.ndarray(last + 1, dtype, region.bytes, 0, 1), offsets.view(np.int64), region))
+            self._reached(parts[-1], verb, shape)
+        return parts
+
+    def _reached(self, part: Part, verb: str, shape: tuple[int, ...]) -> None:
+        if verb != "load":
+            self.program.before_write(part.region, part.offsets, part.cells.itemsize)
 
     def create_masked_load(
         self, pointers: TensorHandle, mask: TensorHandle | None, other: TensorHandle | None, *hints: Any
     ) -> TensorHandle:
         self.program.note("tl.load", kind=Kind.LOAD)
         dtype, shape = pointers.get_element_ty(), pointers.data.shape
-        loaded = np.zeros(pointers.data.size, storage_of(dtype)) if other is None else _flat(other, shape).copy()
-        for places, cells, offsets in self._locate(pointers, mask, "load"):
+        parts = self._locate(pointers, mask, "load")
+        if parts and parts[0].places is EVERY_PLACE:
+            return Handle(parts[0].cells[parts[0].offsets].reshape(shape), dtype)
+        loaded = np.zeros(pointers.data.size, storage_of(dtype)) if other is None else flat(other, shape).copy()
+        for places, cells, offsets, _ in parts:
             loaded[places] = cells[offsets]
-        return TensorHandle(loaded.reshape(shape), dtype)
+        return Handle(loaded.reshape(shape), dtype)
 
     def create_masked_store(self, pointers: TensorHandle, value: TensorHandle, mask: Any, *hints: Any) -> None:
         self.program.note("tl.store", kind=Kind.STORE)
-        for places, cells, offsets in list(self._locate(pointers, mask, "store")):
-            cells[offsets] = _flat(value, pointers.data.shape)[places]
+        for places, cells, offsets, _ in self._locate(pointers, mask, "store"):
+            cells[offsets] = flat(value, pointers.data.shape)[places]
 
     def create_load(self, pointers: TensorHandle, *hints: Any) -> TensorHandle:
         return self.create_masked_load(pointers, None, None)
@@ -69,24 +114,22 @@ class Accesses(Arithmetic):
         self.program.note("tl.atomic", kind=Kind.ATOMIC)
         dtype, shape = operands[0].dtype, pointers.data.shape
         found = np.zeros(pointers.data.size, storage_of(dtype))
-        for places, cells, offsets in list(self._locate(pointers, mask, "atomic update")):
-            if (pointers.data.ravel()[places] % cells.itemsize).any():
-                raise InstructionFault(f"the address of an atomic update is not a multiple of {cells.itemsize}")
-            order = np.argsort(offsets, kind="stable")
-            turns = np.arange(len(order)) - np.searchsorted(offsets[order], offsets[order])
-            for turn in range(turns.max() + 1):
-                chosen = order[turns == turn]
-                old = found[places[chosen]] = cells[offsets[chosen]].view(found.dtype)
-                given = (TensorHandle(_flat(operand, shape)[places[chosen]], dtype) for operand in operands)
-                cells[offsets[chosen]] = combine(TensorHandle(old, dtype), *given).data.view(cells.dtype)
-        return TensorHandle(found.reshape(shape), dtype)
+        for part in self._locate(pointers, mask, "atomic update"):
+            require_aligned(part)
+            given = [flat(operand, shape)[part.places] for operand in operands]
+            found[part.places] = update_in_turns(part.cells, part.offsets, combine, dtype, given)
+        return Handle(found.reshape(shape), dtype)
 
     def create_atomic_rmw(
         self, kind: Any, pointers: TensorHandle, value: TensorHandle, mask: TensorHandle, *ordering: Any
     ) -> TensorHandle:
-        if kind == ir.ATOMIC_OP.XCHG:
-            return self.update(pointers, mask, lambda old, new: new, value)
-        return self.update(pointers, mask, getattr(self, f"create_{_COMBINATIONS[kind.name]}"), value)
+        is_exchange = kind == ir.ATOMIC_OP.XCHG
+        return self.update(
+            pointers, mask, _newer if is_exchange else self._combination(_COMBINATIONS[kind.name]), value
+        )
+
+    def _combination(self, name: str) -> Combine:
+        return getattr(self, f"create_{name}")  # type: ignore[no-any-return]
 
     def create_atomic_cas(
         self, pointers: TensorHandle, expected: TensorHandle, value: TensorHandle, *ordering: Any
@@ -106,4 +149,4 @@ class Accesses(Arithmetic):
             matched = matched | self.create_icmpEQ(self.create_load(pointers), expected).data
             if timeout is not None:
                 break
-        return TensorHandle(matched, tl.int1)
+        return Handle(matched, tl.int1)

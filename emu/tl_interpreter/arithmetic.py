@@ -10,18 +10,38 @@ from emu.isa.interface import approximate
 from emu.native import lanes
 from emu.targets import Feature
 from emu.tl_interpreter import libdevice
-from emu.tl_interpreter.adapter import InterpreterBuilder, TensorHandle, ir, storage_of, tl
+from emu.tl_interpreter.adapter import Handle, InterpreterBuilder, TensorHandle, ir, storage_of, tl
 from emu.tl_interpreter.numbers import as_signed, as_unsigned, converted, integer_handle, rounded, values_of, wrapped
 from emu.tl_interpreter.program import Program
 
 Compute = Callable[..., Any]
 Operation = Callable[..., TensorHandle]
 
+_SINGLE = np.dtype(np.float32)
 _FROM_FLOAT64 = approximate("rounded from float64; a GPU's result may differ in the last places")
 
 
 def _on_floats(compute: Compute) -> Operation:
     return lambda self, *operands: rounded(compute(*map(values_of, operands)), operands[0].dtype)
+
+
+def _on_float_pair(compute: Compute) -> Operation:
+    def operation(self: "Arithmetic", left: TensorHandle, right: TensorHandle) -> TensorHandle:
+        if left.data.dtype is right.data.dtype is _SINGLE:
+            return Handle(compute(left.data, right.data), left.dtype)
+        return rounded(compute(values_of(left), values_of(right)), left.dtype)
+
+    return operation
+
+
+def _regardless_of_sign(compute: Compute, on_bits: Compute) -> Operation:
+    def operation(self: "Arithmetic", left: TensorHandle, right: TensorHandle) -> TensorHandle:
+        a, b = left.data, right.data
+        if a.dtype is b.dtype and a.dtype.kind in "ib":
+            return Handle((compute if a.dtype.kind == "i" else on_bits)(a, b), left.dtype)
+        return wrapped(compute(as_unsigned(left), as_unsigned(right)), left.dtype)
+
+    return operation
 
 
 def _estimated(name: str, compute: Compute) -> Operation:
@@ -37,7 +57,7 @@ def _on_integers(compute: Compute, view: Compute = as_unsigned) -> Operation:
 
 
 def _comparison(compute: Compute, view: Compute) -> Operation:
-    return lambda self, left, right: TensorHandle(compute(view(left), view(right)), tl.int1)
+    return lambda self, left, right: Handle(compute(view(left), view(right)), tl.int1)
 
 
 def _constant(dtype: Any) -> Operation:
@@ -66,8 +86,12 @@ class Arithmetic(InterpreterBuilder):
     get_int32 = get_uint32 = _constant(tl.int32)
     get_int64 = get_uint64 = _constant(tl.int64)
 
-    create_add, create_sub, create_mul = map(_on_integers, (np.add, np.subtract, np.multiply))
-    create_and, create_or, create_xor = map(_on_integers, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
+    create_add = _regardless_of_sign(np.add, np.logical_xor)
+    create_sub = _regardless_of_sign(np.subtract, np.logical_xor)
+    create_mul = _regardless_of_sign(np.multiply, np.logical_and)
+    create_and = _regardless_of_sign(np.bitwise_and, np.logical_and)
+    create_or = _regardless_of_sign(np.bitwise_or, np.logical_or)
+    create_xor = _regardless_of_sign(np.bitwise_xor, np.logical_xor)
     create_shl, create_lshr = map(_on_integers, (np.left_shift, np.right_shift))
     create_umulhi = _on_integers(_high_half)
     create_udiv, create_urem = map(_on_integers, (np.floor_divide, np.remainder))
@@ -88,7 +112,7 @@ class Arithmetic(InterpreterBuilder):
     create_fcmpOLT, create_fcmpOLE = _comparison(np.less, values_of), _comparison(np.less_equal, values_of)
     create_fcmpOGT, create_fcmpOGE = _comparison(np.greater, values_of), _comparison(np.greater_equal, values_of)
 
-    create_fadd, create_fsub, create_fmul = map(_on_floats, (np.add, np.subtract, np.multiply))
+    create_fadd, create_fsub, create_fmul = map(_on_float_pair, (np.add, np.subtract, np.multiply))
     create_precise_divf, create_precise_sqrt, create_frem = map(_on_floats, (np.divide, np.sqrt, np.fmod))
     create_floor, create_ceil, create_fneg = map(_on_floats, (np.floor, np.ceil, np.negative))
     create_minimumf, create_maximumf = map(_on_floats, (_MINIMUM, _MAXIMUM))
@@ -163,16 +187,32 @@ class Arithmetic(InterpreterBuilder):
     create_fp_ext = create_fp_trunc = create_fp_to_fp
 
     def create_bitcast(self, source: TensorHandle, result: Any) -> TensorHandle:
-        return TensorHandle(source.data.view(storage_of(result)), result.scalar)
+        return Handle(source.data.view(storage_of(result)), result.scalar)
 
     create_ptr_to_int = create_bitcast
 
     def create_int_to_ptr(self, source: TensorHandle, result: Any) -> TensorHandle:
-        return TensorHandle(as_unsigned(source).astype(np.uint64), result.scalar)
+        return Handle(as_unsigned(source).astype(np.uint64), result.scalar)
 
     def create_histogram(self, values: TensorHandle, bins: int, mask: TensorHandle | None) -> TensorHandle:
         counted = (as_unsigned(values) < bins) & (True if mask is None else mask.data)
         return wrapped(np.bincount(values.data[counted], minlength=bins), tl.int32)
 
+    def create_select(self, condition: TensorHandle, chosen: TensorHandle, other: TensorHandle) -> TensorHandle:
+        return Handle(np.where(condition.data, chosen.data, other.data), other.dtype.scalar)
+
+    def create_addptr(self, pointers: TensorHandle, offsets: TensorHandle) -> TensorHandle:
+        addresses = offsets.data.astype(np.uint64)
+        addresses *= storage_of(pointers.dtype.element_ty).itemsize
+        return Handle(pointers.data + addresses, pointers.dtype)
+
+    def create_splat(self, result: Any, source: TensorHandle) -> TensorHandle:
+        data = np.empty(result.shape, storage_of(source.dtype))
+        data[...] = source.data
+        return Handle(data, source.dtype.scalar)
+
+    def create_expand_dims(self, source: TensorHandle, axis: int) -> TensorHandle:
+        return Handle(source.data[(slice(None),) * axis + (None,)], source.dtype.scalar)
+
     def create_unsplat(self, source: TensorHandle) -> TensorHandle:
-        return TensorHandle(source.data.reshape(1), source.dtype)
+        return Handle(source.data.reshape(1), source.dtype)

@@ -24,14 +24,17 @@ class Builder(Descriptors):
     def create_get_num_programs(self, axis: int) -> TensorHandle:
         return integer_handle(self.program.grid[axis], tl.int32)
 
+    def _multiplier(self) -> dots.Multiplier:
+        return dots.Multiplier(self.program, self.options.num_warps)
+
     def create_dot(self, a: TensorHandle, b: TensorHandle, c: TensorHandle, precision: Any, run: int) -> TensorHandle:
-        return dots.Multiplier(self.program, self.options.num_warps).dot(a, b, c, precision.name, run)
+        return self._multiplier().dot(a, b, c, precision.name, run)
 
     def create_dot_scaled(self, *arguments: Any) -> TensorHandle:
         a, a_scale, a_format, b, b_scale, b_format, _, a_packs_k, b_packs_k, c = arguments
         left = dots.Scaled.unpack(a, a_scale, a_format.name, -1 if a_packs_k else -2)
         right = dots.Scaled.unpack(b, b_scale, b_format.name, -2 if b_packs_k else -1)
-        return dots.Multiplier(self.program, self.options.num_warps).dot_scaled(left, right, c)
+        return self._multiplier().dot_scaled(left, right, c)
 
     def create_gather(self, source: TensorHandle, indices: TensorHandle, axis: int) -> TensorHandle:
         length = source.data.shape[axis]

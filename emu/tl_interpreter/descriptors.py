@@ -30,7 +30,7 @@ class Descriptor:
     rounds_to_tf32: bool = False
 
     def span(self, axis: int, start: TensorHandle) -> Array:
-        return start.data.item() + np.arange(self.block_shape[axis])
+        return start.data.astype(np.int64) + np.arange(self.block_shape[axis])
 
 
 class Descriptors(Accesses):
@@ -39,11 +39,11 @@ class Descriptors(Accesses):
     ) -> Descriptor:
         shape, strides = ([part.data.item() for part in parts] for parts in (shape, strides))
         size = storage_of(base.get_element_ty()).itemsize
-        self._require_aligned("base and strides", base.data.item(), *(stride * size for stride in strides[:-1]))
+        self._require_aligned("base and strides", base.data, *(stride * size for stride in strides[:-1]))
         return Descriptor(base, shape, strides, list(block_shape), is_signed, padding == ir.PADDING_OPTION.PAD_NAN)
 
-    def _require_aligned(self, what: str, *sizes: int) -> None:
-        if self.program.target.has(Feature.NVIDIA) and any(size % _TMA_ALIGNMENT for size in sizes):
+    def _require_aligned(self, what: str, *sizes: int | Array) -> None:
+        if self.program.target.has(Feature.NVIDIA) and any(np.any(size % _TMA_ALIGNMENT) for size in sizes):
             raise InstructionFault(f"a tensor descriptor's {what} must be multiples of {_TMA_ALIGNMENT} bytes")
 
     def _elements(self, descriptor: Descriptor, indices: list[Array]) -> tuple[TensorHandle, TensorHandle]:
@@ -87,4 +87,4 @@ class Descriptors(Accesses):
 
     def create_descriptor_reduce(self, kind: Any, descriptor: Descriptor, value: TensorHandle, corner: Any) -> None:
         name = _REDUCTIONS[kind.name].split()[0 if value.dtype.is_floating() else 1 if descriptor.is_signed else 2]
-        self.update(*self.block_of(descriptor, corner), getattr(self, f"create_{name}"), value)
+        self.update(*self.block_of(descriptor, corner), self._combination(name), value)

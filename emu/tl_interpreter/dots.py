@@ -81,7 +81,9 @@ def _amd_unit(target: Target, a: Element, b: Element, depth: int, block: int) ->
 
 
 class Multiplier:
-    def __init__(self, program: Program, wave_count: int) -> None:
+    def __init__(self, program: Program, wave_count: int, has_programs: bool = False) -> None:
+        """With `has_programs`, each operand has a first axis for them."""
+        self._rank_of_matrix = 2 + has_programs
         self._program, self._target, self._wave_count = program, program.target, wave_count
 
     def dot(self, a: TensorHandle, b: TensorHandle, c: TensorHandle, precision: str, run: int) -> TensorHandle:
@@ -126,7 +128,7 @@ class Multiplier:
             is_strip = short >= _STRIP[0] and long >= _STRIP[1] and depth % _STRIP[1] == 0 and a.codes.itemsize > 1
             is_large = short >= _SMALLEST_TILE or is_strip or self._target.has(Feature.GFX11)
             return _amd_unit(self._target, a.element, b.element, depth, 0) if is_large else None
-        uses_wgmma = rows % _WGMMA_ROWS == 0 and self._wave_count % _WARPGROUP == 0 and c.ndim == 2
+        uses_wgmma = rows % _WGMMA_ROWS == 0 and self._wave_count % _WARPGROUP == 0 and c.ndim == self._rank_of_matrix
         if not isinstance(a.element, Format) or a.element is F32 or (a.element.bits == 8 and not uses_wgmma):
             return None
         result = F16 if c.dtype == np.float16 else F32

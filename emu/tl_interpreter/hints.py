@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from emu.fp_formats.arrays import Array
-from emu.tl_interpreter.adapter import storage_of
+from emu.tl_interpreter.adapter import TensorHandle, storage_of
 from emu.tl_interpreter.numbers import values_of
 from emu.tl_interpreter.program import Program
 
@@ -21,13 +21,14 @@ def _steps(values: Array, axis: int) -> Array:
 
 def _not_multiples(values: Array, amounts: list[int], unit: int) -> Iterator[Array]:
     """The hint speaks of the first of each run of consecutive values."""
-    continues = np.any([_steps(values, axis) == unit for axis in range(values.ndim)], axis=0)
+    continues = np.any([_steps(values, axis) == unit for axis in range(-len(amounts), 0)], axis=0)
     return ((values % amount != 0) & ~continues for amount in amounts if amount > 1)
 
 
 def _broken_runs(values: Array, amounts: list[int], step: int) -> Iterator[Array]:
-    for axis, amount in enumerate(amounts):
-        yield (_steps(values, axis) != step) & (np.indices(values.shape)[axis] % max(amount, 1) != 0)
+    for axis, amount in enumerate(amounts, -len(amounts)):
+        positions = np.arange(values.shape[axis]).reshape(-1, *[1] * (-1 - axis))
+        yield (_steps(values, axis) != step) & (positions % max(amount, 1) != 0)
 
 
 _VIOLATIONS: dict[str, Callable[[Array, list[int], int], Iterator[Array]]] = {
@@ -37,15 +38,20 @@ _VIOLATIONS: dict[str, Callable[[Array, list[int], int], Iterator[Array]]] = {
 }
 
 
-def verify_hint(program: Program, name: str, tensor: Any, amounts: list[int]) -> None:
-    if program.findings is None or tensor.dtype.is_floating():
+def false_elements(name: str, handle: TensorHandle, dtype: Any, amounts: list[int]) -> Array | None:
+    """None if the hint holds. It speaks of the last axes of the data."""
+    if dtype.is_floating():
+        return None
+    values = values_of(handle, dtype).astype(np.int64)
+    unit = storage_of(dtype.element_ty).itemsize if dtype.is_ptr() else 1
+    return next((is_false for is_false in _VIOLATIONS[name](values, amounts, unit) if is_false.any()), None)
+
+
+def verify_hint(program: Program, name: str, handle: TensorHandle, kind: Any, amounts: list[int]) -> None:
+    if program.findings is None or (is_false := false_elements(name, handle, kind.scalar, amounts)) is None:
         return
-    values = values_of(tensor.handle, tensor.dtype).astype(np.int64)
-    unit = storage_of(tensor.dtype.element_ty).itemsize if tensor.dtype.is_ptr() else 1
-    for is_false in _VIOLATIONS[name](values, amounts, unit):
-        if is_false.any():
-            index = tuple(np.argwhere(is_false)[0].tolist())
-            value = f"the address {values[index]:#x}" if tensor.dtype.is_ptr() else values[index]
-            which = f"element {list(index)}" if tensor.type.is_block() else "the value"
-            program.report_hint(f"{name}(..., {amounts if len(amounts) > 1 else amounts[0]})", f"{which} is {value}")
-            return
+    index = tuple(np.argwhere(is_false)[0].tolist())
+    number = values_of(handle, kind.scalar).astype(np.int64)[index]
+    value = f"the address {number:#x}" if kind.scalar.is_ptr() else number
+    which = f"element {list(index)}" if kind.is_block() else "the value"
+    program.report_hint(f"{name}(..., {amounts if len(amounts) > 1 else amounts[0]})", f"{which} is {value}")

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from emu import clock
+from emu.fp_formats.arrays import Array
 from emu.isa.interface import InstructionFault
 from emu.tl_interpreter import rewriter
 from emu.tl_interpreter.adapter import (
@@ -16,7 +17,10 @@ from emu.tl_interpreter.adapter import (
     CompileTimeAssertionFailure,
     ConstexprFunction,
     JITFunction,
+    TensorHandle,
     core,
+    model_of,
+    tensor_like,
     tl,
     unwrap,
 )
@@ -82,7 +86,6 @@ class Language:
 
     semantic_type = Semantic
     value = staticmethod(as_value)
-    printable = staticmethod(as_printable)
 
     def __init__(self, builder: Builder, modules: dict[str, ModuleType]) -> None:
         self.builder, self._modules = builder, modules
@@ -102,9 +105,11 @@ class Language:
         self._replacements = {id(original): replacement for original, replacement in replaced}
 
     def call_JitFunction(self, function: JITFunction, args: Any, kwargs: Any) -> Any:
-        given = function.signature.bind(*args, **kwargs)
-        given.apply_defaults()
-        return as_value(self.body_of(function)(*map(as_value, given.arguments.values())))
+        if kwargs or len(args) != len(function.arg_names) or function.fn.__code__.co_argcount != len(args):
+            given = function.signature.bind(*args, **kwargs)
+            given.apply_defaults()
+            args = given.arguments.values()
+        return as_value(self.body_of(function)(*map(as_value, args)))
 
     def body_of(self, function: JITFunction) -> Function:
         if id(function) not in self._bound:
@@ -123,15 +128,21 @@ class Language:
         if isinstance(function, _BoundMethod):
             return partial(self.callee(function.function), function.owner)
         if isinstance(function, ConstexprFunction | BoundConstexprFunction):
-            return lambda *args, **kwargs: as_value(function(*args, **kwargs))
+            return partial(self._call_constexpr, function)
         if core.is_builtin(function) or isinstance(getattr(function, "__self__", None), core.base_value):
             return partial(self._call_builtin, function)
         if function is breakpoint or getattr(function, "__name__", "") == "set_trace":
-            if not self.builder.program.is_debugged:
-                enable_expressions(self.builder.program.patches, self.callee)
-            self.builder.program.is_debugged = True
-            return function  # called from the kernel's own frame
+            return self._debugger(function)
         return partial(self._call_python, function)
+
+    def _debugger(self, function: Function) -> Function:
+        if not self.builder.program.is_debugged:
+            enable_expressions(self.builder.program.patches, self.callee)
+        self.builder.program.is_debugged = True
+        return function  # called from the kernel's own frame
+
+    def _call_constexpr(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        return as_value(function(*args, **kwargs))
 
     def _call_builtin(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         hidden = {name: self._hidden[name] for name in _hidden_parameters(getattr(function, "__func__", function))}
@@ -143,6 +154,13 @@ class Language:
             return as_value(function(*args, **kwargs))
         plain = unwrap if function in (isinstance, getattr, hasattr) else _as_python
         return as_value(function(*map(plain, args), **{name: plain(item) for name, item in kwargs.items()}))
+
+    def printable(self, item: Any) -> Any:
+        return as_printable(item)
+
+    def kept(self, value: Any) -> Any:
+        """A value that is assigned to an item of a container, which may outlast the program."""
+        return value
 
     def _print(self, *args: Any, **kwargs: Any) -> None:
         if "hex" in kwargs:
@@ -217,9 +235,13 @@ class Language:
     def truth(self, condition: Any) -> bool:
         if not isinstance(condition, tl.tensor):
             return bool(condition)
-        if condition.handle.data.size != 1:
+        if condition.numel.value != 1:
             raise NotUniform("Boolean value of Tensor with more than one value is ambiguous")
-        return bool(self.semantic.cast(condition, tl.int1).handle.data.item())
+        bit = condition if condition.dtype is tl.int1 else self.semantic.cast(condition, tl.int1)
+        return self._only_value(bit.handle.data)
+
+    def _only_value(self, bit: Array) -> bool:
+        return bool(bit.item())
 
     def choose(self, condition: Any, chosen: Function, other: Function) -> Any:
         result = chosen() if self.truth(condition) else other()
@@ -239,16 +261,24 @@ class Language:
         if not isinstance(loop, _Range | tl.range):
             return map(as_value, loop)
         bounds = [self.semantic.to_tensor(bound) for bound in (loop.start, loop.end, loop.step)]
-        if not all(bound.dtype.is_int() and bound.handle.data.size == 1 for bound in bounds):
+        if not all(bound.dtype.is_int() and bound.numel.value == 1 for bound in bounds):
             raise TypeError(f"a loop's bounds and step must be integer scalars, not {[str(b.type) for b in bounds]}")
         dtype = reduce(self.semantic.integer_promote_impl, (bound.dtype for bound in bounds))
-        start, end, step = (values_of(self.semantic.cast(bound, dtype).handle, dtype).item() for bound in bounds)
-        if step <= 0 and isinstance(loop.step, tl.tensor):
+        values = [values_of(self.semantic.cast(bound, dtype).handle, dtype) for bound in bounds]
+        indices = self._indices(values, isinstance(loop.step, tl.tensor), dtype)
+        return map(partial(tensor_like, model_of(dtype, ())), indices)
+
+    def _indices(self, bounds: list[Array], has_variable_step: bool, dtype: Any) -> Iterable[TensorHandle]:
+        start, end, step = (bound.item() for bound in bounds)
+        return (integer_handle(index, dtype) for index in self._range(start, end, step, has_variable_step))
+
+    def _range(self, start: int, end: int, step: int, has_variable_step: bool) -> range:
+        if step <= 0 and has_variable_step:
             # Only a constant step counts down.
             if start < end:
                 raise InstructionFault(f"an endless loop: its step is {step}")
-            return ()
-        return (tl.tensor(integer_handle(index, dtype), dtype) for index in range(start, end, step))
+            return range(0)
+        return range(start, end, step)
 
     def require(self, condition: Any, message: Any) -> None:
         self._call_builtin(core.device_assert, condition, message)

@@ -2,13 +2,12 @@
 
 import bdb
 import io
-import math
 import random
+import sys
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,48 +15,25 @@ from emu.checks.findings import Finding
 from emu.checks.tolerance.bounds import NoBound
 from emu.errors import EmuError, KernelFault, UnsupportedError
 from emu.isa.interface import InstructionFault
-from emu.machine.dispatch import Schedule, TensorArgument
+from emu.machine.dispatch import Schedule
 from emu.machine.executors.run_loop import SHUFFLE_WINDOW
 from emu.machine.faults import describe_global_access, fault_report
 from emu.machine.memory.global_memory import GlobalMemory
 from emu.machine.observers.observer import Audience, Observer, Outcome
 from emu.native.lanes import require_subnormals
 from emu.notices import notify_once
-from emu.targets import Target
 from emu.tl_interpreter.accesses import ElementFault
-from emu.tl_interpreter.adapter import CompilationError, CompileTimeAssertionFailure, TensorHandle, storage_of, tl
+from emu.tl_interpreter.adapter import CompilationError, CompileTimeAssertionFailure
+from emu.tl_interpreter.batches.runner import SMALLEST_BATCH, Batches
 from emu.tl_interpreter.builder import Builder
+from emu.tl_interpreter.call import Call as Call
+from emu.tl_interpreter.call import Kernel
+from emu.tl_interpreter.call import Packed as Packed
 from emu.tl_interpreter.debugging import show_values
-from emu.tl_interpreter.language import Language, as_value
-from emu.tl_interpreter.program import Grid, NeedsAssembly, Program, kernel_lines
+from emu.tl_interpreter.language import Language
+from emu.tl_interpreter.program import NeedsAssembly, Program, kernel_lines
+from emu.tl_interpreter.replay import ReplayingLanguage
 from emu.tl_interpreter.turns import Turns
-
-
-@dataclass(frozen=True)
-class Packed:
-    """A run-time argument: its type in a signature, and its bytes."""
-
-    kind: str
-    data: bytes
-    descriptor: Any = None  # a host's TensorDescriptor, whose base is in `data`
-
-
-class Call(NamedTuple):
-    function: Any  # a JITFunction
-    target: Target
-    backend: Any
-    options: Any  # the backend's
-    grid: Grid
-    arguments: Sequence[Any]  # for each parameter a Packed, a constant, or a tuple of such
-    tensors: Sequence[TensorArgument]
-
-    @property
-    def name(self) -> str:
-        return str(self.function.__name__)
-
-    @property
-    def workgroups(self) -> int:
-        return math.prod(self.grid)
 
 
 class Variant:
@@ -69,8 +45,7 @@ class Variant:
         return order
 
     def language(self, call: Call, program: Program) -> Language:
-        builder = Builder(program, call.options, call.backend.get_codegen_implementation(call.options))
-        return Language(builder, call.backend.get_module_map())
+        return ReplayingLanguage(call.builder(Builder, program), call.backend.get_module_map())
 
 
 def interpret(
@@ -83,22 +58,24 @@ def interpret(
     for tensor in call.tensors:
         memory.hold(tensor.allocation)
     variant = next((observer for observer in observers if isinstance(observer, Variant)), Variant())
-    turns = Turns(iter(variant.programs(call, _order(call.workgroups, schedule.seed, variant.is_reversed))))
+    order, turns = variant.programs(call, _order(call.workgroups, schedule.seed, variant.is_reversed)), Turns()
     program = Program(call.target, call.grid, memory, schedule.budget, turns.pause)
     program.findings = hint_findings
-    language = variant.language(call, program)
-    body, started = language.body_of(call.function), 0
+    kernel, started = Kernel(call, variant.language(call, program)), 0
 
-    def run_program(index: int) -> None:
+    def advance(count: int) -> None:
         nonlocal started
-        started += 1
+        started += count
         if not program.is_debugged:
             audience.progress(started)
+
+    def run_program(index: int) -> None:
+        advance(1)
         row, x = divmod(index, call.grid[0])
         program.id, program.iterations = (x, row % call.grid[1], row // call.grid[1]), 0
         try:
             with np.errstate(all="ignore"):
-                body(*(_argument(language, item) for item in call.arguments))
+                kernel.run()
         except (NeedsAssembly, NoBound, bdb.BdbQuit):
             raise
         except Exception as error:
@@ -112,7 +89,15 @@ def interpret(
             program.patches.callback(program.journal.take_back)
             program.patches.enter_context(redirect_stdout(io.StringIO()))
         try:
-            turns.run(run_program)
+            # A debugger that traces Python should meet one program at a time.
+            if (
+                type(variant) is Variant
+                and call.workgroups >= SMALLEST_BATCH
+                and not (memory.watches or sys.gettrace())
+            ):
+                with np.errstate(all="ignore"):
+                    order = Batches(call, program).run(order, advance)
+            turns.run(order, run_program)
         except NeedsAssembly:
             program.journal.take_back()
             raise
@@ -140,26 +125,6 @@ def _order(count: int, seed: int, is_reversed: bool) -> Iterator[int]:
         window = range(first, min(first + SHUFFLE_WINDOW, count))
         order = shuffler.sample(window, len(window)) if seed else window
         yield from reversed(order) if is_reversed else order
-
-
-def _argument(language: Language, given: Any) -> Any:
-    if isinstance(given, tuple):
-        return as_value(getattr(given, "_make", tuple)(_argument(language, item) for item in given))
-    if not isinstance(given, Packed):
-        return as_value(given)
-    dtype, source = tl.str_to_ty(given.kind, None), given.descriptor
-    if source is not None:
-        dtype = tl.pointer_type(dtype.block_type.element_ty)
-    data = np.frombuffer(given.data, storage_of(dtype))
-    value = tl.tensor(TensorHandle(data, dtype.to_ir(language.builder)), dtype)
-    if source is None:
-        return value
-    shape, strides, block = (
-        [tl.constexpr(n) for n in row] for row in (source.shape, source.strides, source.block_shape)
-    )
-    descriptor = language.semantic.make_tensor_descriptor(value, shape, strides, block, source.padding)
-    descriptor.handle.rounds_to_tf32 = getattr(source, "round_f32_to_tf32", False)
-    return descriptor
 
 
 def _explain(error: Exception, call: Call, program: Program) -> Exception:

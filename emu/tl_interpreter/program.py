@@ -4,7 +4,8 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from types import FrameType
+from functools import lru_cache
+from types import CodeType, FrameType
 from typing import Any
 
 from emu.checks.findings import Finding, Site
@@ -22,7 +23,7 @@ Grid = tuple[int, int, int]
 _GLOBAL = frozenset({Space.GLOBAL})
 # A turn of a `while` loop counts as this many instructions of the budget.
 _ITERATION_COST = 1000
-_ITERATIONS_IN_A_TURN = 16
+ITERATIONS_IN_A_TURN = 16
 HINT_ADVICE = "remove the hint, or make it hold for every input: the compiler widens loads and drops checks on its word"
 
 
@@ -30,12 +31,18 @@ class NeedsAssembly(Exception):
     """The kernel cannot be interpreted. The message completes "the kernel ..."."""
 
 
+_is_in_triton = lru_cache(256)(is_in_triton)
+
+
+def _is_users_kernel(code: CodeType) -> bool:
+    return LANGUAGE in code.co_freevars and code.co_name[0] != "<" and not _is_in_triton(code.co_filename)
+
+
 def kernel_lines(frames: Iterable[tuple[FrameType, int]]) -> Iterator[SourceLine]:
     """Those frames that run the user's kernel functions."""
     for frame, number in frames:
-        code = frame.f_code
-        if LANGUAGE in code.co_freevars and code.co_name[0] != "<" and not is_in_triton(code.co_filename):
-            yield SourceLine(code.co_filename, number)
+        if _is_users_kernel(frame.f_code):
+            yield SourceLine(frame.f_code.co_filename, number)
 
 
 def _callers() -> Iterator[tuple[FrameType, int]]:
@@ -53,15 +60,30 @@ class Program:
         self.id: Grid = (0, 0, 0)
         self.iterations = 0
         self.is_debugged = False  # then a progress bar would draw over the prompt
-        self.operations: Operations = Counter()
+        self.notes: Counter[tuple[Any, ...]] = Counter()  # what `operations` is made from
+        self._kinds: dict[str, Kind] = {}
         self.findings: dict[Any, Finding] | None = None  # by cause, if hints are checked
         self.patches = Patches()  # undone when the launch ends
         self.journal = Journal()  # of the tensors that are written
         self._budget, self._pause = budget, pause
 
     def note(self, operation: str, fidelity: Fidelity = EXACT, kind: Kind = Kind.ARITHMETIC) -> None:
-        spaces = _GLOBAL if kind in (Kind.LOAD, Kind.STORE, Kind.ATOMIC) else frozenset()
-        self.operations[next(kernel_lines(_callers()), None), Declaration(operation, kind, spaces, fidelity)] += 1
+        frame: FrameType | None = sys._getframe(2)
+        while frame and not _is_users_kernel(frame.f_code):
+            frame = frame.f_back
+        # Strings and numbers hash many times faster than a declaration does.
+        key = frame and frame.f_code.co_filename, frame and frame.f_lineno, operation, fidelity.kind, fidelity.note
+        self.notes[key] += 1
+        self._kinds[operation] = kind
+
+    @property
+    def operations(self) -> Operations:
+        operations: Operations = Counter()
+        for (path, number, name, *fidelity), count in self.notes.items():
+            kind = self._kinds[name]
+            spaces = _GLOBAL if kind in (Kind.LOAD, Kind.STORE, Kind.ATOMIC) else frozenset()
+            operations[path and SourceLine(path, number), Declaration(name, kind, spaces, Fidelity(*fidelity))] = count
+        return operations
 
     def site(self, action: str) -> Site:
         """Where the program is now."""
@@ -73,11 +95,11 @@ class Program:
             first = self.findings.get(finding.cause, finding)
             self.findings[finding.cause] = replace(first, count=first.count + 1)
 
-    def before_write(self, region: Region, addresses: Array, size: int) -> None:
+    def before_write(self, region: Region, offsets: Array, size: int) -> None:
         if region.allocation:
             self.journal.note(region.allocation)
         for watch in self.memory.watches:
-            if watch.is_within(addresses, size):
+            if watch.is_within(offsets + region.start, size):
                 watch.writer = tuple(kernel_lines(_callers()))
 
     def count_iteration(self, yields: bool = False) -> None:
@@ -88,7 +110,7 @@ class Program:
                 f"one program's while loops ran more than {self._budget // _ITERATION_COST:,} times: an endless loop "
                 "or a deadlock? If it needs more, raise the budget (--budget, --emu-budget or budget=)"
             )
-        if yields or self.iterations % _ITERATIONS_IN_A_TURN == 0:
+        if yields or self.iterations % ITERATIONS_IN_A_TURN == 0:
             own = self.id, self.iterations
             try:
                 self._pause()

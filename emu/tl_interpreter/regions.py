@@ -1,5 +1,6 @@
 """Reductions, scans and maps, which apply a kernel's own function to elements."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partialmethod
 from typing import Any
@@ -8,7 +9,16 @@ import numpy as np
 
 from emu.fp_formats.arrays import Array
 from emu.isa.interface import approximate
-from emu.tl_interpreter.adapter import TensorHandle, TritonSemantic, combine_function, tl, unwrap
+from emu.tl_interpreter.adapter import (
+    Handle,
+    TensorHandle,
+    TritonSemantic,
+    combine_function,
+    model_of,
+    tensor_like,
+    tl,
+    unwrap,
+)
 from emu.tl_interpreter.hints import verify_hint
 from emu.tl_interpreter.numbers import signless
 
@@ -28,8 +38,7 @@ class Semantic(TritonSemantic):
         return tensor.handle.data  # type: ignore[no-any-return]
 
     def tensor_of(self, array: Array, dtype: Any) -> Any:
-        kind = tl.block_type(dtype, list(array.shape)) if array.shape else dtype
-        return tl.tensor(TensorHandle(np.atleast_1d(array), signless(dtype)), kind)
+        return tensor_like(model_of(dtype, array.shape), Handle(array if array.shape else array[None], signless(dtype)))
 
     def apply(self, function: Any, operands: Sequence[Array], dtypes: Sequence[Any]) -> list[Any]:
         """To each element in turn. Returns each result as a flat array, with its type."""
@@ -48,17 +57,26 @@ class Semantic(TritonSemantic):
 
     def _combine(self, function: Any, dtypes: list[Any], left: list[Array], right: list[Array]) -> list[Array]:
         """All pairs at once, unless the function branches on them."""
-        shape, size = left[0].shape, left[0].size
         try:
             operands = [
-                self.tensor_of(data.ravel(), dtype) for data, dtype in zip(left + right, dtypes * 2, strict=True)
+                self.tensor_of(self._flattened(data), dtype)
+                for data, dtype in zip(left + right, dtypes * 2, strict=True)
             ]
             results = [(self.array_of(result), result.dtype) for result in self._results(function, operands)]
         except NotUniform:
             results = self.apply(function, left + right, dtypes * 2)
         if [signless(dtype) for _, dtype in results] != [signless(dtype) for dtype in dtypes]:
             raise TypeError(f"the function must return its operands' types, {', '.join(map(str, dtypes))}")
-        return [np.broadcast_to(data, size).reshape(shape) for data, _ in results]
+        return [self._unflattened(data, left[0].shape) for data, _ in results]
+
+    def _flattened(self, data: Array) -> Array:
+        return data.ravel()
+
+    def _unflattened(self, data: Array, shape: tuple[int, ...]) -> Array:
+        return (data if data.size == (size := math.prod(shape)) else np.broadcast_to(data, size)).reshape(shape)
+
+    def _with_axis_first(self, inputs: Sequence[Any], axis: int | None) -> list[Array]:
+        return [data.ravel() if axis is None else np.moveaxis(data, axis, 0) for data in map(self.array_of, inputs)]
 
     def _along(self, name: str, inputs: Sequence[Any], axis: int | None) -> tuple[list[Any], list[Array]]:
         """The types, and the data with the axis first."""
@@ -66,11 +84,7 @@ class Semantic(TritonSemantic):
             raise ValueError(f"all inputs of {name} must have the same shape")
         if any(item.dtype.is_floating() for item in inputs):
             self.builder.program.note(name, _ORDER)
-        arrays = [
-            self.array_of(item).ravel() if axis is None else np.moveaxis(self.array_of(item), axis, 0)
-            for item in inputs
-        ]
-        return [item.dtype for item in inputs], arrays
+        return [item.dtype for item in inputs], self._with_axis_first(inputs, axis)
 
     def reduction(self, inputs: Sequence[Any], axis: int | None, region_builder_fn: Any) -> tuple[Any, ...]:
         function, (dtypes, arrays) = combine_function(region_builder_fn), self._along("tl.reduce", inputs, axis)
@@ -97,8 +111,11 @@ class Semantic(TritonSemantic):
     def _hinted(self, name: str, value: Any, amounts: list[int]) -> Any:
         if len(amounts) != max(len(value.shape), 1):
             raise ValueError("a hint needs one value for each dimension")
-        verify_hint(self.builder.program, name, value, amounts)
+        self.verify(name, value.handle, value.type, amounts)
         return value
+
+    def verify(self, name: str, handle: TensorHandle, kind: Any, amounts: list[int]) -> None:
+        verify_hint(self.builder.program, name, handle, kind, amounts)
 
     multiple_of = partialmethod(_hinted, "multiple_of")
     max_contiguous = partialmethod(_hinted, "max_contiguous")

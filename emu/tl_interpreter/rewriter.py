@@ -4,14 +4,16 @@ Lines and names stay as they are, so a debugger shows the user's own file and va
 """
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from emu.compiler.python_source import parse_python
 from emu.tl_interpreter.adapter import JITFunction, line_of_def
 
 LANGUAGE = "__emu__"
+_KEPT_SOURCES = 512  # a test often defines its kernel anew for each of its cases
 
 
 def _ask(method: str, *arguments: ast.expr | str) -> ast.Call:
@@ -19,12 +21,16 @@ def _ask(method: str, *arguments: ast.expr | str) -> ast.Call:
     return ast.Call(ast.Attribute(ast.Name(LANGUAGE, ast.Load()), method, ast.Load()), given, [])
 
 
-def _parameters(names: list[str]) -> ast.arguments:
+def _parameters(names: Iterable[str]) -> ast.arguments:
     return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
 
 
 def _deferred(node: ast.expr) -> ast.Lambda:
     return ast.Lambda(_parameters([]), node)
+
+
+def _has_subscript(target: ast.expr) -> bool:
+    return isinstance(target, ast.Subscript) or any(map(_has_subscript, getattr(target, "elts", ())))
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -114,7 +120,10 @@ class _Rewriter(ast.NodeTransformer):
         return _ask("assigned", self.visit(value), self._annotation(target))
 
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
-        return ast.Assign([self.visit(target) for target in node.targets], self._assigned(node.targets[0], node.value))
+        value = self._assigned(node.targets[0], node.value)
+        if any(map(_has_subscript, node.targets)):
+            value = _ask("kept", value)
+        return ast.Assign([self.visit(target) for target in node.targets], value)
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
         return ast.NamedExpr(node.target, self._assigned(node.target, node.value))
@@ -132,30 +141,47 @@ class _Rewriter(ast.NodeTransformer):
         )
 
 
-def _compile(function: JITFunction) -> CodeType:
-    """The code of `make(language, *closure)`, which returns the function with one plain parameter for each."""
-    python = function.fn
-    definition: Any = parse_python(function.src).body[0]
-    ast.increment_lineno(definition, line_of_def(function) - 1)
-    assigned = {
-        node.id
-        for node in ast.walk(definition)
-        if isinstance(getattr(node, "ctx", None), ast.Store) and isinstance(node, ast.Name)
-    }
+class _Source(NamedTuple):
+    text: str
+    path: str
+    line: int
+    parameters: tuple[str, ...]
+    closure: tuple[str, ...]
+    shadowed: tuple[str, ...]  # outer names that it assigns to
+
+
+def _source_of(function: JITFunction) -> _Source:
+    code, parameters = function.fn.__code__, tuple(function.arg_names)
     # In Triton, `max = max(a, b)` reads the outer name first.
-    shadowed = sorted(assigned & (python.__globals__.keys() | {"min", "max"}) - set(function.arg_names))
+    outer = (
+        name for name in _assigned_names(function.src) if name in function.fn.__globals__ or name in ("min", "max")
+    )
+    shadowed = tuple(name for name in outer if name not in parameters)
+    return _Source(function.src, code.co_filename, line_of_def(function), parameters, code.co_freevars, shadowed)
+
+
+@lru_cache(_KEPT_SOURCES)
+def _assigned_names(text: str) -> list[str]:
+    names = (node for node in ast.walk(parse_python(text)) if isinstance(node, ast.Name))
+    return sorted({name.id for name in names if isinstance(name.ctx, ast.Store)})
+
+
+@lru_cache(_KEPT_SOURCES)
+def _compile(source: _Source) -> CodeType:
+    """The code of `make(language, *closure)`, which returns the function with one plain parameter for each."""
+    definition: Any = parse_python("\n" * (source.line - 1) + source.text).body[0]
     rewriter = _Rewriter()
     definition.body = [rewriter.visit(statement) for statement in definition.body]
-    definition.args, definition.decorator_list, definition.returns = _parameters(function.arg_names), [], None
-    for name in shadowed:
+    definition.args, definition.decorator_list, definition.returns = _parameters(source.parameters), [], None
+    for name in source.shadowed:
         definition.args.kwonlyargs.append(ast.arg(name))
         definition.args.kw_defaults.append(ast.Name(name, ast.Load()))
     # Under its own name it would hide the JITFunction of that name from itself.
     name, definition.name = definition.name, "__kernel__"
     module: Any = parse_python("def make(): return __kernel__")
-    module.body[0].args = _parameters([LANGUAGE, *python.__code__.co_freevars])
+    module.body[0].args = _parameters([LANGUAGE, *source.closure])
     module.body[0].body.insert(0, definition)
-    make = _inner_code(compile(ast.fix_missing_locations(module), python.__code__.co_filename, "exec"))
+    make = _inner_code(compile(ast.fix_missing_locations(module), source.path, "exec"))
     kernel = _inner_code(make)
     renamed = kernel.replace(co_name=name, co_qualname=name)
     return make.replace(co_consts=tuple(renamed if item is kernel else item for item in make.co_consts))
@@ -168,7 +194,7 @@ def _inner_code(code: CodeType) -> CodeType:
 def bind(function: JITFunction, language: object) -> Callable[..., Any]:
     source, code = vars(function).get("_rewritten", (None, None))
     if code is None or source != function.src:
-        code = _compile(function)
+        code = _compile(_source_of(function))
         function._rewritten = function.src, code
     closure = [cell.cell_contents for cell in function.fn.__closure__ or ()]
     return FunctionType(code, function.fn.__globals__)(language, *closure)

@@ -14,15 +14,14 @@ class _Cancelled(BaseException):
 class Turns:
     """Only one thread ever runs, so the order is the same each time."""
 
-    def __init__(self, jobs: Iterable[int]) -> None:
-        self._jobs = iter(jobs)
-        self._next = next(self._jobs, None)
+    def __init__(self) -> None:
         self._paused: deque[threading.Event] = deque()
         self._threads: list[threading.Thread] = []
         self._failure: BaseException | None = None
 
-    def run(self, body: Callable[[int], None]) -> None:
-        self._body = body
+    def run(self, jobs: Iterable[int], body: Callable[[int], None]) -> None:
+        self._jobs, self._body = iter(jobs), body
+        self._next = next(self._jobs, None)
         self._work()
         try:
             for thread in self._threads:

@@ -41,10 +41,10 @@ class Value:
 
 
 class RandomKernel:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, programs: int | None = None) -> None:
         self._random, self._numbers = random.Random(seed), np.random.default_rng(seed)
         self._pick = self._random.choice
-        self.grid = (self._pick([1, 1, 2, 3]),)
+        self.grid = (programs or self._pick([1, 1, 2, 3]),)
         self.options = {"num_warps": self._pick([1, 2, 4, 4, 8]), "enable_fp_fusion": self._random.random() < 0.4}
         self.options["num_stages"] = self._pick([1, 2, 2, 3])
         self.arguments: dict[str, np.ndarray | int] = {"count": self._random.randint(-1, 5)}

@@ -71,7 +71,5 @@ class _Marking(Variant):
         return order if call.workgroups <= MOST_PROGRAMS or may_wait else _sample(call)
 
     def language(self, call: Call, program: Program) -> Language:
-        self.builder = MarkingBuilder(
-            Builder(program, call.options, call.backend.get_codegen_implementation(call.options))
-        )
+        self.builder = MarkingBuilder(call.builder(Builder, program))
         return MarkingLanguage(self.builder, call.backend.get_module_map())  # type: ignore[arg-type]

@@ -10,7 +10,6 @@ from emu.checks.findings import Site
 from emu.fp_formats.arrays import Array
 from emu.tl_interpreter.adapter import TensorHandle, combine_function, ir, tl, unwrap
 from emu.tl_interpreter.builder import Builder
-from emu.tl_interpreter.language import Language
 from emu.tl_interpreter.masked_lanes.marks import (
     ABSORBED,
     DISPLACING,
@@ -27,6 +26,7 @@ from emu.tl_interpreter.masked_lanes.marks import (
 )
 from emu.tl_interpreter.numbers import values_of
 from emu.tl_interpreter.regions import Semantic
+from emu.tl_interpreter.replay import ReplayingLanguage
 
 _MOVES = {"reshape", "trans", "expand_dims", "broadcast", "cat", "join", "split", "splat", "unsplat", "gather"}
 _KEEPING_SPREAD = {"fp_ext", "fp_trunc", "fp_to_fp", "si_to_fp", "int_cast"}
@@ -196,7 +196,7 @@ def _mark_combined(results: Sequence[Any], without: Sequence[Any], marks: Array,
         _attach(result.handle, np.where(is_sum & (marks >= DISPLACING), marks, combined))
 
 
-class MarkingLanguage(Language):
+class MarkingLanguage(ReplayingLanguage):
     semantic_type = _MarkingSemantic
 
     def _note_branch(self, value: Any) -> None:
