@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,21 +15,29 @@ from emu.tl_interpreter.program import Program
 MENTION = re.compile(r"\b(assume|multiple_of|max_contiguous|max_constancy)\b")
 
 
-def _steps(values: Array, axis: int) -> Array:
-    """From the element before, or 0."""
-    return np.diff(values, axis=axis, prepend=values.take([0], axis))
+def _follows_on(values: Array, axis: int, step: int) -> Array:
+    """Whether each element is the one before plus the step. The axis counts from the end."""
+    earlier, later = ((..., part, *[slice(None)] * (-1 - axis)) for part in (slice(-1), slice(1, None)))
+    follows = np.zeros(values.shape, bool)
+    follows[later] = values[later] - values[earlier] == step
+    return follows
 
 
 def _not_multiples(values: Array, amounts: list[int], unit: int) -> Iterator[Array]:
     """The hint speaks of the first of each run of consecutive values."""
-    continues = np.any([_steps(values, axis) == unit for axis in range(-len(amounts), 0)], axis=0)
-    return ((values % amount != 0) & ~continues for amount in amounts if amount > 1)
+    begins = ~reduce(np.logical_or, (_follows_on(values, axis, unit) for axis in range(-len(amounts), 0)))
+    for amount in amounts:
+        if amount > 1:
+            is_false = np.zeros_like(begins)
+            is_false[begins] = values[begins] % amount != 0
+            yield is_false
 
 
 def _broken_runs(values: Array, amounts: list[int], step: int) -> Iterator[Array]:
     for axis, amount in enumerate(amounts, -len(amounts)):
-        positions = np.arange(values.shape[axis]).reshape(-1, *[1] * (-1 - axis))
-        yield (_steps(values, axis) != step) & (positions % max(amount, 1) != 0)
+        if amount > 1:
+            positions = np.arange(values.shape[axis]).reshape(-1, *[1] * (-1 - axis))
+            yield ~_follows_on(values, axis, step) & (positions % amount != 0)
 
 
 _VIOLATIONS: dict[str, Callable[[Array, list[int], int], Iterator[Array]]] = {
@@ -42,7 +51,8 @@ def false_elements(name: str, handle: TensorHandle, dtype: Any, amounts: list[in
     """None if the hint holds. It speaks of the last axes of the data."""
     if dtype.is_floating():
         return None
-    values = values_of(handle, dtype).astype(np.int64)
+    values = values_of(handle, dtype)
+    values = values.view(np.int64) if values.dtype == np.uint64 else values.astype(np.int64, copy=False)
     unit = storage_of(dtype.element_ty).itemsize if dtype.is_ptr() else 1
     return next((is_false for is_false in _VIOLATIONS[name](values, amounts, unit) if is_false.any()), None)
 

@@ -60,7 +60,7 @@ def interpret(
     variant = next((observer for observer in observers if isinstance(observer, Variant)), Variant())
     order, turns = variant.programs(call, _order(call.workgroups, schedule.seed, variant.is_reversed)), Turns()
     program = Program(call.target, call.grid, memory, schedule.budget, turns.pause)
-    program.findings = hint_findings
+    program.findings, program.is_rehearsal = hint_findings, hint_findings is not None
     kernel, started = Kernel(call, variant.language(call, program)), 0
 
     def advance(count: int) -> None:

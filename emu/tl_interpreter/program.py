@@ -63,6 +63,7 @@ class Program:
         self.notes: Counter[tuple[Any, ...]] = Counter()  # what `operations` is made from
         self._kinds: dict[str, Kind] = {}
         self.findings: dict[Any, Finding] | None = None  # by cause, if hints are checked
+        self.is_rehearsal = False  # for a check
         self.patches = Patches()  # undone when the launch ends
         self.journal = Journal()  # of the tensors that are written
         self._budget, self._pause = budget, pause

@@ -32,7 +32,7 @@ def describe(operand: Any, handles: list[Any]) -> Hashable:
 
 
 def _describe_constant(value: Any) -> Hashable:
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _PLAIN_CONSTANTS or isinstance(value, Enum):
         return kind, value
     if kind is float and value == value:
@@ -124,7 +124,8 @@ class Recorder:
 
     def end(self, result: Any) -> Recipe:
         needed: set[int] = set()
-        rebuild, made, steps = _rebuilder(result, needed), {place for *_, place in self._steps}, []
+        steps: list[Step] = []
+        rebuild, made = _rebuilder(result, needed), {place for *_, place in self._steps}
         for name, places, place in reversed(self._steps):
             # One place alone would give its value, and not a sequence.
             pick = itemgetter(*places) if len(places) > 1 else itemgetter(_slice_of(places))

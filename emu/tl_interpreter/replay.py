@@ -35,8 +35,8 @@ def is_tritons(function: Any) -> bool:
     return str(getattr(function, "__module__", None)).startswith("triton.language.")
 
 
-class _RecordingSemantic(Semantic):
-    """What works on the arrays themselves becomes one step."""
+class SteppingSemantic(Semantic):
+    """What works on the arrays themselves becomes one step of the builder."""
 
     def _results_of(self, name: str, inputs: Sequence[Any], shape: Sequence[int], *arguments: Any) -> tuple[Any, ...]:
         handles, types = [item.handle for item in inputs], [item.type for item in inputs]
@@ -58,13 +58,15 @@ class _RecordingSemantic(Semantic):
 
 
 class _Recording(Language):
-    semantic_type = _RecordingSemantic
+    semantic_type = SteppingSemantic
 
     def _print(self, *args: Any, **kwargs: Any) -> None:
         raise Unrecordable
 
 
-class _Operations(dict[str, Callable[..., Any]]):
+class Operations(dict[str, Callable[..., Any]]):
+    """What the name of each step stands for."""
+
     def __init__(self, semantic: Semantic) -> None:
         super().__init__(list=lambda *items: list(items), pick=operator.getitem, hint=semantic.verify)
         self._semantic, self["region"] = semantic, self._region
@@ -83,7 +85,7 @@ class ReplayingLanguage(Language):
 
     def __init__(self, builder: Builder, modules: dict[str, ModuleType]) -> None:
         super().__init__(builder, modules)
-        self._book, self._operations = _book_for(builder), _Operations(self.semantic)
+        self._book, self._operations = _book_for(builder), Operations(self.semantic)
         self._callees: dict[int, Function] = {}
 
     @cached_property

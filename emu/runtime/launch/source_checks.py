@@ -12,7 +12,8 @@ from emu.tl_interpreter.dependencies import user_functions
 from emu.tl_interpreter.hint_check import HintCheck
 from emu.tl_interpreter.hints import MENTION
 from emu.tl_interpreter.launch import Call
-from emu.tl_interpreter.masked_lanes.check import MaskedLaneCheck, has_load_without_other
+from emu.tl_interpreter.masked_lanes.check import MaskedLaneCheck, Selection, has_load_without_other
+from emu.tl_interpreter.screens.screen import HintScreen
 
 
 class SourceChecks:
@@ -20,6 +21,11 @@ class SourceChecks:
 
     def __init__(self, name: str, source: Any, options: dict[str, Any], target: Target) -> None:
         self._name, self._source, self._options, self._target = name, source, options, target
+        self._hint_screen = HintScreen()
+
+    @cached_property
+    def _selection(self) -> Selection:
+        return Selection(self._source.fn)
 
     @cached_property
     def _functions(self) -> list[Any]:
@@ -47,9 +53,9 @@ class SourceChecks:
             if self._source.fn.is_gluon():
                 checks.append(lambda *_: gluon_hints.Check(lambda: self._with_hints_asserted, grid, arguments))
             else:
-                wanted["hints"] = HintCheck
+                wanted["hints"] = partial(HintCheck, self._hint_screen)
         if "init" in names and self._has_load_without_other:
-            wanted["masked loads"] = MaskedLaneCheck
+            wanted["masked loads"] = partial(MaskedLaneCheck, self._selection)
         for checked, check in wanted.items():
             if obstacle:
                 notify_once(f"the {checked} of kernel {self._name} are not checked: it {obstacle}")

@@ -37,7 +37,6 @@ class BatchBuilder(Tiles):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.writes = Writes()
-        self.ranks: Array = np.zeros(0)  # the place in the batch of each program
         self._plain = Builder(*arguments)
 
     def _for_each(self, pointers: TensorHandle, *others: TensorHandle | None, count: int = 1) -> TensorHandle:

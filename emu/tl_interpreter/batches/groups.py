@@ -8,6 +8,8 @@ import numpy as np
 from emu.fp_formats.arrays import Array
 from emu.tl_interpreter.adapter import TensorHandle
 
+LARGEST_BATCH = 4096
+
 
 class Unbatchable(Exception):
     """The programs must run one at a time."""

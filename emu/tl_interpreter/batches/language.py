@@ -86,7 +86,8 @@ class BatchLanguage(ReplayingLanguage):
     def _indices(self, bounds: list[Array], has_variable_step: bool, dtype: Any) -> Iterable[TensorHandle]:
         """Programs agree if they make as many turns, wherever each starts."""
         rows = np.concatenate(with_equal_rows(*(bound.reshape(-1, 1) for bound in bounds)), 1)
-        turns = agreed(np.array([[len(self._range(*row, has_variable_step))] for row in rows.tolist()])).item()
+        counts = [len(self._range(start, end, step, has_variable_step)) for start, end, step in rows.tolist()]
+        turns = agreed(np.array(counts)[:, None]).item()
         self._iterations += turns
         if self._iterations > self.most_iterations:
             raise Unbatchable
@@ -127,4 +128,9 @@ class BatchLanguage(ReplayingLanguage):
     def _refuse(self, *args: Any, **kwargs: Any) -> Any:
         raise Unbatchable
 
-    _print = _debugger = kept = _refuse
+    _debugger = kept = _refuse
+
+    def _print(self, *args: Any, **kwargs: Any) -> None:
+        # What a run for a check prints is thrown away.
+        if not self.builder.program.is_rehearsal:
+            raise Unbatchable

@@ -8,13 +8,12 @@ import numpy as np
 
 from emu.fp_formats.arrays import Array
 from emu.tl_interpreter.batches.builder import BatchBuilder
-from emu.tl_interpreter.batches.groups import Backlog, TooMany, run_in_groups
+from emu.tl_interpreter.batches.groups import LARGEST_BATCH, Backlog, TooMany, run_in_groups
 from emu.tl_interpreter.batches.language import BatchLanguage
 from emu.tl_interpreter.batches.writes import ReadUnnoticed
 from emu.tl_interpreter.call import Call, Kernel
 from emu.tl_interpreter.program import Program
 
-_LARGEST_BATCH = 4096
 SMALLEST_BATCH = 3  # fewer programs do not repay it
 
 
@@ -26,7 +25,7 @@ class Batches:
 
     def run(self, order: Iterable[int], on_done: Callable[[int], None]) -> Iterator[int]:
         """Returns the programs that are left to run one at a time. `on_done` hears how many each batch had."""
-        backlog = Backlog(order, _LARGEST_BATCH)
+        backlog = Backlog(order, LARGEST_BATCH)
         while len(batch := backlog.batch()) >= SMALLEST_BATCH:
             try:
                 groups = self._run_batch(np.array(batch))
@@ -58,9 +57,9 @@ class Batches:
 
     def _run_group(self, batch: Array, notes: Counter[tuple[object, ...]], ranks: Array) -> None:
         builder, kept = self._builder, len(self._builder.writes)
-        builder.begin(batch[ranks])
+        builder.begin(batch[ranks], ranks)
         self._language.begin()
-        builder.ranks, self._program.notes = ranks, Counter()
+        self._program.notes = Counter()
         try:
             self._kernel.run()
         except BaseException:

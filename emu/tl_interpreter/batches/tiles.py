@@ -14,6 +14,7 @@ from emu.tl_interpreter.batches.groups import TooMany, Unbatchable, rows_of, wit
 from emu.tl_interpreter.builder import Builder
 from emu.tl_interpreter.numbers import values_of
 
+_MOST_ELEMENTS = 1 << 17  # in a value of all the group's programs, so that a few values fit the processor's cache
 _ON_TWO_FLOATS = "fadd fsub fmul frem precise_divf approx_divf minnumf maxnumf minimumf maximumf"
 _OTHERS = "add sub mul and or xor shl lshr ashr umulhi udiv urem sdiv srem minui maxui minsi maxsi iabs select addptr"
 _OTHERS += " fdiv fma clampf fneg fabs floor ceil exp exp2 log log2 sin cos sqrt precise_sqrt rsqrt erf bitcast"
@@ -68,17 +69,16 @@ def _with_one_nan(operation: Callable[..., TensorHandle]) -> Callable[..., Tenso
 
 
 class Tiles(Builder):
-    most_elements = 1 << 17  # in a value of all the group's programs, so that a few values fit the processor's cache
-
-    def begin(self, indices: Array) -> None:
-        """`indices` counts programs along x first."""
+    def begin(self, indices: Array, ranks: Array) -> None:
+        """The places of a group's programs in the grid, along x first, and in the batch."""
+        self.indices, self.ranks = indices, ranks
         self.count, (width, height, _) = len(indices), self.program.grid
         ids = indices % width, indices // width % height, indices // (width * height)
         self._ids = [column[:1] if (column == column[0]).all() else column[:, None] for column in ids]
 
     def _require_room(self, shape: Any) -> None:
-        if self.count > 1 and (size := math.prod(shape)) * self.count > self.most_elements:
-            raise TooMany(self.most_elements // size)
+        if self.count > 1 and (size := math.prod(shape)) * self.count > _MOST_ELEMENTS:
+            raise TooMany(_MOST_ELEMENTS // size)
 
     def create_get_program_id(self, axis: int) -> TensorHandle:
         return Handle(self._ids[axis].astype(np.int32), tl.int32)

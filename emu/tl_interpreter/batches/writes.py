@@ -44,7 +44,7 @@ class Writes:
 
     def begin(self, programs: int) -> None:
         self._programs, self._elements = programs, 0
-        self._only_read: set[Region] = set()
+        self.only_read: set[Region] = set()
         self._kept: list[Access] = []
 
     def __len__(self) -> int:
@@ -58,10 +58,10 @@ class Writes:
         region = access.part.region
         if access.values is not None:
             self._ever_written.add(region)
-            if region in self._only_read:
+            if region in self.only_read:
                 raise ReadUnnoticed
         elif region not in self._ever_written:
-            return self._only_read.add(region)
+            return self.only_read.add(region)
         self._kept.append(access)
         self._elements += len(access.part.offsets)
         if self._elements > _MOST_ELEMENTS:
@@ -72,7 +72,7 @@ class Writes:
         by_region: dict[Region, list[Access]] = {}
         for access in self._kept:
             by_region.setdefault(access.part.region, []).append(access)
-        pairs = [*combinations(by_region, 2), *((one, other) for one in by_region for other in self._only_read)]
+        pairs = [*combinations(by_region, 2), *((one, other) for one in by_region for other in self.only_read)]
         if any(share_bytes(*pair) for pair in pairs):
             raise Unbatchable
         runs = [run for accesses in by_region.values() for run in _runs_of_writes(accesses)]

@@ -17,6 +17,7 @@ from emu.tl_interpreter.launch import Call, Variant, rehearse
 from emu.tl_interpreter.masked_lanes.following import MarkingBuilder, MarkingLanguage
 from emu.tl_interpreter.masked_lanes.marks import UNDEFINED
 from emu.tl_interpreter.program import Program
+from emu.tl_interpreter.screens.lanes import LaneScreen
 
 MOST_PROGRAMS = 64
 _WAITS_FOR_OTHERS = re.compile(r"\bwhile\b.*(atomic_|load\()|atomic_poll|atomic_cas|volatile")
@@ -42,14 +43,29 @@ def _sample(call: Call) -> list[int]:
     return sorted(corners | {(number * call.workgroups // count + number) % call.workgroups for number in range(count)})
 
 
+class Selection:
+    """Which programs of one compiled kernel's launches are followed."""
+
+    def __init__(self, function: JITCallable) -> None:
+        self._may_wait = any(_WAITS_FOR_OTHERS.search(other.src) for other in user_functions([function]))
+        self.screen = LaneScreen(lambda call: _sample(call) if self.is_sampled(call) else range(call.workgroups))
+
+    def is_sampled(self, call: Call) -> bool:
+        return call.workgroups > MOST_PROGRAMS and not self._may_wait
+
+
 class MaskedLaneCheck:
-    def __init__(self, call: Call, schedule: Schedule, progress: Observer) -> None:
+    def __init__(self, selection: Selection, call: Call, schedule: Schedule, progress: Observer) -> None:
         self.findings: list[Finding] = []
-        self._call, self._schedule, self._progress = call, schedule, progress
+        self._selection, self._call, self._schedule, self._progress = selection, call, schedule, progress
 
     def observe(self, work: Work) -> Hooks:
-        rehearse(self._call, self._schedule, [self._progress, variant := _Marking()], "masked loads")
-        self.findings = [self._finding(*use) for use in variant.builder.uses.values()]
+        suspects = self._selection.screen.verdict(self._call, self._schedule)
+        if suspects is None or suspects:
+            # Where all programs run, a suspect may need what the others write.
+            chosen = sorted(suspects or _sample(self._call)) if self._selection.is_sampled(self._call) else None
+            rehearse(self._call, self._schedule, [self._progress, variant := _Marking(chosen)], "masked loads")
+            self.findings = [self._finding(*use) for use in variant.builder.uses.values()]
         return Hooks()
 
     def _finding(self, mark: int, *sites: Site) -> Finding:
@@ -63,12 +79,14 @@ class MaskedLaneCheck:
 
 
 class _Marking(Variant):
+    def __init__(self, chosen: list[int] | None) -> None:
+        self._chosen = chosen
+
     def observe(self, work: Work) -> Hooks:
         return Hooks()
 
     def programs(self, call: Call, order: Iterator[int]) -> Iterable[int]:
-        may_wait = any(_WAITS_FOR_OTHERS.search(function.src) for function in user_functions([call.function]))
-        return order if call.workgroups <= MOST_PROGRAMS or may_wait else _sample(call)
+        return self._chosen or order
 
     def language(self, call: Call, program: Program) -> Language:
         self.builder = MarkingBuilder(call.builder(Builder, program))

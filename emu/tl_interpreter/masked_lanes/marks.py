@@ -26,7 +26,10 @@ Rule = Callable[..., Array]
 
 
 def marks_of(handle: TensorHandle) -> Array:
-    return np.broadcast_to(handle.attr.get(MARKS, np.int32(0)), handle.data.shape)
+    marks, shape = handle.attr.get(MARKS), handle.data.shape
+    if marks is None:
+        return np.zeros(shape, np.int32)
+    return marks if marks.shape == shape else np.broadcast_to(marks, shape)  # type: ignore[no-any-return]
 
 
 def lowered(marks: Array, level: Any, where: Any = True) -> Array:
