@@ -53,6 +53,11 @@ def mislabels_scalar_loads() -> bool:
     return supported_release() in ("3.6", "3.7")
 
 
+def compiles_on_threads() -> bool:
+    """Whether one compilation cannot disturb another. Earlier releases set LLVM's global options without a lock."""
+    return supported_release() not in ("3.6", "3.7", "3.8")
+
+
 def require_cluster_ids_set(kernel: Any) -> None:
     """Without clusters the hardware leaves their ids unset (CDNA5 manual, 3.5), and scalar stores would be lost."""
     if supported_release() == "3.6" and kernel.metadata.num_ctas == 1 and "cluster.workgroup.id" in kernel.asm["llir"]:

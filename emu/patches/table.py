@@ -98,9 +98,20 @@ TABLE = (
     Row(
         During.DEVICE,
         TRITON,
-        {"triton": "compile"},
-        "Its time counts as the compiler's. `knobs.compilation.listener` has room for one listener, which is the "
-        "program's, and does not hear of a compilation that fails.",
+        {"triton": "compile", "triton.compiler": "compile"},
+        "Its time counts as the compiler's, and its lock ends with it. `knobs.compilation.listener` has room for one "
+        "listener, which is the program's, and does not hear of a compilation that fails.",
+    ),
+    Row(
+        During.DEVICE,
+        TRITON,
+        {
+            "triton.compiler.compiler": "get_cache_manager",
+            "triton.compiler.compiler.AsmDict": "__missing__",
+            "triton.backends.amd.compiler.HIPBackend": "make_hsaco",
+        },
+        "A process waits for another that is compiling the same kernel, and a binary is made only on request. The "
+        "knobs for a cache manager and for the stages each hold one value, which is the program's.",
     ),
     Row(
         During.DEVICE,

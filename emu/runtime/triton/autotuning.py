@@ -1,7 +1,7 @@
 """Triton's autotuner without a clock: the first config that compiles and fits wins."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from emu.runtime.active import active_device, active_options
 from emu.runtime.launch.stream import is_journaling
 from emu.runtime.reporting import publish
 from emu.runtime.triton.attempts import attempt
+from emu.runtime.triton.spare_cores import compile_ahead
 
 if TYPE_CHECKING:
     from emu.runtime.triton.all_configs import Comparison
@@ -26,6 +27,7 @@ class _Tuning:
     """One search, for one key."""
 
     untried: int
+    configs: Sequence[triton.Config] = ()
     winner: triton.Config | None = None
     comparison: "Comparison | None" = None  # while all configs are being run
 
@@ -39,7 +41,7 @@ def install(patches: Patches) -> None:
 
 def _begin_tuning(prune: Callable[..., Any], tuner: Autotuner, keywords: dict[str, Any]) -> Any:
     configs = prune(tuner, keywords)
-    tuner._tuning = _Tuning(len(configs))
+    tuner._tuning = _Tuning(len(configs), configs)
     return configs
 
 
@@ -58,7 +60,9 @@ def _rank_config(tuner: Autotuner, /, *args: Any, config: triton.Config, **meta:
         # Imported late, here and below, since ml_dtypes takes longer to load than a small script takes to run.
         from emu.runtime.triton.all_configs import Comparison
 
-        tuning.comparison = tuning.comparison or Comparison()
+        if tuning.comparison is None:
+            compile_ahead(tuner, tuning.configs, args, meta)
+            tuning.comparison = Comparison()
         # Problems are reported only after the last config.
         with clock.unstoppable() if tuning.comparison.problems else nullcontext():
             fits = tuning.comparison.run(tuner, config, args, meta)

@@ -24,8 +24,9 @@ def remembered_key(compute: Callable[[], str]) -> str:
     files = sorted([*root.rglob("*.py"), *root.glob("_C/libtriton*")])
     states = [_state_of(path) for path in files]
     name = "k" + hashlib.sha256(repr((triton.__version__, states)).encode()).hexdigest()[:40]
-    key = disk.read(name)
-    if key is None:
-        key = compute().encode()
-        disk.write(name, key)
+    if (key := disk.read(name)) is None:
+        with disk.locked(name):
+            if (key := disk.read(name)) is None:
+                key = compute().encode()
+                disk.write(name, key)
     return key.decode()

@@ -11,14 +11,13 @@ from triton.compiler.compiler import CompiledKernel
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITCallable, JITFunction
 
-from emu import clock
 from emu.compiler import releases
 from emu.compiler.python_source import parse_until_uninterrupted
 from emu.errors import UsageError
 from emu.patches import Patches
 from emu.runtime.active import active_options
 from emu.runtime.launch.arrays import as_device_arguments, has_arrays
-from emu.runtime.triton import autotuning
+from emu.runtime.triton import autotuning, compilation
 from emu.runtime.triton.cache_key import remembered_key
 from emu.runtime.triton.driver import EmulatedDriver
 from emu.runtime.triton.kernels import compile_for_engine, compile_on_request, load_on_emulator
@@ -33,7 +32,7 @@ def install(patches: Patches) -> None:
     patches.set(CompiledKernel, "_init_handles", load_on_emulator)
     patches.wrap(triton.runtime.cache, "triton_key", remembered_key)
     patches.wrap(JITFunction, "_do_compile", compile_for_engine)
-    patches.set(triton, "compile", clock.charged_to(clock.COMPILER)(triton.compile))
+    compilation.install(patches)
     patches.wrap(JITFunction, "warmup", compile_on_request)
     patches.wrap(JITCallable, "parse", parse_until_uninterrupted)
     autotuning.install(patches)

@@ -22,6 +22,8 @@ from emu.machine.executable import Executable
 from emu.runtime.active import active_options
 from emu.runtime.launch.compiled import CompiledLauncher
 from emu.runtime.launch.launcher import Launcher
+from emu.runtime.triton import spare_cores
+from emu.runtime.triton.late_binary import KernelWithLateBinary
 from emu.targets import Target
 
 # What each executable was compiled as.
@@ -33,7 +35,12 @@ def _require_threads(metadata: Any, target: Target) -> None:
         raise OutOfResources(metadata.num_warps * target.wave_size, target.max_threads, "threads")
 
 
-class EmulatedKernel(CompiledKernel):
+def _is_set(hook: Any) -> bool:
+    """By default it is an empty chain, for whose arguments no binary need be made."""
+    return bool(getattr(hook, "calls", hook is not None))
+
+
+class EmulatedKernel(KernelWithLateBinary):
     """What a compiled kernel becomes when it is loaded: it runs from its assembly, and has no module to unload."""
 
     launcher: CompiledLauncher | None = None
@@ -51,7 +58,7 @@ class EmulatedKernel(CompiledKernel):
         if metadata.shared > target.shared_bytes:
             raise OutOfResources(metadata.shared, target.shared_bytes, "shared memory")
         _require_threads(metadata, target)
-        if hooks.kernel_load_start_hook is not None:
+        if _is_set(hooks.kernel_load_start_hook):
             hooks.kernel_load_start_hook(None, None, self.name, self.metadata_group, self.hash)
         self.n_max_threads = target.max_threads
         if target.runs_assembly:
@@ -60,7 +67,7 @@ class EmulatedKernel(CompiledKernel):
         self._run = Launcher(self.name, self.src, options, target, lambda: self.launcher)
         self.module: int = id(self._run)
         self.function = self.module
-        if hooks.kernel_load_end_hook is not None:
+        if _is_set(hooks.kernel_load_end_hook):
             hooks.kernel_load_end_hook(self.module, self.function, self.name, self.metadata_group, self.hash)
 
     @clock.charged_to(clock.EMULATOR)
@@ -141,6 +148,8 @@ class UncompiledKernel(CompiledKernel):
 @clock.charged_to(clock.COMPILER)
 def compile_for_engine(original: Callable[..., Any], function: JITFunction, /, *args: Any, **kwargs: Any) -> Any:
     """In place of `JITFunction._do_compile`."""
+    if spare_cores.is_gathering():
+        return spare_cores.gather(function, *args, **kwargs)
     if active_options().engine != "tl" or function.is_gluon():
         return original(function, *args, **kwargs)
     real, function.compile = (
