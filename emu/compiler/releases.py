@@ -54,7 +54,7 @@ def mislabels_scalar_loads() -> bool:
 
 
 def compiles_on_threads() -> bool:
-    """Whether one compilation cannot disturb another. Earlier releases set LLVM's global options without a lock."""
+    """Whether one compilation cannot disturb another. Only from 3.9 does the AMD back end say so, for one target."""
     return supported_release() not in ("3.6", "3.7", "3.8")
 
 
