@@ -24,8 +24,6 @@ from emu.native.lanes import require_subnormals
 _FUEL = 1 << 20
 # A launch that ends within this much work is not worth a second thread.
 _FUEL_BEFORE_THREADS = 1 << 16
-# The log of this much work stays in the host's cache.
-_FUEL_WHILE_LOGGING = 1 << 14
 _NO_MORE_TICKETS = 1 << 63
 _WRITING_KINDS = (Kind.STORE, Kind.ATOMIC, Kind.COPY)
 
@@ -143,8 +141,8 @@ class Run:
 
     @property
     def _fuel(self) -> int:
-        if self._audience.wants_log:
-            return _FUEL_WHILE_LOGGING
+        if self._setup.ledger and self._audience.wants_log:
+            return self._setup.ledger.fuel
         return _FUEL_BEFORE_THREADS if self._helpers_wanted else _FUEL
 
     def _start_helpers(self) -> None:

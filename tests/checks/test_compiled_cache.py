@@ -53,9 +53,9 @@ def run(label, first=lambda: None):
         return
     try:
         first()
-        from sample.steps import callee, entry
+        from sample.steps import callee, compiling, entry
         result = entry.total(callee.given)
-        how = "loaded" if entry.total.stats.cache_hits else "compiled"
+        how = "loaded" if compiling._dispatchers[0].stats.cache_hits else "compiled"
         print(f"{label}: {result}, {how}", flush=True)
     except Exception:
         traceback.print_exc()

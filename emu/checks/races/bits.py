@@ -1,7 +1,10 @@
 """Integers as sets of small numbers, such as the lanes of a wave. Compiled by numba."""
 
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import overload
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, type_callable
 
 from emu.checks.races.compiling import compiled
 
@@ -21,8 +24,11 @@ def lowest_bit(bits: int) -> int:
     return int(bits & -bits).bit_length() - 1
 
 
-def _lowest_bit(bits):  # type: ignore[no-untyped-def]  # numba wants the signature of the lambda below
-    return trailing_zeros(bits)
+@type_callable(lowest_bit)
+def _type_of_lowest_bit(context: Any) -> Any:
+    return lambda bits: types.int64
 
 
-overload(lowest_bit, jit_options={"_nrt": False, "no_cfunc_wrapper": True})(lambda bits: _lowest_bit)
+@lower_builtin(lowest_bit, types.int64)
+def _compile_lowest_bit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.cttz(arguments[0], cgutils.false_bit)

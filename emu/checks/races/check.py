@@ -12,6 +12,7 @@ from emu.checks.races.marker import Marker
 from emu.checks.races.records import dtype_of
 from emu.checks.races.reruns import Reruns
 from emu.checks.races.samples import Samples
+from emu.checks.races.signer import Signer
 from emu.checks.races.suspects import Suspect
 from emu.checks.races.tracking import UNFOLLOWED, Grain, Tracker
 from emu.checks.races.traits import traits_of
@@ -78,18 +79,19 @@ class AccessCheck:
         self._marker = Marker(dispatch, self._unset_bytes, self._names)
 
         follows_global = any(grain.is_followed for grain in self._grains[1:])
-        has_order = follows_global or dispatch.geometry().shared_bytes or traits_of(dispatch.executable).has_barriers
-        self._tracker = None
-        if has_order and self._follows_order:
-            conditions = dispatch.geometry(), self._grains[0], follows_global
-            sampling = self._lessons.samples.sampling(conditions, unproven)
-            self._tracker = Tracker(dispatch, allocations, self._grains, sampling)
+        traits, geometry = traits_of(dispatch.executable), dispatch.geometry()
+        self._signer = self._tracker = None
+        if self._follows_order and (follows_global or geometry.shared_bytes or traits.has_barriers):
+            sampling = self._lessons.samples.sampling((geometry, self._grains[0], follows_global), unproven)
+            self._signer = Signer(sampling, traits.instructions)
+            if follows_global or sampling.follows_any:
+                self._tracker = Tracker(dispatch, allocations, self._grains, self._signer)
         return Hooks(on_log=self._follow)
 
     def _follow(self, log: Log, state: GroupState) -> None:
         self._marker.follow(log)
-        if self._tracker:
-            self._tracker.follow(log, state)
+        if follower := self._tracker or self._signer:
+            follower.follow(log, state)
 
     def _learn_grains(self) -> bool:
         """A run tells which tensors the kernel reaches, and how it uses them. True if the shadow suited it."""
@@ -108,7 +110,7 @@ class AccessCheck:
         has_chosen = False
         while True:
             is_suited = self._learn_grains()
-            unproven = self._lessons.samples.learn(self._tracker.finish(), is_suited) if self._tracker else []
+            unproven = self._lessons.samples.learn(self._signer.finish(), is_suited) if self._signer else []
             # Other runs can be compared only with one whose order no breakpoint has changed.
             if is_suited and unproven == [] and not outcome.was_stepped:
                 return outcome

@@ -10,21 +10,24 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from enum import EnumType
+from functools import wraps
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from numba import config, njit
+from numba import config, njit, typeof
 from numba.core import serialize
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
-from numba.extending import register_jitable
 
 from emu import clock
+from emu.checks.races import callees
+from emu.native.cache import locked
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _PACKAGE = __name__.partition(".")[0]
 _callees: list[Callable[..., Any]] = []
+_dispatchers: list[Any] = []  # which own the code
 
 
 def compiled(function: _Function) -> _Function:
@@ -38,29 +41,42 @@ def inlined(function: _Function) -> _Function:
 
 def _callee(function: _Function, is_inlined: bool) -> _Function:
     _callees.append(function)
-    # Counting references to the arrays, which numba's runtime does, would take most of the time.
-    return register_jitable(_nrt=False, forceinline=is_inlined, no_cfunc_wrapper=True)(function)
+    callees.register_callee(function, is_inlined)
+    return function
 
 
 def entry_point(function: _Function) -> _Function:
     """Compiles the function at its first call, and keeps the code on disk until what it was made from changes.
 
-    numba copies constants and callees into the code, but notices changes only in the function's own file. It names
-    its cache files after the function, so a digest in that name makes it notice all. A digest inside the files would
-    not do, since numba fails to read one that mentions a class which has been renamed.
+    Every later call must have arguments of the same types. Looking at those would take longer than most calls.
     """
     if config.DISABLE_JIT:
         return function
+    # numba copies constants and callees into the code, but notices changes only in the function's own file. It names
+    # its cache files after the function, so a digest in that name makes it notice all. A digest inside the files would
+    # not do, since numba fails to read one that mentions a class which has been renamed.
     name, digest = function.__qualname__, _digest(function)
     function.__qualname__ = f"{name}.{digest}"
+    code: Callable[..., Any] | None = None
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        nonlocal code
+        if code is None:
+            with clock.uncounted(), locked(f"checks-{digest}"):
+                code = _dispatcher(function, name, digest).compile(tuple(map(typeof, arguments)))
+        return code(*arguments)
+
+    return cast(_Function, call)
+
+
+def _dispatcher(function: Callable[..., Any], name: str, digest: str) -> Any:
     dispatcher = njit(_nrt=False, no_cfunc_wrapper=True)(function)
-    dispatcher.compile = clock.uncounted()(dispatcher.compile)
-    try:
+    _dispatchers.append(dispatcher)
+    with suppress(RuntimeError):  # none of numba's folders can be written, so each process compiles for itself
         cache = dispatcher._cache = _HarmlessCache(function)
-    except RuntimeError:  # none of numba's folders can be written, so each process compiles for itself
-        return dispatcher
-    file_name = Path(function.__code__.co_filename).stem
-    _remove(path for path in Path(cache.cache_path).glob(f"{file_name}.{name}[.-]*") if digest not in path.name)
+        file_name = Path(function.__code__.co_filename).stem
+        _remove(path for path in Path(cache.cache_path).glob(f"{file_name}.{name}[.-]*") if digest not in path.name)
     return dispatcher
 
 
@@ -108,7 +124,7 @@ def _remove(paths: Iterable[Path]) -> None:
 
 def _digest(entry: Callable[..., Any]) -> str:
     """Covers the files of the functions and classes that it can reach, and the values of their constants."""
-    paths, constants, functions = {__file__}, list[Any](), [entry]
+    paths, constants, functions = {__file__, callees.__file__}, list[Any](), [entry]
     for function in functions:
         paths.add(function.__code__.co_filename)
         for value in _named(function.__globals__, function.__code__.co_names):
@@ -116,10 +132,10 @@ def _digest(entry: Callable[..., Any]) -> str:
                 constants.append(value.__members__)
             elif isinstance(value, int | float | str | tuple):
                 constants.append(value)
-            elif isinstance(value, type) and value.__module__.startswith(f"{_PACKAGE}."):
+            elif isinstance(value, type | FunctionType) and value.__module__.startswith(f"{_PACKAGE}."):
                 paths.add(inspect.getfile(value))
-            elif isinstance(value, FunctionType) and value in _callees and value not in functions:
-                functions.append(value)
+                if value in _callees and value not in functions:
+                    functions.append(value)
     digest = hashlib.sha256(repr(constants).encode())
     for path in sorted(paths):
         digest.update(Path(path).read_bytes())

@@ -24,13 +24,12 @@ from emu.checks.races.knowledge import NOTHING, Graph
 from emu.checks.races.order import Clocks
 from emu.checks.races.records import Record, Records, Words, clear
 from emu.checks.races.shadow import UNWRITTEN, Region, Shadow, fit_cells_to_write, holds, region_at
-from emu.checks.races.signatures import Conduct, Sampling, note_sighting, sign, start_conduct
+from emu.checks.races.signatures import Conduct, Sampling, sign, start_conduct
 from emu.checks.races.suspects import Location, Suspects, Trouble, note_suspect
 from emu.checks.races.touches import MOST_GROUPS
 from emu.isa.interface import Role, Sync
 from emu.machine.observers.ledger import MOST_LANES, EventKind
 
-NO_GROUP = -1
 _NO_SOURCE = -1  # of the zeros that a transfer leaves in lanes that are masked off
 
 
@@ -52,8 +51,6 @@ class Launch(NamedTuple):
 
 
 class Occupant(Record):
-    conduct: Conduct
-    group: int
     has_news: bool  # whether a release would have anything to publish
 
 
@@ -61,28 +58,21 @@ class Resident(NamedTuple):
     """What is kept for one group while it runs. The next group in its place uses it again."""
 
     occupant: Occupant
+    conduct: Conduct
     clocks: Clocks
     shared_shadow: Shadow
     progress: Records  # of `barriers.Progress`, for each wave
 
 
 @compiled
-def _end_group(occupant: Occupant, sampling: Sampling) -> None:
-    if occupant.group != NO_GROUP:
-        note_sighting(occupant.conduct, sampling, occupant.group)
-
-
-@compiled
 def _start_group(resident: Resident, sampling: Sampling, group: int) -> None:
     if group >= MOST_GROUPS:
         raise MemoryError("the launch has more programs than the checks can hold")
-    _end_group(resident.occupant, sampling)
-    start_conduct(resident.occupant.conduct, sampling, group)
-    resident.occupant.group = group
+    start_conduct(resident.conduct, sampling, group)
     resident.occupant.has_news = False
     order.restart(resident.clocks)
     clear(resident.progress)
-    if resident.occupant.conduct.is_followed:
+    if resident.conduct.is_followed:
         clear(resident.shared_shadow.cells)
 
 
@@ -114,15 +104,17 @@ def _follow_sync(event: Event, launch: Launch, resident: Resident) -> None:
 
 
 @inlined
-def _needs_no_shadow(event: Event, regions: Records) -> bool:
-    """Whether its every lane, active or not, is within one region that is not followed, or is only read."""
-    region = region_at(regions, address_of(event, 0))
+def _needs_shadow(event: Event, launch: Launch, resident: Resident) -> bool:
+    """A global access does not if its every lane, active or not, is in one region that is unfollowed or only read."""
+    if event.in_shared or not launch.follows_global:
+        return event.in_shared and resident.conduct.is_followed
+    region = region_at(launch.global_regions, address_of(event, 0))
     if region.is_followed:
         if event.kind != EventKind.READ or region.shift != UNWRITTEN:
-            return False
+            return True
         region.needs_history = True  # should it turn out to be written
     lowest, highest = bounds_of(event.addresses)
-    return lowest >= region.start and highest < region.start + region.byte_count
+    return lowest < region.start or highest >= region.start + region.byte_count
 
 
 @inlined
@@ -174,7 +166,7 @@ def _note_collision(event: Event, noted: Suspects, loser: int) -> None:
     note_suspect(noted, Trouble.COLLIDING_LANES, where, first, second)
 
 
-@compiled
+@inlined
 def _follow_access(event: Event, last_read: Event, launch: Launch, resident: Resident) -> None:
     publishes = _publishes(event, launch)
     access = Access(
@@ -186,7 +178,7 @@ def _follow_access(event: Event, last_read: Event, launch: Launch, resident: Res
         publishes=publishes,
         is_plain=event.role == Role.PLAIN and not is_atomic(event) and not publishes,
         changes_any=not is_read(event) and changed_lanes(event) != 0,
-        conduct=resident.occupant.conduct,
+        conduct=resident.conduct,
         sampling=launch.sampling,
         shadow=resident.shared_shadow if event.in_shared else launch.global_shadow,
         graph=launch.graph,
@@ -232,16 +224,20 @@ def _follow_access(event: Event, last_read: Event, launch: Launch, resident: Res
 
 
 @inlined
-def _follow_shared_access(event: Event, last_read: Event, launch: Launch, resident: Resident) -> None:
-    """Also notes whether the group fails to stand for others with its signature."""
-    conduct, noted_before = resident.occupant.conduct, launch.suspects.totals.noted
-    _follow_access(event, last_read, launch, resident)
-    if launch.shared_region.needed_shift == UNWRITTEN == launch.shared_region.shift and active_lanes(event):
-        launch.sampling.plan.reads_unset = conduct.is_doubtful = True
+def _owes_order_to_more(event: Event, launch: Launch, resident: Resident) -> bool:
+    """Whether an access to shared memory ties its order to that of global memory, which no signature covers."""
     is_ordered_by_atomics = resident.clocks.states[event.wave].known != NOTHING
-    orders_global_memory = launch.follows_global and event.role == Role.BARRIER
-    if launch.suspects.totals.noted != noted_before or is_ordered_by_atomics or orders_global_memory:
-        conduct.is_doubtful = True
+    return is_ordered_by_atomics or (launch.follows_global and event.role == Role.BARRIER)
+
+
+@inlined
+def _judge_conduct(event: Event, launch: Launch, resident: Resident, has_suspect: bool) -> None:
+    """Notes whether the event keeps its group from standing for others with the same signature."""
+    is_access, region = event.kind != EventKind.SYNC, launch.shared_region
+    if is_access and region.shift == region.needed_shift == UNWRITTEN and active_lanes(event):
+        launch.sampling.plan.reads_unset = resident.conduct.is_doubtful = True
+    if has_suspect or (is_access and _owes_order_to_more(event, launch, resident)):
+        resident.conduct.is_doubtful = True
 
 
 @entry_point
@@ -259,23 +255,16 @@ def follow(log: Words, launch: Launch, resident: Resident) -> int:
         if is_read(event):
             last_read = start
         start += len(event.words)
-        if event.group != resident.occupant.group:
+        if event.group != resident.conduct.group:
             _start_group(resident, launch.sampling, event.group)
         order.resume(launch.graph, resident.clocks, event.wave)
-        conduct = resident.occupant.conduct
+        is_signed, noted_before = event.in_shared or event.kind == EventKind.SYNC, launch.suspects.totals.noted
         if event.kind == EventKind.SYNC:
-            sign(conduct, launch.sampling, event)
             _follow_sync(event, launch, resident)
-        elif event.in_shared:
-            sign(conduct, launch.sampling, event)
-            if conduct.is_followed:
-                _follow_shared_access(event, event_at(log, last_read, launch.traits), launch, resident)
-        elif launch.follows_global and not _needs_no_shadow(event, launch.global_regions):
+        elif _needs_shadow(event, launch, resident):
             _follow_access(event, event_at(log, last_read, launch.traits), launch, resident)
+        if is_signed:
+            sign(resident.conduct, launch.sampling, event)
+        if is_signed and resident.conduct.is_followed:
+            _judge_conduct(event, launch, resident, launch.suspects.totals.noted != noted_before)
     return start
-
-
-@entry_point
-def end_group(occupant: Occupant, sampling: Sampling) -> None:
-    """For the last group in each place, once the launch has ended."""
-    _end_group(occupant, sampling)

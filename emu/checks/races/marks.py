@@ -17,6 +17,7 @@ from emu.machine.memory.sparse import Bytes, sparse_zeros
 CHUNK_SHIFT = 15  # a chunk is as many bytes as have their bits in one page of a plane
 SEVERAL = -1  # as the owner of a word; one that nobody has used has 0
 _PLANE_COUNT = 6
+_SMALL_BITS = 1 << 25
 
 
 class Area(Record):
@@ -47,7 +48,9 @@ class Marks(NamedTuple):
 
     @classmethod
     def empty(cls, bit_count: int) -> "Marks":
-        planes = sparse_zeros((_PLANE_COUNT, bit_count >> WORD_SHIFT))
+        shape = _PLANE_COUNT, bit_count >> WORD_SHIFT
+        # Clearing a small block that the allocator has used before is quicker than faulting in fresh pages.
+        planes = np.zeros(shape, np.int64) if bit_count <= _SMALL_BITS else sparse_zeros(shape)
         return cls._make([*planes, np.zeros(bit_count >> CHUNK_SHIFT, np.uint8)])
 
 

@@ -8,9 +8,11 @@ from functools import cache
 from typing import Annotated, Any, get_args, get_type_hints
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, type_callable
 from numpy.typing import NDArray
 
-from emu.checks.races.compiling import compiled
 from emu.machine.memory.sparse import sparse_zeros
 
 Words = NDArray[np.int64]
@@ -53,7 +55,18 @@ def doubled(array: NDArray[Any]) -> NDArray[Any]:
     return longer
 
 
-@compiled
 def clear(array: NDArray[Any]) -> None:
     """Sets all of a contiguous array to zero, whatever its type."""
     array.view(np.uint8).fill(0)
+
+
+@type_callable(clear)
+def _type_of_clear(context: Any) -> Any:
+    return lambda array: types.void if array.layout == "C" else None
+
+
+@lower_builtin(clear, types.Array)
+def _compile_clear(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    cgutils.memset(builder, array.data, builder.mul(array.nitems, array.itemsize), 0)
+    return context.get_dummy_value()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from emu.checks.footprints import POLLED, READ, UPDATED, WRITTEN, Runs
-from emu.checks.races.compiling import entry_point, inlined
+from emu.checks.races.compiling import compiled, entry_point, inlined
 from emu.checks.races.marks import CHUNK_SHIFT, Area, Marks, marks_at, with_any
 from emu.checks.races.planes import WORD_BITS, WORD_SHIFT, words_of
 from emu.checks.races.records import Words
@@ -28,6 +28,25 @@ def _differences(marks: Marks, used: int, word: int, mark: int) -> int:
     return bits
 
 
+@compiled
+def _is_filled(plane: Words, words: range, is_set: int) -> bool:
+    part, differences = plane[words.start : words.stop], 0
+    for number in range(len(part)):
+        differences |= part[number] ^ (-1 if is_set else 0)
+    return differences == 0
+
+
+@inlined
+def _all_have(marks: Marks, used: int, words: range, mark: int) -> bool:
+    """Whether all the bits of those words have just that mark."""
+    return (
+        (not used & READ or _is_filled(marks.read, words, mark & READ))
+        and (not used & WRITTEN or _is_filled(marks.written, words, mark & WRITTEN))
+        and (not used & UPDATED or _is_filled(marks.updated, words, mark & UPDATED))
+        and (not used & POLLED or _is_filled(marks.polled, words, mark & POLLED))
+    )
+
+
 @inlined
 def _end_run(rows: Words, count: int, start: int, end: int, mark: int) -> int:
     if mark and count < rows.shape[1]:
@@ -41,9 +60,10 @@ def _list_runs(marks: Marks, area: Area, rows: Words) -> int:
     count = start = mark = 0
     for offset in range(0, area.byte_count, 1 << CHUNK_SHIFT):
         first = area.first_bit + offset
-        if not (mark or marks.is_chunk_used[first >> CHUNK_SHIFT]):
+        words = words_of(first, first + min(1 << CHUNK_SHIFT, area.byte_count - offset))
+        if not (mark or marks.is_chunk_used[first >> CHUNK_SHIFT]) or _all_have(marks, area.marks_used, words, mark):
             continue
-        for word in words_of(first, first + min(1 << CHUNK_SHIFT, area.byte_count - offset)):
+        for word in words:
             differences = _differences(marks, area.marks_used, word, mark)
             for bit in range(WORD_BITS if differences else 0):
                 if (differences >> bit) & 1:

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from emu.checks.races.bits import has_bit
-from emu.checks.races.compiling import compiled, inlined
-from emu.checks.races.events import Event, active_lanes, changed_lanes, losing_lanes
+from emu.checks.races.compiling import compiled, entry_point, inlined
+from emu.checks.races.events import Event, active_lanes, changed_lanes, event_at, losing_lanes
 from emu.checks.races.records import Record, Records, Words, dtype_of, single
 from emu.machine.memory.sparse import Bytes
 from emu.machine.observers.ledger import MOST_LANES, EventKind
 
+NO_GROUP = -1
 MOST_SIGNATURES = 256  # of one run
 _FIELD_COUNT = 7
 _FACTORS = np.random.default_rng(0).integers(-(1 << 63), 1 << 63, MOST_LANES + _FIELD_COUNT) | 1
@@ -24,6 +25,7 @@ _MIXER = 0x2545F4914F6CDD1D
 class Conduct(Record):
     """What one group has done in shared memory so far."""
 
+    group: int
     signature: int
     is_followed: bool
     # It has a suspect, or owes its lack of one to something that the signature leaves out.
@@ -62,9 +64,16 @@ class Sampling(NamedTuple):
         sightings = np.zeros(MOST_SIGNATURES, dtype_of(Sighting))
         return cls(single(Plan), np.array(chosen, np.int64), sightings, repeats, repeats.copy(), _FACTORS)
 
+    @property
+    def follows_any(self) -> bool:
+        return bool(len(self.chosen) or self.plan.follows_all or self.plan.follows_next)
+
 
 @compiled
 def start_conduct(conduct: Conduct, sampling: Sampling, group: int) -> None:
+    """The group takes the place of the one before."""
+    end_conduct(conduct, sampling)
+    conduct.group = group
     conduct.signature = 0
     conduct.is_doubtful = False
     conduct.is_followed = sampling.plan.follows_all or sampling.plan.follows_next
@@ -105,8 +114,10 @@ def sign(conduct: Conduct, sampling: Sampling, event: Event) -> None:
 
 
 @compiled
-def note_sighting(conduct: Conduct, sampling: Sampling, group: int) -> None:
-    """Once the group has ended."""
+def end_conduct(conduct: Conduct, sampling: Sampling) -> None:
+    """Notes the signature of a group that has ended."""
+    if conduct.group == NO_GROUP:
+        return
     plan = sampling.plan
     if conduct.is_doubtful:
         plan.has_doubtful = plan.follows_all = True
@@ -121,6 +132,24 @@ def note_sighting(conduct: Conduct, sampling: Sampling, group: int) -> None:
     if number == plan.sightings:
         plan.sightings += 1
         sighting.signature = conduct.signature
-        sighting.first_group = group
+        sighting.first_group = conduct.group
     sighting.is_clean |= conduct.is_followed and not conduct.is_doubtful
     sighting.was_skipped |= not conduct.is_followed
+
+
+@entry_point
+def end_last_conduct(conduct: Conduct, sampling: Sampling) -> None:
+    end_conduct(conduct, sampling)
+
+
+@entry_point
+def sign_log(log: Words, conduct: Conduct, sampling: Sampling, traits: Records) -> None:
+    """For a run in which nothing is followed."""
+    start = 0
+    while start < len(log):
+        event = event_at(log, start, traits)
+        start += len(event.words)
+        if event.group != conduct.group:
+            start_conduct(conduct, sampling, event.group)
+        if event.in_shared or event.kind == EventKind.SYNC:
+            sign(conduct, sampling, event)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from emu.checks.races.barriers import Progress
-from emu.checks.races.following import NO_GROUP, Launch, Occupant, Resident, end_group, follow
+from emu.checks.races.following import Launch, Occupant, Resident, follow
 from emu.checks.races.knowledge import Graph
 from emu.checks.races.order import Clocks
 from emu.checks.races.records import Records, dtype_of, single
 from emu.checks.races.shadow import UNWRITTEN, Region, Shadow
-from emu.checks.races.signatures import Sampling
+from emu.checks.races.signer import Signer
 from emu.checks.races.suspects import Suspects, kept_so_far
 from emu.checks.races.touches import MOST_LANE_BYTES
 from emu.checks.races.traits import traits_of
@@ -74,10 +74,8 @@ class Tracker:
     They are only a guess. If `needed_grains` has a finer one after the run, the suspects are not to be trusted.
     """
 
-    def __init__(
-        self, dispatch: Dispatch, allocations: list[Allocation], grains: list[Grain], sampling: Sampling
-    ) -> None:
-        executable = dispatch.executable
+    def __init__(self, dispatch: Dispatch, allocations: list[Allocation], grains: list[Grain], signer: Signer) -> None:
+        executable, self._signer = dispatch.executable, signer
         instruction_count = executable.row_count
         shared_bytes = dispatch.geometry().shared_bytes
         polls = executable.orders_workgroups
@@ -95,7 +93,7 @@ class Tracker:
             global_shadow=Shadow.empty(cells, with_history, self._waves_per_group),
             graph=Graph.empty(self._waves_per_group),
             suspects=Suspects.empty(instruction_count),
-            sampling=sampling,
+            sampling=signer.sampling,
             traits=traits_of(executable).instructions,
             follows_global=any(grain.is_followed for grain in grains[1:]),
             waves_per_workgroup=waves_per_workgroup,
@@ -108,28 +106,21 @@ class Tracker:
     def follow(self, log: Log, state: GroupState) -> None:
         """Follows what the group in `state` has logged since the last call."""
         if state not in self._residents:
-            self._residents[state] = self._new_resident()
+            self._residents[state] = self._new_resident(state)
         while len(log := log[follow(log, self._launch, self._residents[state]) :]):
             launch = self._launch
             self._launch = launch._replace(graph=launch.graph.with_room(), suspects=launch.suspects.with_room())
-
-    def finish(self) -> Sampling:
-        """Once the run has ended. Returns what it has seen of the groups' signatures."""
-        for resident in self._residents.values():
-            end_group(resident.occupant, self._launch.sampling)
-        return self._launch.sampling
 
     @property
     def reads_unset(self) -> bool:
         """Whether what shared memory holds at a group's start may matter."""
         return bool(self._launch.sampling.plan.reads_unset)
 
-    def _new_resident(self) -> Resident:
-        occupant: Occupant = single(Occupant)
-        occupant.group = NO_GROUP
+    def _new_resident(self, state: GroupState) -> Resident:
         shared_cells = self._launch.shared_cells_per_workgroup * self._workgroups_per_group
         return Resident(
-            occupant=occupant,
+            occupant=single(Occupant),
+            conduct=self._signer.conduct_in(state),
             clocks=Clocks.empty(self._waves_per_group, self._launch.traits),
             shared_shadow=Shadow.empty(shared_cells, shared_cells, self._waves_per_group),
             progress=np.zeros(self._waves_per_group, dtype_of(Progress)),

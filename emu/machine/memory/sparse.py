@@ -1,6 +1,7 @@
 """Arrays that cost only the pages that are touched, and that stay so when they are copied or compared."""
 
 import ctypes
+import math
 import mmap
 import os
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ class HostMemoryError(EmuError, MemoryError):
 
 def sparse_zeros(shape: tuple[int, ...], dtype: Any = np.int64, dense_bytes: int = 0) -> NDArray[Any]:
     """Takes up memory only where it is touched. Up to a size of `dense_bytes` it does so in huge pages."""
-    count = int(np.prod(shape))
+    count = math.prod(map(int, shape))
     if (size := count * np.dtype(dtype).itemsize) < _SMALL_BYTES:
         return np.zeros(shape, dtype)
     try:

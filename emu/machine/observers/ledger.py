@@ -1,6 +1,8 @@
 """The memory in which an observed launch leaves its log and its digests, and finds what it should alter.
 
-header | a digest for each instruction | alterations | the log
+header | a digest for each instruction | alterations
+
+The log lies apart, so that the next launch can use its pages again. It too is reached by offsets from the header.
 """
 
 from dataclasses import dataclass
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.machine.memory.sparse import sparse_zeros
+from emu.machine.memory.sparse import Bytes, sparse_zeros
 
 MOST_LANES = 64
 
@@ -34,7 +36,12 @@ CHANGED_BYTES = LOSING_LANES + 1  # for each register of data, a bit for each of
 WORDS_OF_FLAGS = REGISTER_BYTES // 64  # for one register
 LONGEST_RECORD = CHANGED_BYTES + 4 * WORDS_OF_FLAGS
 # Room for one stretch of a launch. A single copy can log thousands of spans.
-LOG_BYTES, LOG_BYTES_WITH_COPIES = 1 << 25, 1 << 28
+LOG_BYTES, LOG_BYTES_WITH_COPIES = 1 << 26, 1 << 28
+# The work in a stretch is as much as keeps its log in the host's cache.
+_LEAST_FUEL, _MOST_FUEL, _CACHED_BYTES = 1 << 14, 1 << 17, 1 << 19
+_SPARE_BYTES = 1 << 22  # a log that has grown longer than this is not kept
+
+_spare_logs: dict[int, Bytes] = {}  # by their size
 
 
 class EventKind(IntEnum):
@@ -59,27 +66,43 @@ class Alteration:
 
 class Ledger:
     def __init__(self, instructions: int, log_bytes: int, alteration: Alteration | None = None) -> None:
-        self._log_bytes = log_bytes
-        pattern, alterations = (alteration.pattern, alteration.reads) if alteration else (0, None)
-        alterations = np.zeros(0, ALTERATION_TYPE) if alterations is None else alterations
+        self.fuel = _LEAST_FUEL  # for the next stretch
+        self._most_fuel = _MOST_FUEL if log_bytes == LOG_BYTES else _LEAST_FUEL
+        self._log_bytes, self._longest = log_bytes, 0
+        if (log := _spare_logs.pop(log_bytes, None)) is None:
+            log = sparse_zeros((log_bytes + 8 * LONGEST_RECORD,), np.uint8)
+        self._log = log
+        reads = alteration.reads if alteration else None
         first_alteration = DIGESTS + REGISTER_BYTES * instructions
         # The empty one at the end has a serial number that no read has.
-        self._log_start = first_alteration + alterations.nbytes + ALTERATION_TYPE.itemsize
-        self.bytes = sparse_zeros((self._log_start + log_bytes + 8 * LONGEST_RECORD,), np.uint8)
-        self.bytes[first_alteration:][: alterations.nbytes] = alterations.view(np.uint8)
-        self._header = self.bytes[:DIGESTS].view(np.uint64)
-        values = {CURSOR: self._log_start, ALTERATION: first_alteration, LOGS: bool(log_bytes), PATTERN: pattern}
-        for offset, value in (values | {LOG_END: self._log_start + log_bytes}).items():
-            self._header[offset // 8] = value
+        size = first_alteration + ALTERATION_TYPE.itemsize * (1 + (0 if reads is None else len(reads)))
+        self.bytes = np.zeros(size, np.uint8)
+        if reads is not None:
+            self.bytes[first_alteration:][: reads.nbytes] = reads.view(np.uint8)
+        self._header = self.bytes[:DIGESTS].view(np.int64).data
+        self._log_start = self._header[CURSOR // 8] = log.ctypes.data - self.bytes.ctypes.data
+        self._header[LOG_END // 8], self._header[LOGS // 8] = self._log_start + log_bytes, int(log_bytes > 0)
+        self._header[ALTERATION // 8] = first_alteration
+        self._header[PATTERN // 8] = alteration.pattern if alteration else 0
         self.digests = self.bytes[DIGESTS:first_alteration].view(np.uint32).reshape(instructions, MOST_LANES)
+        self._words = log.view(np.int64)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_log") and self._longest <= _SPARE_BYTES:
+            _spare_logs[self._log_bytes] = self._log
 
     def take_log(self) -> Log:
         """Valid until the launch goes on."""
-        end = int(self._header[CURSOR // 8])
-        if end - self._log_start >= self._log_bytes > 0:
+        length = self._header[CURSOR // 8] - self._log_start
+        self._longest = max(self._longest, length)
+        if length >= self._log_bytes > 0:
             raise MemoryError("one stretch of the kernel makes more accesses than the checks can hold")
         self._header[CURSOR // 8] = self._log_start
-        return self.bytes[self._log_start : end].view(np.int64)
+        if length > _CACHED_BYTES:
+            self.fuel = max(self.fuel // 2, _LEAST_FUEL)
+        elif length < _CACHED_BYTES // 2:
+            self.fuel = min(self.fuel * 2, self._most_fuel)
+        return self._words[: length // 8]
 
     def load(self, offset: Any, dtype: Any, lanes: int | None = None) -> Any:
         values = np.frombuffer(self.bytes, dtype, lanes or 1, int(offset)).copy()
@@ -87,4 +110,7 @@ class Ledger:
 
     def store(self, offset: Any, value: Any) -> None:
         data = np.ascontiguousarray(value).view(np.uint8)
-        self.bytes[int(offset) :][: len(data)] = data
+        if (place := (int(offset) - self._log_start) % (1 << 64)) < len(self._log):
+            self._log[place:][: len(data)] = data
+        else:
+            self.bytes[int(offset) :][: len(data)] = data

@@ -79,7 +79,7 @@ class _LoggingWave:
             for word, value in enumerate(header):
                 book.store(start + 8 * word, (serial & 0) + value)
             fill(lambda word, value: book.store(start + 8 * word, value))
-            book.store(at.DRAFT + at.CURSOR, np.minimum(start + 8 * length, self._word(at.LOG_END)))
+            book.store(at.DRAFT + at.CURSOR, start + np.minimum(self._word(at.LOG_END) - start, 8 * length))
 
         self._wave.when(self._word(at.LOGS) != 0, write)
         return serial
