@@ -23,7 +23,11 @@ class Setup:
         self.next_ticket = ctypes.c_uint64(0)
         is_observed = audience.wants_log or alteration is not None
         log_bytes = LOG_BYTES_WITH_COPIES if executable.has_copies else LOG_BYTES
-        self.ledger = Ledger(executable.row_count, log_bytes * audience.wants_log, alteration) if is_observed else None
+        self.ledger = None
+        if is_observed:
+            self.ledger = Ledger(
+                executable.row_count, log_bytes * audience.wants_log, alteration, audience.takes_brief_log
+            )
 
         self.tables = executable.observed_tables if is_observed else executable.native_tables
         if schedule.stepper:

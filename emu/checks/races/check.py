@@ -9,7 +9,7 @@ from emu.checks.findings import Finding
 from emu.checks.footprints import Footprint
 from emu.checks.races.conflicts import Conflicts
 from emu.checks.races.marker import Marker
-from emu.checks.races.records import dtype_of
+from emu.checks.races.records import Records, dtype_of
 from emu.checks.races.reruns import Reruns
 from emu.checks.races.samples import Samples
 from emu.checks.races.signer import Signer
@@ -26,8 +26,6 @@ from emu.machine.observers.ledger import Log
 from emu.machine.observers.observer import Hooks, Observer, Outcome, Work
 from emu.machine.state import GroupState
 
-_NO_SUSPECTS = np.zeros(0, dtype_of(Suspect))
-
 
 @dataclass
 class _Lessons:
@@ -35,6 +33,7 @@ class _Lessons:
 
     samples: Samples
     grains: list[Grain] = field(default_factory=lambda: [Grain()])
+    needs_digests: bool = False
 
 
 _LESSONS: "weakref.WeakKeyDictionary[Executable, _Lessons]" = weakref.WeakKeyDictionary()
@@ -86,7 +85,8 @@ class AccessCheck:
             self._signer = Signer(sampling, traits.instructions)
             if follows_global or sampling.follows_any:
                 self._tracker = Tracker(dispatch, allocations, self._grains, self._signer)
-        return Hooks(on_log=self._follow)
+        self._is_brief = not (self._tracker or self._lessons.needs_digests)
+        return Hooks(on_log=self._follow, takes_brief_log=self._is_brief)
 
     def _follow(self, log: Log, state: GroupState) -> None:
         self._marker.follow(log)
@@ -105,6 +105,15 @@ class AccessCheck:
         self._lessons.grains = needed + self._lessons.grains[count:]
         return needed == self._grains and count == 1 + len(self._reruns.allocations)
 
+    @property
+    def _suspects(self) -> list[Records]:
+        return [follower.suspects for follower in (self._tracker, self._marker) if follower]
+
+    def _may_use_unset(self, outcome: Outcome) -> bool:
+        if "init" not in self._names:
+            return False
+        return bool(self._tracker and self._tracker.reads_unset) or not ignores_unset_registers(self._dispatch, outcome)
+
     def _follow_enough(self, outcome: Outcome) -> Outcome:
         """Runs the launch again until one run has been followed closely enough. Returns the outcome of that one."""
         has_chosen = False
@@ -113,7 +122,10 @@ class AccessCheck:
             unproven = self._lessons.samples.learn(self._signer.finish(), is_suited) if self._signer else []
             # Other runs can be compared only with one whose order no breakpoint has changed.
             if is_suited and unproven == [] and not outcome.was_stepped:
-                return outcome
+                self._has_doubts = self._may_use_unset(outcome) or any(map(len, self._suspects))
+                self._lessons.needs_digests = self._has_doubts
+                if not (self._has_doubts and self._is_brief):
+                    return outcome
             if is_suited and has_chosen:
                 unproven = None
             has_chosen = is_suited
@@ -126,13 +138,7 @@ class AccessCheck:
             self._marker.keep_writes()
             if "race" in self._names:
                 self.footprints = self._marker.footprints()
-            tracker = self._tracker
-            suspects = [tracker.suspects if tracker else _NO_SUSPECTS, self._marker.suspects]
-            may_use_unset = "init" in self._names and (
-                (tracker is not None and tracker.reads_unset) or not ignores_unset_registers(self._dispatch, outcome)
-            )
-            if may_use_unset or any(map(len, suspects)):
+            if self._has_doubts:
+                suspects = np.concatenate(self._suspects, dtype=dtype_of(Suspect))
                 conflicts = Conflicts(self._dispatch, self._reruns, self._names)
-                self.findings = list(
-                    conflicts.findings(np.concatenate(suspects, dtype=_NO_SUSPECTS.dtype), may_use_unset)
-                )
+                self.findings = list(conflicts.findings(suspects, self._may_use_unset(outcome)))

@@ -22,7 +22,7 @@ class Event(NamedTuple):
     wave: int
     group: int
     words: Words  # its whole record in the log
-    addresses: Words  # of all lanes, active or not; a span has one
+    addresses: Words  # of all lanes, active or not; or of the first alone, if they are one run
     decides_nothing: bool  # these three are its instruction's `Trait`
     is_late: bool
     leaves_some_late: bool
@@ -45,11 +45,19 @@ def event_at(log: Words, start: int, traits: Records) -> Event:
         wave=words[ledger.WAVE],
         group=words[ledger.GROUP],
         words=words,
-        addresses=words[ledger.ADDRESSES : ledger.CHANGED_LANES],
+        addresses=words[ledger.ADDRESSES : ledger.CHANGED_BYTES],
         decides_nothing=trait.decides_nothing,
         is_late=trait.is_late,
         leaves_some_late=trait.leaves_some_late,
     )
+
+
+@inlined
+def next_in_global_memory(log: Words, start: int) -> int:
+    """Where the first access to it begins, from `start` on; or else the end of the log."""
+    while start < len(log) and log[start + ledger.IS_SHARED]:
+        start += log[start + ledger.LENGTH]
+    return start
 
 
 @inlined
@@ -76,7 +84,7 @@ def active_lanes(event: Event) -> int:
 
 @inlined
 def address_of(event: Event, lane: int) -> int:
-    return event.addresses[lane]
+    return event.addresses[lane] if len(event.addresses) > 1 else event.addresses[0] + lane * event.size
 
 
 @compiled
@@ -88,13 +96,16 @@ def bounds_of(addresses: Words) -> tuple[int, int]:
     return lowest, highest
 
 
-@compiled
-def run_breaks(addresses: Words, lanes: int, size: int) -> int:
-    """Returns a bit for each lane, unless the next is active and has the bytes right behind its own."""
-    joined = 0
-    for lane in range(len(addresses) - 1):
-        joined |= int(addresses[lane] + size == addresses[lane + 1]) << lane
-    return ~(joined & (lanes >> 1))
+@inlined
+def run_ends(event: Event) -> int:
+    """In global memory: a bit for each lane, unless the next goes on with its run."""
+    return -1 if is_span(event) else event.words[ledger.SUMMARY]
+
+
+@inlined
+def hash_of_addresses(event: Event) -> int:
+    """In shared memory, of the active lanes."""
+    return event.words[ledger.ADDRESSES if is_span(event) else ledger.SUMMARY]
 
 
 @inlined

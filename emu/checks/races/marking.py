@@ -19,7 +19,8 @@ from emu.checks.races.events import (
     is_atomic,
     is_read,
     is_span,
-    run_breaks,
+    next_in_global_memory,
+    run_ends,
     touch_of,
 )
 from emu.checks.races.marks import SEVERAL, Area, Marks, area_at, has_unset, put_mark
@@ -99,19 +100,18 @@ def _note_lanes(marking: Marking, event: Event, area: Area, lanes: range, reads_
 @inlined
 def _mark_access(event: Event, marking: Marking) -> None:
     """Takes lanes together where they lie side by side."""
-    lanes, mark, addresses = active_lanes(event), _mark_of(event), event.addresses
+    lanes, mark = active_lanes(event), _mark_of(event)
     reads = is_read(event) or event.kind == EventKind.UPDATE
     is_plain = event.role == Role.PLAIN and not is_atomic(event)
     owner = 1 + event.group * marking.waves_per_group + event.wave if is_plain else SEVERAL
-    breaks = run_breaks(addresses, lanes, event.size)
     area: Area = marking.areas[-1]
     lowest, end = marking.reaches[event.instruction, 0], marking.reaches[event.instruction, 1]
     while lanes:
         lane = lowest_bit(lanes)
-        address = addresses[lane]
+        address = address_of(event, lane)
         if not 0 <= address - area.start < area.byte_count:
             area = area_at(marking.areas, address)
-        count, room = 1 + lowest_bit(breaks >> lane), area.start + area.byte_count - address
+        count, room = 1 + lowest_bit(run_ends(event) >> lane), area.start + area.byte_count - address
         if count * event.size > room:
             count = 1
         lanes &= -2 << (lane + count - 1)
@@ -136,10 +136,10 @@ def _mark_access(event: Event, marking: Marking) -> None:
 @entry_point
 def mark_bytes(log: Words, marking: Marking) -> int:
     """Returns how many words of the log it got through before the suspects needed more room."""
-    start = 0
+    start = next_in_global_memory(log, 0)
     while start < len(log) and suspects.has_room(marking.suspects):
         event = event_at(log, start, marking.traits)
-        start += len(event.words)
-        if event.kind != EventKind.SYNC and not event.in_shared and event.role != Role.LANDED:
+        start = next_in_global_memory(log, start + len(event.words))
+        if event.role != Role.LANDED:
             _mark_access(event, marking)
     return start

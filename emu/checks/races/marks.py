@@ -16,7 +16,6 @@ from emu.machine.memory.sparse import Bytes, sparse_zeros
 
 CHUNK_SHIFT = 15  # a chunk is as many bytes as have their bits in one page of a plane
 SEVERAL = -1  # as the owner of a word; one that nobody has used has 0
-_PLANE_COUNT = 6
 _SMALL_BITS = 1 << 25
 
 
@@ -40,18 +39,18 @@ class Marks(NamedTuple):
 
     read: Words
     written: Words
+    owners: Words  # for each word of a plane, the one wave that has used its bytes
     updated: Words
     polled: Words
     preset: Words  # written before the launch
-    owners: Words  # for each word of a plane, the one wave that has used its bytes
     is_chunk_used: Bytes
 
     @classmethod
     def empty(cls, bit_count: int) -> "Marks":
-        shape = _PLANE_COUNT, bit_count >> WORD_SHIFT
+        words = bit_count >> WORD_SHIFT
         # Clearing a small block that the allocator has used before is quicker than faulting in fresh pages.
-        planes = np.zeros(shape, np.int64) if bit_count <= _SMALL_BITS else sparse_zeros(shape)
-        return cls._make([*planes, np.zeros(bit_count >> CHUNK_SHIFT, np.uint8)])
+        usual = np.zeros((3, words), np.int64) if bit_count <= _SMALL_BITS else sparse_zeros((3, words))
+        return cls._make([*usual, *sparse_zeros((3, words)), np.zeros(bit_count >> CHUNK_SHIFT, np.uint8)])
 
 
 @compiled

@@ -4,7 +4,9 @@ A subclass of `Record` is never called. `dtype_of` turns it into the type of an 
 has the class's fields as attributes, and assigning to one changes the array.
 """
 
+from collections.abc import Callable
 from functools import cache
+from operator import itemgetter
 from typing import Annotated, Any, get_args, get_type_hints
 
 import numpy as np
@@ -32,7 +34,13 @@ class Record:
 def dtype_of(record: type) -> np.dtype[Any]:
     hints = get_type_hints(record, include_extras=True)
     fields = np.dtype([(name, _field_type(hint)) for name, hint in hints.items()], align=True)
-    return np.dtype((np.record, fields))
+    # These are several times quicker than the attributes of `np.record`.
+    attributes = {name: property(itemgetter(name), _setter(name)) for name in hints}
+    return np.dtype((type(record.__name__, (np.void,), attributes), fields))
+
+
+def _setter(name: str) -> Callable[[Any, Any], None]:
+    return lambda element, value: element.__setitem__(name, value)
 
 
 def _field_type(hint: Any) -> Any:

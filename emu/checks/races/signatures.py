@@ -8,17 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.checks.races.bits import has_bit
 from emu.checks.races.compiling import compiled, entry_point, inlined
-from emu.checks.races.events import Event, active_lanes, changed_lanes, event_at, losing_lanes
+from emu.checks.races.events import Event, active_lanes, changed_lanes, event_at, hash_of_addresses, losing_lanes
 from emu.checks.races.records import Record, Records, Words, dtype_of, single
 from emu.machine.memory.sparse import Bytes
-from emu.machine.observers.ledger import MOST_LANES, EventKind
+from emu.machine.observers.ledger import EventKind
 
 NO_GROUP = -1
 MOST_SIGNATURES = 256  # of one run
-_FIELD_COUNT = 7
-_FACTORS = np.random.default_rng(0).integers(-(1 << 63), 1 << 63, MOST_LANES + _FIELD_COUNT) | 1
 _MIXER = 0x2545F4914F6CDD1D
 
 
@@ -57,12 +54,11 @@ class Sampling(NamedTuple):
     # For each instruction, whether it may repeat another wave's write, which is harmless only if it changes nothing.
     repeats: Bytes  # as far as the signatures take that into account
     found_repeats: Bytes
-    factors: Words
 
     @classmethod
     def empty(cls, chosen: list[int], repeats: Bytes) -> "Sampling":
         sightings = np.zeros(MOST_SIGNATURES, dtype_of(Sighting))
-        return cls(single(Plan), np.array(chosen, np.int64), sightings, repeats, repeats.copy(), _FACTORS)
+        return cls(single(Plan), np.array(chosen, np.int64), sightings, repeats, repeats.copy())
 
     @property
     def follows_any(self) -> bool:
@@ -83,14 +79,6 @@ def start_conduct(conduct: Conduct, sampling: Sampling, group: int) -> None:
             conduct.is_followed = True
 
 
-@compiled
-def _sum_of_addresses(addresses: Words, lanes: int, factors: Words) -> int:
-    total = 0
-    for lane in range(len(addresses)):
-        total += (addresses[lane] if has_bit(lanes, lane) else 0) * factors[lane]
-    return total
-
-
 @inlined
 def _mixed(signature: int, value: int) -> int:
     product = (signature ^ value) * _MIXER
@@ -100,17 +88,15 @@ def _mixed(signature: int, value: int) -> int:
 @inlined
 def sign(conduct: Conduct, sampling: Sampling, event: Event) -> None:
     """Adds a synchronisation, or an access to shared memory."""
-    factors = sampling.factors[MOST_LANES:]
-    total = event.kind * factors[0] + event.role * factors[1] + event.size * factors[2]
-    total += event.instruction * factors[3] + event.wave * factors[4]
+    # Each field has bits of its own.
+    who = (event.instruction << 24) | (event.wave << 12) | (event.role << 4) | event.kind
+    signature = _mixed(_mixed(conduct.signature, who), event.size)
     if event.kind != EventKind.SYNC:
-        lanes = active_lanes(event)
-        conduct.signature = _mixed(conduct.signature, lanes)
-        total += _sum_of_addresses(event.addresses, lanes, sampling.factors)
-        if event.kind == EventKind.WRITE or event.kind == EventKind.UPDATE:
-            total += factors[5] if losing_lanes(event) else 0
-            total += factors[6] if sampling.repeats[event.instruction] and changed_lanes(event) else 0
-    conduct.signature = _mixed(conduct.signature, total)
+        signature = _mixed(_mixed(signature, active_lanes(event)), hash_of_addresses(event))
+    if event.kind == EventKind.WRITE or event.kind == EventKind.UPDATE:
+        may_race = sampling.repeats[event.instruction] != 0 and changed_lanes(event) != 0
+        signature = _mixed(_mixed(signature, losing_lanes(event)), int(may_race))
+    conduct.signature = signature
 
 
 @compiled

@@ -20,7 +20,7 @@ Log = NDArray[np.int64]  # whole records, one after another
 
 # Byte offsets of the header's words. An instruction works on a draft of the first three, since it may be declined.
 SERIAL, CURSOR, ALTERATION, DRAFT = 0, 8, 16, 32
-LOGS, PATTERN, LOG_END = 64, 72, 80
+LOGS, PATTERN, LOG_END, IS_FULL = 64, 72, 80, 88
 REGISTER_BYTES = 4 * MOST_LANES
 OVERWRITTEN = 128  # up to four words for each lane of the store that is running
 DIGESTS = OVERWRITTEN + 4 * REGISTER_BYTES
@@ -28,11 +28,14 @@ DIGESTS = OVERWRITTEN + 4 * REGISTER_BYTES
 # The read with this serial number gets the pattern in those bytes of each lane whose bits are set.
 ALTERATION_TYPE = np.dtype([("serial", np.uint64), ("bytes", np.uint16, MOST_LANES)])
 
-# A record's 64-bit words. An access goes on with an address for each lane, and a write with the bytes that it changes.
-LENGTH, KIND, ROLE, IS_SHARED, SIZE, NUMBER, INSTRUCTION, WAVE, GROUP, MASK, ADDRESSES = range(11)
-CHANGED_LANES = ADDRESSES + MOST_LANES
-LOSING_LANES = CHANGED_LANES + 1  # those in whose bytes another lane's value has prevailed
-CHANGED_BYTES = LOSING_LANES + 1  # for each register of data, a bit for each of its bytes
+# A record's 64-bit words. That of a synchronisation ends before SUMMARY.
+LENGTH, KIND, ROLE, IS_SHARED, SIZE, NUMBER, INSTRUCTION, WAVE, GROUP = range(9)
+# In shared memory, a hash of the active lanes' addresses. In global memory, a bit for each lane that ends a *run*:
+# it is clear if it and the next are active, and that has the bytes right behind this one's.
+SUMMARY = 9
+CHANGED_LANES, LOSING_LANES = 10, 11  # of a write; a lane loses if another's value prevails in its bytes
+MASK, ADDRESSES = 12, 13
+CHANGED_BYTES = ADDRESSES + MOST_LANES  # for each register of data, a bit for each of its bytes
 WORDS_OF_FLAGS = REGISTER_BYTES // 64  # for one register
 LONGEST_RECORD = CHANGED_BYTES + 4 * WORDS_OF_FLAGS
 # Room for one stretch of a launch. A single copy can log thousands of spans.
@@ -65,7 +68,12 @@ class Alteration:
 
 
 class Ledger:
-    def __init__(self, instructions: int, log_bytes: int, alteration: Alteration | None = None) -> None:
+    """A *brief* one has no digests. The record of a load or store then ends after its first address if it is in shared
+    memory, or is one run from lane 0. That of a plain store to global memory does not say what it changes."""
+
+    def __init__(
+        self, instructions: int, log_bytes: int, alteration: Alteration | None = None, is_brief: bool = False
+    ) -> None:
         self.fuel = _LEAST_FUEL  # for the next stretch
         self._most_fuel = _MOST_FUEL if log_bytes == LOG_BYTES else _LEAST_FUEL
         self._log_bytes, self._longest = log_bytes, 0
@@ -73,6 +81,7 @@ class Ledger:
             log = sparse_zeros((log_bytes + 8 * LONGEST_RECORD,), np.uint8)
         self._log = log
         reads = alteration.reads if alteration else None
+        instructions = 0 if is_brief else instructions
         first_alteration = DIGESTS + REGISTER_BYTES * instructions
         # The empty one at the end has a serial number that no read has.
         size = first_alteration + ALTERATION_TYPE.itemsize * (1 + (0 if reads is None else len(reads)))
@@ -82,7 +91,7 @@ class Ledger:
         self._header = self.bytes[:DIGESTS].view(np.int64).data
         self._log_start = self._header[CURSOR // 8] = log.ctypes.data - self.bytes.ctypes.data
         self._header[LOG_END // 8], self._header[LOGS // 8] = self._log_start + log_bytes, int(log_bytes > 0)
-        self._header[ALTERATION // 8] = first_alteration
+        self._header[ALTERATION // 8], self._header[IS_FULL // 8] = first_alteration, int(not is_brief)
         self._header[PATTERN // 8] = alteration.pattern if alteration else 0
         self.digests = self.bytes[DIGESTS:first_alteration].view(np.uint32).reshape(instructions, MOST_LANES)
         self._words = log.view(np.int64)

@@ -17,6 +17,8 @@ from emu.machine.observers.ledger import EventKind
 from emu.native.lanes import Lanes, broadcast, pack_mask, rarely
 
 _MIXER = 0x9E3779B1
+_LANE_FACTORS = np.random.default_rng(1).integers(1 << 64, size=at.MOST_LANES, dtype=np.uint64) | 1
+_DRAFTED = (at.SERIAL, at.CURSOR, at.ALTERATION)
 
 _Put = Callable[[int, Lanes], None]  # stores a value at a word of the record
 
@@ -31,9 +33,11 @@ class Book(Protocol):
 
 def run_logged(action: Action, wave: Wave, book: Book, instruction: Lanes, number: Lanes, group: Lanes) -> Any:
     """`number` is the wave's, and `group` its workgroup's place in the grid. All three are uint64."""
-    book.store(at.DRAFT, book.load(0, np.uint64, 4))
+    for offset in _DRAFTED:
+        book.store(at.DRAFT + offset, book.load(offset, np.uint64))
     status = action(cast(Wave, _LoggingWave(wave, book, (instruction, number, group))))
-    book.store(0, book.load(at.DRAFT, np.uint64, 4))
+    for offset in _DRAFTED:
+        book.store(offset, book.load(at.DRAFT + offset, np.uint64))
     return status
 
 
@@ -44,6 +48,19 @@ def _words(value: Lanes) -> list[Lanes]:
 def _differing_lanes(first: Sequence[Lanes], second: Sequence[Lanes], mask: Lanes) -> Lanes:
     flips = reduce(np.bitwise_or, map(np.bitwise_xor, first, second))
     return pack_mask(mask & (flips != 0)).astype(np.uint64)
+
+
+def _hash_of_addresses(access: Access) -> Lanes:
+    terms = np.where(access.mask, access.addresses, 0).astype(np.uint64) * _LANE_FACTORS[: len(access.addresses)]
+    while len(terms) > 1:
+        terms = terms[: len(terms) // 2] + terms[len(terms) // 2 :]
+    return terms[0]
+
+
+def _run_ends(access: Access, lanes: Lanes) -> Lanes:
+    following = np.roll(np.arange(len(access.addresses)), -1)
+    adjoining = pack_mask(access.addresses + access.size == access.addresses[following]).astype(np.uint64)
+    return ~(adjoining & lanes & (lanes >> 1))
 
 
 def _put_changes(put: _Put, access: Access, old: Sequence[Lanes], new: Sequence[Lanes], meant: Sequence[Lanes]) -> None:
@@ -66,40 +83,53 @@ class _LoggingWave:
     def _word(self, offset: int) -> Lanes:
         return self._book.load(offset, np.uint64)
 
-    def _log(
-        self, kind: EventKind, role: int, space: Space, size: Lanes, length: int, fill: Callable[[_Put], None]
-    ) -> Lanes:
-        """Returns the event's serial number."""
+    @property
+    def _is_full(self) -> Lanes:
+        return self._word(at.IS_FULL) != 0
+
+    def _log(self, kind: EventKind, role: int, space: Space, size: Lanes, fill: Callable[[_Put], Lanes]) -> Lanes:
+        """Returns the event's serial number. `fill` returns the length of the record."""
         book, serial = self._book, self._word(at.DRAFT + at.SERIAL) + 1
         book.store(at.DRAFT + at.SERIAL, serial)
 
         def write() -> None:
             start = self._word(at.DRAFT + at.CURSOR)
+            length = (serial & 0) + fill(lambda word, value: book.store(start + 8 * word, value))
             header = (length, int(kind), int(role), int(space is Space.SHARED), size, serial, *self._identity)
             for word, value in enumerate(header):
                 book.store(start + 8 * word, (serial & 0) + value)
-            fill(lambda word, value: book.store(start + 8 * word, value))
             book.store(at.DRAFT + at.CURSOR, start + np.minimum(self._word(at.LOG_END) - start, 8 * length))
 
         self._wave.when(self._word(at.LOGS) != 0, write)
         return serial
 
     def _log_access(self, kind: EventKind, access: Access, changes: Callable[[_Put], None] | None = None) -> Lanes:
-        def fill(put: _Put) -> None:
-            put(at.MASK, pack_mask(access.mask).astype(np.uint64))
-            put(at.ADDRESSES, access.addresses.astype(np.uint64))
+        def fill(put: _Put) -> Lanes:
+            lanes, is_long = pack_mask(access.mask).astype(np.uint64), self._is_full
+            summary = _hash_of_addresses(access) if access.space is Space.SHARED else _run_ends(access, lanes)
+            if access.space is Space.GLOBAL:
+                starts = lanes & ((summary << 1) | 1)
+                is_long = is_long | (starts > 1) | (kind is EventKind.UPDATE or access.role is Role.COHERENT)
+            put(at.MASK, lanes)
+            put(at.SUMMARY, summary)
+            put(at.ADDRESSES, access.addresses[0].astype(np.uint64))
+            self._wave.when(is_long, lambda: put(at.ADDRESSES, access.addresses.astype(np.uint64)))
             if changes:
                 changes(put)
+            long = at.LONGEST_RECORD if changes else at.ADDRESSES + self._wave.size
+            return np.where(is_long, np.uint64(long), np.uint64(at.ADDRESSES + 1))
 
-        length = at.LONGEST_RECORD if changes else at.ADDRESSES + self._wave.size
-        return self._log(kind, access.role, access.space, access.size, length, fill)
+        return self._log(kind, access.role, access.space, access.size, fill)
 
     def _digest(self, access: Access, data: Sequence[Lanes] = ()) -> None:
-        offset, mixed = at.DIGESTS + at.REGISTER_BYTES * self._identity[0], np.uint32(1)
-        for word in (*_words(access.addresses), *(data if access.space is Space.GLOBAL else ())):
-            mixed = (mixed ^ (mixed >> 15)) * _MIXER + word
-        old = self._book.load(offset, np.uint32, self._wave.size)
-        self._book.store(offset, (old ^ (old >> 15)) * _MIXER + np.where(access.mask, mixed, 0))
+        def add() -> None:
+            offset, mixed = at.DIGESTS + at.REGISTER_BYTES * self._identity[0], np.uint32(1)
+            for word in (*_words(access.addresses), *(data if access.space is Space.GLOBAL else ())):
+                mixed = (mixed ^ (mixed >> 15)) * _MIXER + word
+            old = self._book.load(offset, np.uint32, self._wave.size)
+            self._book.store(offset, (old ^ (old >> 15)) * _MIXER + np.where(access.mask, mixed, 0))
+
+        self._wave.when(self._is_full, add)
 
     def _altered(self, serial: Lanes, words: Sequence[Lanes]) -> list[Lanes]:
         book, entry = self._book, self._word(at.DRAFT + at.ALTERATION)
@@ -150,14 +180,17 @@ class _LoggingWave:
 
         meant = [word & ((1 << (8 * min(access.size, 4))) - 1) for word in words]
 
-        def changes(put: _Put) -> None:
+        def compare(put: _Put) -> None:
             # From memory, since of lanes that collide only one leaves its value.
             old = [book.load(place, np.uint32, self._wave.size) for place in places]
             _put_changes(put, access, old, self._wave.load(access), meant)
 
-        self._wave.when(self._word(at.LOGS) != 0, keep_old_words)
+        is_compared = self._word(at.LOGS) != 0
+        if access.space is Space.GLOBAL and access.role is not Role.COHERENT:
+            is_compared = is_compared & self._is_full
+        self._wave.when(is_compared, keep_old_words)
         self._wave.store(access, words)
-        self._log_access(EventKind.WRITE, access, changes)
+        self._log_access(EventKind.WRITE, access, lambda put: self._wave.when(is_compared, lambda: compare(put)))
         self._digest(access, meant)
 
     def update(self, access: Access, combine: Callable[..., Lanes], operands: Sequence[Lanes]) -> Lanes:
@@ -169,10 +202,15 @@ class _LoggingWave:
         return old
 
     def announce(self, sync: Sync, barrier: Lanes = 0) -> None:
-        self._log(EventKind.SYNC, sync, Space.SHARED, barrier, at.MASK, lambda put: None)
+        self._log(EventKind.SYNC, sync, Space.SHARED, barrier, lambda put: at.SUMMARY)
 
     def announce_span(self, role: Role, verb: str, space: Space, address: Lanes, size: Lanes) -> None:
         addresses = broadcast(address + size, self._wave.size)
         self._digest(Access(space, addresses, self._wave.lane_numbers == 0, 0))
         kind = EventKind.READ_SPAN if verb == "load" else EventKind.WRITE_SPAN
-        self._log(kind, role, space, size, at.ADDRESSES + 1, lambda put: put(at.ADDRESSES, address))
+
+        def fill(put: _Put) -> int:
+            put(at.ADDRESSES, address)
+            return at.ADDRESSES + 1
+
+        self._log(kind, role, space, size, fill)

@@ -49,6 +49,7 @@ class Hooks:
     on_hold: Callable[[Allocation], None] | None = None  # before the launch can first touch a tensor
     on_progress: Callable[[int], None] | None = None  # every few milliseconds, with the workgroups started
     on_log: Callable[[Log, GroupState], None] | None = None  # with the latest accesses and barriers of that state
+    takes_brief_log: bool = False  # see `Ledger`
     stops: Sequence[Stop] = ()
     watch: Watch | None = None
     on_end: Callable[[Outcome], None] | None = None  # also after a fault, but not after Ctrl-C
@@ -71,6 +72,10 @@ class Audience:
         self.stops = [stop for hooks in self._hooks for stop in hooks.stops]
         self.watches = [hooks.watch for hooks in self._hooks if hooks.watch]
         self.wants_log = any(hooks.on_log for hooks in self._hooks)
+
+    @property
+    def takes_brief_log(self) -> bool:
+        return self.wants_log and all(hooks.takes_brief_log for hooks in self._hooks if hooks.on_log)
 
     def hold(self, allocation: Allocation) -> None:
         for hooks in self._hooks:
