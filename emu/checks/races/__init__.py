@@ -1,7 +1,7 @@
 """The checks that follow a launch's accesses: races, early use of a transfer, unset data, strays and missed barriers.
 
-The launch writes a log. `following.py` walks it for the order of accesses, and `marking.py` for the bytes that they
-reach. Both note suspects, and `conflicts.py` turns those into findings.
+The launch writes a log. `marking.py` walks it for the bytes that accesses reach, and `following.py` for their order,
+where `marks.py` and `signatures.py` leave doubt about that. Both note suspects, which `conflicts.py` makes findings.
 These words mean the same in every file here:
 
 - An *event* is one entry of the log: an access or a synchronisation by one wave. Its serial number is its *time*.
