@@ -56,7 +56,7 @@ def run(label, first=lambda: None):
         from sample.steps import callee, compiling, entry
         result = entry.total(callee.given)
         how = "loaded" if compiling._dispatchers[0].stats.cache_hits else "compiled"
-        print(f"{label}: {result}, {how}", flush=True)
+        os.write(1, f"{label}: {result}, {how}\\n".encode())
     except Exception:
         traceback.print_exc()
     os._exit(0)
@@ -165,3 +165,18 @@ def test_an_edit_in_another_file_takes_effect_and_leaves_no_stale_code(tmp_path)
         "unchanged again: 543, loaded",
     ], done.stderr
     assert sorted(path.suffix for path in (tmp_path / "sample/steps/__pycache__").iterdir()) == [".nbc", ".nbi"]
+
+
+TOGETHER = """
+for _ in range(3):
+    if not os.fork():
+        run("worker")
+        os._exit(0)
+for _ in range(3):
+    os.wait()
+"""
+
+
+def test_of_processes_that_start_together_only_one_compiles(tmp_path):
+    done = run_in_sample(tmp_path, TOGETHER)
+    assert sorted(done.stdout.splitlines()) == ["worker: 321, compiled", *["worker: 321, loaded"] * 2], done.stderr

@@ -1,4 +1,4 @@
-"""A launch is followed closely only where a cheap look leaves doubt. Here the fault is in what such a look might miss."""
+"""A launch is followed closely only where a cheap look leaves doubt. These faults are what such a look might miss."""
 
 import numpy as np
 import pytest
@@ -51,7 +51,7 @@ def exchange(table, out, CASE: gl.constexpr):
 
 
 class Exchange:
-    """As it starts out, each lane reads back its own word. Each `case` is a kernel that has not been launched before."""
+    """At first, each lane reads back its own word. Each `case` is a kernel that has not been launched before."""
 
     def __init__(self, findings, case, programs=8):
         self._findings, self._case = findings, case
@@ -136,6 +136,26 @@ def moved(findings, sources, destinations, case):
 def test_a_wave_that_keeps_to_its_own_bytes_needs_no_shadow(findings, effort, shift):
     indices = np.arange(256, dtype=np.int32)
     assert (moved(findings, indices, indices + shift, f"own {shift}"), effort) == ([], [])
+
+
+@triton.jit
+def add_in_place(x, places, steps):
+    i = 128 * tl.program_id(0) + tl.arange(0, 128)
+    pointers = x + tl.load(places + i)
+    for _ in range(steps):
+        tl.store(pointers, tl.load(pointers) + i)
+        tl.debug_barrier()
+
+
+def test_a_wave_may_write_its_bytes_again_but_not_from_two_lanes(findings, effort):
+    def found():
+        x = np.zeros(512, np.int32)
+        return findings(lambda: add_in_place[(2,)](x, places, 3, num_warps=2), check=CHECKS)
+
+    places = np.arange(0, 512, 2, dtype=np.int32)
+    assert (found(), "run" in effort) == ((), False)
+    places[200] = places[199]
+    assert [finding.sites[1].lanes for finding in found()] == [(200 - 192,)]
 
 
 def test_waves_that_share_a_word_of_marks_do_not_race(findings):

@@ -106,6 +106,7 @@ def _mark_access(event: Event, marking: Marking) -> None:
     owner = 1 + event.group * marking.waves_per_group + event.wave if is_plain else SEVERAL
     area: Area = marking.areas[-1]
     lowest, end = marking.reaches[event.instruction, 0], marking.reaches[event.instruction, 1]
+    own_end = 0  # of the highest lane so far
     while lanes:
         lane = lowest_bit(lanes)
         address = address_of(event, lane)
@@ -124,7 +125,8 @@ def _mark_access(event: Event, marking: Marking) -> None:
             _note_lanes(marking, event, area, range(lane, lane + count), reads_unset)
         if not area.is_marked:
             continue
-        put_mark(marking.marks, area, first, first + size, mark, owner)
+        put_mark(marking.marks, area, first, first + size, mark, owner, address < own_end)
+        own_end = max(own_end, address + size)
         if not is_read(event):
             area.write_boundaries |= (address - area.start) | event.size
         lowest, end = min(lowest, address) if lowest else address, max(end, address + size)

@@ -1,7 +1,7 @@
 """What a launch has done to each byte of global memory, and whether the order of that can matter. Compiled by numba.
 
 Most launches only read some bytes and write others once. An area is *contested* if that is not so, and only then
-does it need a shadow. A wave may also read what it writes, as long as it has those 64 bytes to itself.
+does it need a shadow. A wave may also use bytes again and again, as long as it has those 64 bytes to itself.
 """
 
 from typing import NamedTuple
@@ -100,11 +100,13 @@ def _rivals_of(mark: int) -> int:
 
 
 @inlined
-def put_mark(marks: Marks, area: Area, first: int, end: int, mark: int, owner: int) -> None:
-    """`owner` stands for the wave, or is SEVERAL for an access that does not keep the wave's own order."""
+def put_mark(marks: Marks, area: Area, first: int, end: int, mark: int, owner: int, may_collide: bool) -> None:
+    """`owner` stands for the wave, or is SEVERAL for an access that does not keep the wave's own order.
+
+    `may_collide` says whether other lanes of the same access may have these bytes too.
+    """
     rivals = _rivals_of(mark) & area.marks_used
-    # Two writes of one wave may be lanes of one store.
-    own_rivals = rivals & WRITTEN if mark == WRITTEN else 0
+    own_rivals = rivals & WRITTEN if mark == WRITTEN and may_collide else 0
     clashes = 0
     for word in words_of(first, end):
         bits, earlier = bits_in(word, first, end), marks.owners[word]
