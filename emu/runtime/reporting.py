@@ -3,9 +3,9 @@
 import sys
 import warnings
 from collections.abc import Iterable
-from itertools import islice, takewhile
-from traceback import walk_stack
+from functools import cache
 from types import FrameType
+from typing import Literal
 
 from emu.checks.findings import Finding, Notice, Site, folded
 from emu.errors import FindingWarning
@@ -35,14 +35,23 @@ def publish(device: Device, findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return kept
 
 
-def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+@cache
+def _role_of(module: str) -> Literal["runner", "library", "program"]:
+    package = module.partition(".")[0]
+    if package in _TEST_RUNNERS:
+        return "runner"
+    return "library" if package in _PASSED_THROUGH or package in sys.stdlib_module_names else "program"
 
 
 def calling_site(action: str) -> Site:
     """The line of the program that is running, and its nearest callers."""
-    frames = (frame for frame, _ in walk_stack(sys._getframe()))
-    below_runner = takewhile(lambda frame: _package_of(frame) not in _TEST_RUNNERS, frames)
-    skipped = _PASSED_THROUGH | sys.stdlib_module_names
-    own = islice((frame for frame in below_runner if _package_of(frame) not in skipped), _MOST_FRAMES)
-    return Site(action, tuple(SourceLine(frame.f_code.co_filename, frame.f_lineno) for frame in own))
+    lines: list[SourceLine] = []
+    frame: FrameType | None = sys._getframe()
+    while frame and len(lines) < _MOST_FRAMES:
+        role = _role_of(str(frame.f_globals.get("__name__")))
+        if role == "runner":
+            break
+        if role == "program":
+            lines.append(SourceLine(frame.f_code.co_filename, frame.f_lineno))
+        frame = frame.f_back
+    return Site(action, tuple(lines))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -46,29 +46,43 @@ def note(name: str, read: Sequence[Tensor], written: Sequence[Tensor], waits: bo
         for tensor in tensors
         if has_strides(tensor) and is_on_device(tensor) and torch._C._has_storage(tensor)
     ]
-    publish(active_device(), TIMELINE.run(current.stream, uses))
+    if findings := TIMELINE.run(current.stream, uses):
+        publish(active_device(), findings)
     if waits:
         wait_on_host()
 
 
+class _Traits(NamedTuple):
+    does_work: bool
+    reads_only_shapes: bool
+    selects: bool
+    reads_back: bool
+
+
 @cache
-def _does_no_work(operator: OpOverload) -> bool:
-    is_factory = "empty" in operator.__name__
-    return operator.namespace != "aten" or is_factory or torch.Tag.inplace_view in operator.tags
+def _traits(operator: OpOverload) -> _Traits:
+    name, tags = base_name(operator), set(operator.tags)
+    is_idle = operator.namespace != "aten" or "empty" in operator.__name__ or torch.Tag.inplace_view in tags
+    depends_on_data = bool(tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape})
+    return _Traits(
+        does_work=not is_idle,
+        reads_only_shapes=name.endswith("_like") or name.startswith("new_"),
+        selects=any(word in name for word in _SELECTING),
+        reads_back=depends_on_data or name in _WAITING,
+    )
 
 
 def note_operator(operator: OpOverload, args: Any, kwargs: dict[str, Any], written: list[Tensor], results: Any) -> None:
-    if _does_no_work(operator):
+    if not (traits := _traits(operator)).does_work:
         return
     name, given = base_name(operator), tensors_in((args, list(kwargs.values())))
     storages = [storage for tensor in given for storage in storages_of(tensor)]
     made = [result for result in tensors_in(results) if not any(own in storages for own in storages_of(result))]
-    read = [tensor for tensor in given if not any(tensor is other for other in written)]
-    if name.endswith("_like") or name.startswith("new_"):
+    read = [tensor for tensor in given if not any(tensor is other for other in written)] if written else given
+    if traits.reads_only_shapes:
         read = []
-    elif any(word in name for word in _SELECTING) and args:
+    elif traits.selects and args:
         read, written = ([tensor for tensor in tensors if tensor is not args[0]] for tensors in (read, written))
-    reads_back = not {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}.isdisjoint(operator.tags)
     copies_across = any(not is_on_device(tensor) and (tensor.dim() or name == "copy") for tensor in given)
     is_blocking = copies_across and not by_name(operator, args, kwargs).get("non_blocking")
-    note(name, read, [*written, *made], waits=reads_back or is_blocking or name in _WAITING)
+    note(name, read, [*written, *made], waits=traits.reads_back or is_blocking)
