@@ -1,5 +1,9 @@
 """The screens spare the checks a run on this engine, and lose none of their findings."""
 
+import re
+import runpy
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
@@ -8,10 +12,13 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import emu
+from emu.machine.observers.observer import Hooks
+from emu.runtime.launch import stream
 from emu.tl_interpreter import hint_check, launch
 from emu.tl_interpreter.masked_lanes import check
 from emu.tl_interpreter.screens import screen
 from tests.support.findings import summary
+from tools.fuzz.generator import RandomKernel
 
 pytestmark = pytest.mark.filterwarnings("ignore::emu.FindingWarning")
 
@@ -45,6 +52,10 @@ def promise(x, starts, odd, unused, HOW: tl.constexpr):
     elif HOW == "loop":
         for turn in range(me % 3):
             i = tl.max_contiguous(i + (i == 5) * (turn == 1) * (me == odd), 16)  # loop
+    elif HOW == "while":
+        while me < 9000:
+            tl.assume(me != odd + 8400)  # while
+            me += 300
     elif HOW == "long chain":
         for _ in range(300):
             me += 1
@@ -63,15 +74,17 @@ def promise(x, starts, odd, unused, HOW: tl.constexpr):
 
 
 @pytest.mark.each_release
-@pytest.mark.parametrize("how", ["id", "loop", "long chain", "loaded", "written", "written by address", "region"])
+@pytest.mark.parametrize(
+    "how", ["id", "loop", "while", "long chain", "loaded", "written", "written by address", "region"]
+)
 def test_a_hint_that_is_false_in_one_program(how, runs):
     def found(odd):
         return found_by(
             "hint", promise, (300,), np.zeros(32, np.int32), np.zeros(301, np.int32), odd, 0, how, engine="tl"
         )
 
-    assert not found(302)
-    assert runs == (["screen"] if how in ("id", "loop", "loaded") else ["screen", "check"])
+    assert not found(602)
+    assert runs == (["screen"] if how in ("id", "loop", "while", "loaded") else ["screen", "check"])
     assert summary(found(278)) == {("hint", how)}
 
 
@@ -95,6 +108,22 @@ def test_a_verdict_is_not_kept_for_other_addresses_or_memory():
     assert not found_by("hint", aligned, (1,), x, starts, engine="tl")
     starts[0] = 2
     assert summary(found_by("hint", aligned, (1,), x, starts, engine="tl")) == {("hint", "aligned")}
+
+
+@triton.jit
+def apart(x, y, IS_CLAIMED: tl.constexpr):
+    tl.store(tl.multiple_of(x, 16), 1)
+    if IS_CLAIMED:
+        tl.assume(x.to(tl.int64) != y.to(tl.int64))  # apart
+
+
+def test_a_verdict_on_alignment_serves_other_tensors(runs):
+    with emu.device("gfx942", engine="tl"):
+        x, y = torch.zeros(4, device="cuda"), torch.zeros(4, device="cuda")
+    assert not any(found_by("hint", apart, (1,), tensor, y, False, engine="tl") for tensor in (x, y))
+    assert runs == ["screen"]
+    assert not found_by("hint", apart, (1,), x, y, True, engine="tl")
+    assert summary(found_by("hint", apart, (1,), y, y, True, engine="tl")) == {("hint", "apart")}
 
 
 @triton.jit
@@ -147,3 +176,24 @@ def test_lanes_that_are_masked_off_again_need_no_check(how, programs, runs):
     is_sound = how in ("same mask", "narrower mask", "where")
     assert [finding.sites[0].program for finding in found] == [(programs - 1, 0, 0)] * (not is_sound)
     assert runs == (["screen"] if is_sound else ["screen", "check"])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_no_finding_of_a_random_kernel_is_screened_out(tmp_path, monkeypatch):
+    outcomes = Counter()
+
+    def follow_both_ways(call, schedule, observers):
+        selection = check.Selection(call.function)
+        is_cleared = selection.screen.verdict(call, schedule) == set()
+        selection.screen.verdict = lambda *_: None
+        (unscreened := check.MaskedLaneCheck(selection, call, schedule, Hooks())).observe(call)
+        outcomes[is_cleared, bool(unscreened.findings)] += 1
+        return launch.interpret(call, schedule, observers)
+
+    monkeypatch.setattr(stream, "interpret", follow_both_ways)
+    for seed in range(60):
+        kernel = RandomKernel(seed)
+        (path := tmp_path / f"kernel_{seed}.py").write_text(re.sub(r", other=[\d.]+", "", kernel.source()))
+        with emu.device("gfx942", engine="tl"):
+            runpy.run_path(str(path))["kernel"][kernel.grid](*kernel.arguments.values(), **kernel.options)
+    assert not outcomes[True, True] and outcomes[True, False] >= 10 and outcomes[False, True] >= 10

@@ -41,7 +41,8 @@ class BatchBuilder(Tiles):
 
     def _for_each(self, pointers: TensorHandle, *others: TensorHandle | None, count: int = 1) -> TensorHandle:
         """The pointers, with a row for each program if any of the operands has."""
-        rows, *rest = with_equal_rows(*(rows_of(item) for item in (pointers, *others) if item is not None), count=count)
+        tiles = [item for item in others if item is not None and item.data.size > 1]
+        rows, *rest = with_equal_rows(*map(rows_of, (pointers, *tiles)), count=count)
         if any(other.ndim != rows.ndim for other in rest):
             raise Unbatchable
         self._require_room(rows.shape[1:])

@@ -78,10 +78,13 @@ class BatchLanguage(ReplayingLanguage):
         return bool(agreed(bit).item())
 
     def repeats(self, condition: Any) -> bool:
-        # The other programs would get a turn.
-        if self.builder.program.iterations == ITERATIONS_IN_A_TURN - 1:
+        if self.builder.program.iterations >= ITERATIONS_IN_A_TURN - 1 and self._depends_on_turns():
             raise Unbatchable
         return super().repeats(condition)
+
+    def _depends_on_turns(self) -> bool:
+        """Whether it matters that a long `while` loop lets the other programs run."""
+        return True
 
     def _indices(self, bounds: list[Array], has_variable_step: bool, dtype: Any) -> Iterable[TensorHandle]:
         """Programs agree if they make as many turns, wherever each starts."""

@@ -17,6 +17,11 @@ _DEEPEST = 100  # operations on the way to a value, beyond which they are forgot
 _WRITES = re.compile("store|scatter|atomic_(rmw|cas)|descriptor_reduce")
 _READS = re.compile("load|descriptor_gather")
 _FROM_FIRST_OPERAND = ("create_addptr", "create_make_tensor_descriptor")
+# Of an address, these use only the alignment, unless they fetch something.
+_PASSES_POINTERS_ON = re.compile(
+    "addptr|splat|broadcast|expand_dims|reshape|trans|bitcast|load|store|atomic|descriptor"
+)
+ALIGNMENT_BYTES = 3  # the low bytes of an address that count as its alignment
 
 
 def _unknown(*operands: Any) -> Any:
@@ -63,12 +68,19 @@ def deferred_among(operands: Iterable[Any]) -> Iterator[Deferred]:
             yield from deferred_among(operand)
 
 
+def _uses_only_alignment(name: str, arguments: tuple[Any, ...]) -> bool:
+    if name == "hint":
+        return all(amount > 0 and 256**ALIGNMENT_BYTES % amount == 0 for amount in arguments[-1])
+    return bool(_PASSES_POINTERS_ON.search(name))
+
+
 class DeferringBuilder:
     """`plain` computes what is asked for. Its loads see memory as it was before the launch."""
 
     def __init__(self, plain: BatchLanguage) -> None:
         self._plain, self._operations = plain.builder, Operations(plain.semantic)
         self.written: set[int] = set()  # the bases of all pointers that are written through
+        self.uses_whole_addresses = False
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._plain, name)
@@ -85,6 +97,8 @@ class DeferringBuilder:
             result.needs_load |= operand.needs_load
         for operand in deferred_among(arguments[:1]) if name in _FROM_FIRST_OPERAND else operands:
             result.bases |= operand.bases
+        if result.bases and result.bases != ANYWHERE and not _uses_only_alignment(name, arguments):
+            self.uses_whole_addresses = True
         if name == "create_int_to_ptr":
             result.bases = ANYWHERE
         if result.depth > _DEEPEST:
@@ -136,6 +150,9 @@ class _DeferringSemantic(SteppingSemantic):
 class DeferringLanguage(BatchLanguage):
     semantic_type = _DeferringSemantic  # type: ignore[assignment]
     most_iterations = 1 << 20
+
+    def _depends_on_turns(self) -> bool:
+        return bool(self.builder.writes.only_read)
 
     def _deciding(self, value: Any) -> None:
         if isinstance(value, tl.tensor):

@@ -15,11 +15,12 @@ from emu.tl_interpreter.batches.language import BatchLanguage
 from emu.tl_interpreter.batches.writes import share_bytes
 from emu.tl_interpreter.call import Call, Kernel, Packed
 from emu.tl_interpreter.program import Program
-from emu.tl_interpreter.screens.deferring import Deferred, DeferringBuilder, DeferringLanguage
+from emu.tl_interpreter.screens.deferring import ALIGNMENT_BYTES, Deferred, DeferringBuilder, DeferringLanguage
 
 _MOST_VERDICTS = 1024
 
 _Verdict = TypeVar("_Verdict")
+_Needs = tuple[tuple[int, int], ...]  # the number of each argument that was looked at, and how many of its low bytes
 
 
 def _packed_among(arguments: Iterable[Any]) -> Iterator[Packed]:
@@ -63,6 +64,14 @@ class Screening:
     def has_read_memory(self) -> bool:
         return bool(self._plain.writes.only_read)
 
+    def needs(self, arguments: list[Packed]) -> _Needs:
+        of_address = 8 if self.builder.uses_whole_addresses else ALIGNMENT_BYTES
+        return tuple(
+            (number, of_address if item.kind.startswith("*") else len(item.data))
+            for number, item in enumerate(arguments)
+            if id(item) in self.kernel.needed
+        )
+
     def passes(self, programs: Iterable[int]) -> bool:
         """Whether it came to the end, with the values that the launch itself will have."""
         backlog = Backlog(programs, LARGEST_BATCH)
@@ -90,8 +99,7 @@ class Screen(Generic[_Verdict]):
     """For one compiled kernel, whose constants are fixed."""
 
     def __init__(self) -> None:
-        # By the numbers of the arguments that were needed, and then by the grid and their values.
-        self._verdicts: dict[tuple[int, ...], dict[Any, _Verdict]] = {}
+        self._verdicts: dict[_Needs, dict[Any, _Verdict]] = {}  # the inner key has the grid and those bytes
 
     def _judge(self, call: Call, schedule: Schedule) -> tuple[Screening, _Verdict | None]:
         raise NotImplementedError
@@ -100,20 +108,19 @@ class Screen(Generic[_Verdict]):
         """None if the screen cannot tell."""
         arguments = list(_packed_among(call.arguments))
 
-        def key_of(numbers: tuple[int, ...]) -> Any:
-            parts = [arguments[number] for number in numbers]
+        def key_of(needs: _Needs) -> Any:
             shapes = [(*given.shape, *given.strides) for item in arguments if (given := item.descriptor) is not None]
-            return call.grid, *shapes, *(part.data for part in parts)
+            return call.grid, *shapes, *(arguments[number].data[:size] for number, size in needs)
 
-        for numbers, verdicts in self._verdicts.items():
-            if (known := verdicts.get(key_of(numbers))) is not None:
+        for needs, verdicts in self._verdicts.items():
+            if (known := verdicts.get(key_of(needs))) is not None:
                 return known
         screening, verdict = self._judge(call, schedule)
         if verdict is not None and not screening.has_read_memory:
-            numbers = tuple(number for number, item in enumerate(arguments) if id(item) in screening.kernel.needed)
-            if len(verdicts := self._verdicts.setdefault(numbers, {})) >= _MOST_VERDICTS:
+            needs = screening.needs(arguments)
+            if len(verdicts := self._verdicts.setdefault(needs, {})) >= _MOST_VERDICTS:
                 verdicts.clear()
-            verdicts[key_of(numbers)] = verdict
+            verdicts[key_of(needs)] = verdict
         return verdict
 
 
