@@ -84,6 +84,7 @@ def interpret(
 
     failure = None
     with program.patches:
+        program.patches.callback(program.end)
         show_values(program.patches)
         if hint_findings is not None:
             program.patches.callback(program.journal.take_back)

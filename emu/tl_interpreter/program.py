@@ -68,6 +68,10 @@ class Program:
         self.journal = Journal()  # of the tensors that are written
         self._budget, self._pause = budget, pause
 
+    def end(self) -> None:
+        """The language's objects form cycles, which would keep tensors and their copies until a garbage collection."""
+        del self.memory, self.journal, self._pause
+
     def note(self, operation: str, fidelity: Fidelity = EXACT, kind: Kind = Kind.ARITHMETIC) -> None:
         frame: FrameType | None = sys._getframe(2)
         while frame and not _is_users_kernel(frame.f_code):

@@ -1,5 +1,6 @@
 """Programs that run at once, and recipes, against Triton's front end run for one program after another."""
 
+import gc
 import runpy
 import tracemalloc
 import warnings
@@ -298,3 +299,16 @@ def test_a_warning_comes_with_each_launch():
             with warnings.catch_warnings(record=True, action="always") as given:
                 deprecated[(1,)](np.zeros(2, np.int32))
             assert sum("view is deprecated" in str(warning.message) for warning in given) == 1
+
+
+@pytest.mark.parametrize("programs", [1, 8])
+def test_a_launch_lets_go_of_its_tensors_without_a_collection(programs):
+    with emu.device("gfx942", engine="tl"):
+        gc.collect()
+        gc.disable()
+        try:
+            before = torch.cuda.memory_allocated()
+            copy[(programs,)](torch.zeros(64, device="cuda"), torch.zeros(64, device="cuda"), 8)
+            assert torch.cuda.memory_allocated() == before
+        finally:
+            gc.enable()

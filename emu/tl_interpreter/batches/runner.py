@@ -22,6 +22,7 @@ class Batches:
         self._program, self._builder = program, call.builder(BatchBuilder, program)
         self._language = BatchLanguage(self._builder, call.backend.get_module_map())
         self._kernel = Kernel(call, self._language)
+        program.patches.callback(self._builder.writes.forget)
 
     def run(self, order: Iterable[int], on_done: Callable[[int], None]) -> Iterator[int]:
         """Returns the programs that are left to run one at a time. `on_done` hears how many each batch had."""

@@ -39,6 +39,9 @@ def share_bytes(one: Region, other: Region) -> bool:
 
 class Writes:
     def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
         self._ever_written: set[Region] = set()
         self.begin(0)
 

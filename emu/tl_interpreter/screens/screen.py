@@ -64,6 +64,10 @@ class Screening:
     def has_read_memory(self) -> bool:
         return bool(self._plain.writes.only_read)
 
+    def end(self) -> None:
+        self._plain.writes.forget()
+        self.program.end()
+
     def needs(self, arguments: list[Packed]) -> _Needs:
         of_address = 8 if self.builder.uses_whole_addresses else ALIGNMENT_BYTES
         return tuple(
@@ -121,6 +125,7 @@ class Screen(Generic[_Verdict]):
             if len(verdicts := self._verdicts.setdefault(needs, {})) >= _MOST_VERDICTS:
                 verdicts.clear()
             verdicts[key_of(needs)] = verdict
+        screening.end()
         return verdict
 
 
