@@ -9,9 +9,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from emu.checks.decoded import instructions_run
 from emu.checks.findings import Finding
 from emu.checks.sites import site_of
-from emu.checks.statements_run import instructions_run
 from emu.isa.interface import Hazard, Standing
 from emu.machine.dispatch import Dispatch
 from emu.machine.executable import Counts, Executable

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.checks.decoded import instructions_run
 from emu.checks.findings import Finding
 from emu.checks.sites import site_of
-from emu.checks.statements_run import instructions_run
 from emu.isa.interface import Instruction, Registers, WaitCounter
 from emu.machine.dispatch import Dispatch
 from emu.machine.executable import Counts, Executable

@@ -192,3 +192,20 @@ def test_a_footprint_has_just_the_bytes_that_were_used(executor, seed):
     for start, end, mark in zip(*runs, strict=True):
         marks[start:end] = mark
     np.testing.assert_array_equal(marks, expected)
+
+
+@triton.jit
+def set_unless(skips, out):
+    i = tl.arange(0, 128)
+    text: tl.constexpr = "v_cmp_ne_u32 vcc, 0, $1\ns_cbranch_vccnz .Lpast\nv_mov_b32 v9, 1\n.Lpast:\nv_mov_b32 $0, v9"
+    tl.store(out + i, tl.inline_asm_elementwise(text, "=v,v,~{vcc},~{v9}", [tl.load(skips + i)], tl.int32, False, 1))
+
+
+def test_a_register_is_unset_only_once_a_wave_takes_the_branch_past_its_write(findings, effort):
+    def found():
+        return findings(lambda: set_unless[(1,)](skips, np.zeros(LANES, np.int32), num_warps=2), check=CHECKS)
+
+    skips = np.zeros(LANES, np.int32)
+    assert (found(), effort) == ((), [])
+    skips[64] = 1
+    assert [finding.check for finding in found()] == ["init"]

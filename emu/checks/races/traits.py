@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emu.checks.decoded import describe
 from emu.checks.races.records import Record, Records, dtype_of
 from emu.isa.interface import Kind, WaitCounter
 from emu.machine.executable import Executable
@@ -47,9 +48,9 @@ def _mark_late_accesses(executable: Executable, barriers: frozenset[int], traits
         return
     jumps_to: defaultdict[int, list[int]] = defaultdict(list)
     for branch in executable.select(lambda declaration: declaration.kind is Kind.BRANCH):
-        for target in executable.describe(branch).targets:
+        for target in describe(executable, branch).targets:
             jumps_to[target].append(branch)
-    for counter in executable.describe(min(accesses)).counters:
+    for counter in describe(executable, min(accesses)).counters:
         for barrier in barriers:
             late = list(_in_flight_at(barrier, counter, executable, jumps_to) & accesses)
             traits["is_late"][late] = True
@@ -68,7 +69,7 @@ def _in_flight_at(
         for index in (*range(later)[-1:], *jumps_to[later]):
             if most_room.get(index, 0) >= room:
                 continue
-            instruction = executable.describe(index)
+            instruction = describe(executable, index)
             if not (instruction.falls_through or later in instruction.targets):
                 continue
             most_room[index] = room
