@@ -62,6 +62,9 @@ class Target:
     threads_per_unit: int = 2048
     registers_per_unit: int = 512 * 64 * 4  # 32-bit words of vector registers
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return find_target, (self.name,)
+
     @cached_property
     def wave_size(self) -> int:
         return 64 if self.has(Feature.GFX9) else 32
@@ -88,7 +91,7 @@ class Target:
         return int(self.name[3:-2]), int(self.name[-2], 16)
 
     def has(self, features: Feature) -> bool:
-        return features in self.features
+        return features._value_ & ~self.features._value_ == 0  # several times as fast as `in`
 
 
 _GFX9 = Feature.GFX9 | Feature.BEFORE_GFX12

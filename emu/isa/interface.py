@@ -185,6 +185,8 @@ class Start(NamedTuple):
     program_ids: Sequence[IdPlace | None]  # for x, y and z; None for one that the kernel does not use
     memories: Sequence[OwnMemory] = ()
     host: Host | None = None
+    # Makes the same waves and memories fit a later launch that differs only in its grid and its arguments.
+    renew: Callable[[LaunchShape], None] | None = None
 
 
 class Code(ABC):
@@ -201,6 +203,7 @@ class Code(ABC):
     # A mode is a wave's setting that decides what its instructions compute, such as their rounding.
     mode_count = 1
     first_mode = 0
+    active_lanes_word: int | None = None  # the scalar word with their mask; hot code is compiled for all being set
 
     @abstractmethod
     def decode(self, index: int, mode: int | None = None) -> Instruction:

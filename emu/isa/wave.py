@@ -69,6 +69,7 @@ class Access:
     # The compiler reaches 8- and 16-bit atomics through the whole word, even where the tensor ends inside it.
     widened: bool = False
     role: Role = Role.PLAIN
+    returns: bool = True  # false for an atomic update whose old values go unused
 
 
 @dataclass(frozen=True)

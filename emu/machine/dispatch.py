@@ -28,7 +28,7 @@ class Schedule:
     seed: int
     threads: int
     budget: int  # instructions for one workgroup
-    stepper: bool = False  # run every instruction on NumPy arrays
+    stepper: bool | None = None  # run every instruction on NumPy arrays, or only those that must; by default, rare ones
     addresses: Addresses = DEVICE_ADDRESSES  # the tensors that pointers may lead to
 
 

@@ -8,22 +8,22 @@ import numpy as np
 
 from emu.errors import EmuError, UnsupportedError
 from emu.isa.interface import InstructionFault, Kind, Status
+from emu.machine.ahead import RunningAhead
 from emu.machine.dispatch import Dispatch, Schedule
-from emu.machine.executable import Counts
-from emu.machine.executors.run_loop import TURN, Reason, compile_run_loop
+from emu.machine.executors.run_loop import FUEL, TURN, Reason, compile_run_loop
 from emu.machine.executors.stepper import step
 from emu.machine.faults import Hang, explain
 from emu.machine.observers.ledger import Alteration
 from emu.machine.observers.observer import Audience, Observer, Outcome
 from emu.machine.observers.stops import Pause
-from emu.machine.setup import Setup
+from emu.machine.setup import set_up
 from emu.machine.state import GroupState
+from emu.machine.tally import Tally
+from emu.machine.tiers import RUNS_TO_LOOK_UP, install_handler
 from emu.native.lanes import require_subnormals
 
-# Native code returns this often: a few milliseconds, so that Ctrl-C is prompt.
-_FUEL = 1 << 20
-# A launch that ends within this much work is not worth a second thread.
-_FUEL_BEFORE_THREADS = 1 << 16
+# A launch that ends within this much work is not worth a second thread. Running ahead takes more to repay.
+FUEL_BEFORE_THREADS, FUEL_OF_A_BATCH = 1 << 16, 1 << 18
 _NO_MORE_TICKETS = 1 << 63
 _WRITING_KINDS = (Kind.STORE, Kind.ATOMIC, Kind.COPY)
 
@@ -41,16 +41,20 @@ class Run:
         require_subnormals()
         self._dispatch, self._schedule, self._executable = dispatch, schedule, dispatch.executable
         self._audience = Audience(dispatch, observers)
-        self._setup = Setup(dispatch, schedule, self._audience, alteration)
+        self._setup = set_up(dispatch, schedule, self._audience, alteration)
         self._run_loop = compile_run_loop(self._executable.compiler)
         self._helpers: list[threading.Thread] = []
         self._helpers_wanted = 0
-        self._counts: list[Counts] = []  # of each thread
+        self._ahead: RunningAhead | None = None
+        self._tallies: list[Tally] = []  # of each thread
+        self._fuel = self._setup.ledger.fuel if self._setup.ledger else FUEL
+        self._fuel_burnt = 0  # since code was last promoted
+        self._waves = dispatch.workgroups * dispatch.cluster_waves
         self._failures: list[tuple[int, BaseException]] = []  # by ticket
         self._failed_at: int | None = None
         self._blocked: set[tuple[int, int]] = set()  # waves that have already stopped where they are
         self._was_stepped = False
-        self._stretches = self._work()
+        self._stretches = self._work(self._setup.first_state)
 
     def advance(self) -> bool:
         """Runs for a few milliseconds on this thread. False if nothing is left but to `finish`."""
@@ -63,8 +67,9 @@ class Run:
     def finish(self) -> Outcome:
         """Runs what is left, on as many threads as the schedule and the observers allow."""
         is_watched = self._setup.ledger or self._audience.watches or self._audience.stops
-        if not (is_watched or self._executable.orders_workgroups or self._schedule.stepper):
+        if not (is_watched or self._schedule.stepper) and self._schedule.threads > 1:
             self._helpers_wanted = self._schedule.threads - 1
+            self._fuel = FUEL_OF_A_BATCH if self._executable.orders_workgroups else FUEL_BEFORE_THREADS
         try:
             while self.advance():
                 pass
@@ -76,62 +81,74 @@ class Run:
             for helper in self._helpers:
                 if helper.ident:
                     helper.join()
-        return self._audience.end(self._outcome())
+        if self._ahead:
+            self._ahead.stop()
+        outcome = self._outcome()
+        if not outcome.failure:
+            self._setup.end()
+        return self._audience.end(outcome)
 
     def _outcome(self) -> Outcome:
         # The earliest workgroup's failure, so that the report does not depend on the number of threads.
-        _, failure = min(self._failures, key=lambda entry: entry[0], default=(0, None))
+        failure = min(self._failures, key=lambda entry: entry[0])[1] if self._failures else None
         self._failures.clear()
         if failure is not None and not isinstance(failure, EmuError):
             raise failure
         digests = self._setup.ledger.digests if self._setup.ledger else None
-        return Outcome(reduce(np.add, self._counts), failure, self._failed_at, digests, self._was_stepped)
+        counts = reduce(np.add, map(Tally.counts, self._tallies))
+        return Outcome(counts, failure, self._failed_at, digests, self._was_stepped)
 
     def _fail(self, ticket: int, error: BaseException) -> None:
-        self._setup.next_ticket.value = _NO_MORE_TICKETS
+        self._setup.tickets.next = _NO_MORE_TICKETS
         self._failures.append((ticket, error))
 
     @property
     def _unstarted(self) -> int:
-        return self._dispatch.workgroups - self._setup.next_ticket.value
+        return self._dispatch.workgroups - self._setup.tickets.next
 
-    def _work(self) -> Generator[bool, None, None]:
+    def _work(self, first: GroupState) -> Generator[bool, None, None]:
         """A state takes one workgroup after another. More states join only while workgroups outlast their turn."""
-        counts = np.zeros(self._executable.row_count, np.uint64)
-        self._counts.append(counts)
-        residents = [self._setup.empty_state()]
+        tally = Tally(self._executable, self._setup.tables, has_spare_core=self._schedule.threads > 1)
+        self._tallies.append(tally)
+        residents = [first] if (yield from self._take_turn(first, tally)) else []
         while residents:
+            joining = min(len(residents), self._unstarted, self._setup.room - len(residents))
+            residents += [self._setup.empty_state() for _ in range(joining)]
             # The first gets every other turn, so that a launch that never ends soon meets its budget.
             first, *others = residents
             unfinished = dict.fromkeys(residents, True)
             for state in [first, *(state for other in others for state in (other, first))]:
                 if unfinished[state]:
-                    unfinished[state] = yield from self._take_turn(state, counts)
+                    unfinished[state] = yield from self._take_turn(state, tally)
             residents = [state for state in residents if unfinished[state]]
-            joining = min(len(residents), self._unstarted, self._setup.room - len(residents))
-            residents += [self._setup.empty_state() for _ in range(joining)]
+        if max(self._waves, first.header.executed) >= RUNS_TO_LOOK_UP and not self._failures:
+            tally.promote()
 
-    def _take_turn(self, state: GroupState, counts: Counts) -> Generator[bool, None, bool]:
+    def _take_turn(self, state: GroupState, tally: Tally) -> Generator[bool, None, bool]:
         """Yields wherever the launch can pause, and returns whether the state has more to do."""
-        header, counts_address, ledger = state.header, counts.ctypes.data, self._setup.ledger
+        header, ledger = state.header, self._setup.ledger
         header.turn = TURN
-        while not any(ticket < header.ticket for ticket, _ in self._failures):
-            reason = self._run_loop(state.address, counts_address, self._fuel)
+        while not (self._failures and any(ticket < header.ticket for ticket, _ in self._failures)):
+            reason = self._run_loop(state.address, tally.address, self._fuel)
             if ledger and len(records := ledger.take_log()):
                 self._audience.log(records, state)
-            if threading.current_thread() not in self._helpers:
-                self._audience.progress(self._setup.next_ticket.value)
+            if ledger:
+                self._fuel = ledger.fuel
+            if not self._helpers or threading.current_thread() not in self._helpers:
+                self._audience.progress(self._setup.tickets.next)
+            if reason == Reason.OUT_OF_FUEL:
+                self._refuel(tally)
+            if reason == Reason.DRAINED and self._ahead and not self._failures:
+                reason = yield from self._ahead.hand_over(state)
             if reason == Reason.DRAINED:
                 return False
             if reason == Reason.PREEMPTED:
                 yield True
                 # An earlier workgroup is not waited for if it may itself be waiting for the one that failed.
                 return not self._failures
-            if reason == Reason.OUT_OF_FUEL:
-                self._start_helpers()
-            else:
+            if reason != Reason.OUT_OF_FUEL:
                 try:
-                    self._serve(state, reason, counts)
+                    self._serve(state, reason, tally)
                 except (InstructionFault, UnsupportedError) as cause:
                     self._failed_at = state.wave_header(header.current_wave).next_instruction
                     self._fail(header.ticket, explain(cause, self._dispatch, state, self._setup.memory))
@@ -139,21 +156,27 @@ class Run:
             yield True
         return False
 
-    @property
-    def _fuel(self) -> int:
-        if self._setup.ledger and self._audience.wants_log:
-            return self._setup.ledger.fuel
-        return _FUEL_BEFORE_THREADS if self._helpers_wanted else _FUEL
+    def _refuel(self, tally: Tally) -> None:
+        self._fuel_burnt += self._fuel
+        if self._fuel_burnt >= FUEL:
+            self._fuel_burnt = 0
+            tally.promote()
+        if self._helpers_wanted:
+            wanted, self._helpers_wanted, self._fuel = min(self._helpers_wanted, self._unstarted), 0, FUEL
+            if wanted > 0:
+                self._start_helpers(wanted, tally)
 
-    def _start_helpers(self) -> None:
-        wanted, self._helpers_wanted = self._helpers_wanted, 0
-        for _ in range(min(wanted, self._unstarted)):
+    def _start_helpers(self, count: int, tally: Tally) -> None:
+        if self._executable.orders_workgroups:
+            self._ahead = RunningAhead(self._dispatch, self._setup, count + 1, self._setup.tickets.next, tally)
+            return self._ahead.start()
+        for _ in range(count):
             self._helpers.append(threading.Thread(target=self._help, name="emu", daemon=True))
             self._helpers[-1].start()
 
     def _help(self) -> None:
         try:
-            for _ in self._work():
+            for _ in self._work(self._setup.empty_state()):
                 pass
         except BaseException as error:
             self._fail(-1, error)
@@ -165,23 +188,26 @@ class Run:
                 "deadlock? If it needs more, raise the budget (--budget, --emu-budget or budget=)"
             )
 
-    def _serve(self, state: GroupState, reason: int, counts: Counts) -> None:
+    def _serve(self, state: GroupState, reason: int, tally: Tally) -> None:
         if reason == Reason.OVER_BUDGET:
             self._require_budget(state)
         if reason == Reason.DEADLOCKED:
             raise Hang("deadlock: every wave waits at a barrier that no wave is left to signal")
         wave = state.wave_header(state.header.current_wave)
-        if self._executable.install_handler(self._setup.tables, wave.next_instruction, wave.mode):
+        waves, has_spare_core = self._waves if self._schedule.stepper is None else None, self._schedule.threads > 1
+        if install_handler(
+            self._executable, self._setup.tables, wave.next_instruction, wave.mode, waves, has_spare_core
+        ):
             return
         if self._audience.stops:
-            self._stop(state, counts)
+            self._stop(state, tally)
         else:
             state.header.answer = self._step(state)
 
-    def _stop(self, state: GroupState, counts: Counts) -> None:
+    def _stop(self, state: GroupState, tally: Tally) -> None:
         def count(index: int) -> None:
             self._was_stepped = True
-            counts[index] += 1
+            tally.add(index)
             state.header.executed += 1
             self._require_budget(state)
 
@@ -198,8 +224,9 @@ class Run:
 
     def _step(self, state: GroupState) -> Status:
         place = state.header.current_wave
-        index, mode = state.wave_header(place).next_instruction, state.wave_header(place).mode
-        instruction = self._executable.instruction(index, mode)
+        wave = state.wave_header(place)
+        index = wave.next_instruction
+        instruction = self._executable.instruction(index, wave.mode)
         status = step(instruction, state, place, self._setup.memory, self._setup.ledger)
         for watch in self._audience.watches:
             # An asynchronous store lands at a wait, which is not its author.

@@ -6,52 +6,86 @@ import random
 from emu.isa.interface import POISON, FreshWaves, Start
 from emu.machine.dispatch import Dispatch, Schedule
 from emu.machine.executors.run_loop import POLL_COST, QUANTUM, SHUFFLE_WINDOW, TURN, UNANSWERED
+from emu.machine.executors.tables import Variant
 from emu.machine.memory.global_memory import GlobalMemory
 from emu.machine.observers.ledger import LOG_BYTES, LOG_BYTES_WITH_COPIES, Alteration, Ledger
 from emu.machine.observers.observer import Audience
-from emu.machine.state import Geometry, GroupState, IdRecord
+from emu.machine.state import OWN_OFFSET, Geometry, GroupState, IdRecord, Tickets
+
+# Making a setup takes far longer than a small launch, so the latest few wait for another launch like theirs.
+_idle: dict[object, "Setup"] = {}
+_MOST_IDLE, _LARGEST_IDLE_BYTES = 16, 1 << 20
+
+
+def set_up(dispatch: Dispatch, schedule: Schedule, audience: Audience, alteration: Alteration | None) -> "Setup":
+    shuffled = schedule.seed and (schedule.seed, dispatch.workgroups % SHUFFLE_WINDOW)
+    key = dispatch.executable, dispatch.wave_count, dispatch.shared_bytes, dispatch.cluster_size, shuffled
+    if alteration or not (setup := _idle.pop(key, None)):
+        setup = Setup(dispatch, schedule.seed, alteration, None if alteration else key)
+    elif setup.renew:
+        setup.renew(dispatch)
+    setup.begin(dispatch, schedule, audience, alteration)
+    return setup
 
 
 class Setup:
-    """Owns everything whose address is in the template's header."""
+    """Owns everything whose address is in a state's header."""
 
-    def __init__(
-        self, dispatch: Dispatch, schedule: Schedule, audience: Audience, alteration: Alteration | None
-    ) -> None:
-        executable, geometry = dispatch.executable, dispatch.geometry()
+    def __init__(self, dispatch: Dispatch, seed: int, alteration: Alteration | None, key: object) -> None:
+        geometry = dispatch.geometry()
         self.room = max(dispatch.residency(), SHUFFLE_WINDOW)  # for workgroups that run at once
-        self.next_ticket = ctypes.c_uint64(0)
-        is_observed = audience.wants_log or alteration is not None
-        log_bytes = LOG_BYTES_WITH_COPIES if executable.has_copies else LOG_BYTES
-        self.ledger = None
-        if is_observed:
+        self.tickets, self.memory = Tickets(), GlobalMemory()
+
+        shuffler = random.Random(seed) if seed else None
+        wave_order = _shuffled(dispatch.cluster_waves, shuffler)
+        last_window = dispatch.workgroups % SHUFFLE_WINDOW if seed else SHUFFLE_WINDOW
+        order = _shuffled(SHUFFLE_WINDOW, shuffler) + _shuffled(last_window, shuffler)
+        self._order = ctypes.create_string_buffer(bytes(order))
+
+        self.template, self.first_state = _unset_state(geometry, alteration), GroupState(geometry)
+        waves = FreshWaves(wave_order, self.template.scalars, self.template.vectors, self.template.cluster_words)
+        resident_waves = min(dispatch.workgroups, self.room) * dispatch.cluster_waves
+        start = dispatch.executable.code.start(dispatch, waves, resident_waves)
+        self._place_waves(dispatch, waves, start)
+        self.renew, self.memory.host = start.renew, start.host
+        self._key = key if start.renew and geometry.state_bytes <= _LARGEST_IDLE_BYTES else None
+        for own in start.memories:
+            self.memory.add_own(own)
+        self._fill_headers(dispatch)
+
+    def begin(self, dispatch: Dispatch, schedule: Schedule, audience: Audience, alteration: Alteration | None) -> None:
+        executable, header = dispatch.executable, self.first_state.header
+        self.ledger, variant = None, Variant.PLAIN
+        if audience.wants_log or alteration is not None:
+            log_bytes = LOG_BYTES_WITH_COPIES if executable.has_copies else LOG_BYTES
             self.ledger = Ledger(
                 executable.row_count, log_bytes * audience.wants_log, alteration, audience.takes_brief_log
             )
+            header.ledger, variant = self.ledger.bytes.ctypes.data, Variant.LOGGED
 
-        self.tables = executable.observed_tables if is_observed else executable.native_tables
         if schedule.stepper:
-            self.tables = executable.new_tables(is_observed, range(executable.row_count))
+            self.tables = executable.new_tables(variant, range(executable.row_count))
         elif audience.stops:
-            self.tables = executable.new_tables(is_observed, (n for stop in audience.stops for n in stop.indices))
+            self.tables = executable.new_tables(variant, (n for stop in audience.stops for n in stop.indices))
+        else:
+            self.tables = executable.tables(variant)
 
-        shuffler = random.Random(schedule.seed) if schedule.seed else None
-        wave_order = _shuffled(dispatch.cluster_waves, shuffler)
-        order = _shuffled(SHUFFLE_WINDOW, shuffler) + _shuffled(dispatch.workgroups % SHUFFLE_WINDOW, shuffler)
-        self._order = ctypes.create_string_buffer(bytes(order))
-
-        self.template = _unset_state(geometry, alteration)
-        waves = FreshWaves(wave_order, self.template.scalars, self.template.vectors, self.template.cluster_words)
-        start = executable.code.start(dispatch, waves, min(dispatch.workgroups, self.room) * dispatch.cluster_waves)
-        self._place_waves(dispatch, waves, start)
-
-        self.memory = GlobalMemory(audience.hold, schedule.addresses, audience.watches)
-        self.memory.host = start.host
-        for own in start.memories:
-            self.memory.add_own(own)
+        self.memory.begin(audience.hold, schedule.addresses, audience.watches)
         for tensor in dispatch.tensors:
             self.memory.hold(tensor.allocation)
-        self._fill_header(dispatch, schedule)
+        header.grid_x, header.grid_y, _ = dispatch.grid
+        header.workgroups = self.tickets.end = dispatch.workgroups
+        header.tables, header.budget = self.tables.address, schedule.budget
+        header.live_waves = header.ticket = self.tickets.next = 0
+
+    def end(self) -> None:
+        """After a launch that has run to its end."""
+        if self._key:
+            self.memory.end()
+            self.ledger = None
+            _idle[self._key] = self
+            for key in list(_idle)[:-_MOST_IDLE]:
+                _idle.pop(key, None)
 
     def _place_waves(self, dispatch: Dispatch, waves: FreshWaves, start: Start) -> None:
         for place, number in enumerate(waves.numbers):
@@ -65,26 +99,23 @@ class Setup:
                 self._id_places[axis] = IdRecord(id_place.scalar_word, 1 << id_place.lowest_bit)
                 waves.scalars[:, id_place.scalar_word] = 0
 
-    def _fill_header(self, dispatch: Dispatch, schedule: Schedule) -> None:
-        header, geometry = self.template.header, self.template.geometry
+    def _fill_headers(self, dispatch: Dispatch) -> None:
+        header, geometry = self.first_state.header, self.template.geometry
         header.template, header.state_bytes = self.template.address, geometry.state_bytes
         header.wave_count, header.wave_bytes = geometry.wave_count, geometry.wave_bytes
         header.scratch_offset, header.scratch_bytes = geometry.scratch_offset, geometry.scratch_bytes
         header.shared_bytes, header.cluster_words_offset = geometry.shared_bytes, geometry.cluster_words_offset
-        header.rows, header.tables = dispatch.executable.row_addresses.ctypes.data, self.tables.address
-        header.regions, header.ledger = self.memory.table_address, self.ledger.bytes.ctypes.data if self.ledger else 0
-        header.dispatcher, header.order = ctypes.addressof(self.next_ticket), ctypes.addressof(self._order)
+        header.costs, header.regions = dispatch.executable.decoding.costs.ctypes.data, self.memory.table_address
+        header.tickets, header.order = ctypes.addressof(self.tickets), ctypes.addressof(self._order)
         header.id_places = ctypes.addressof(self._id_places)
-        header.grid_x, header.grid_y, _ = dispatch.grid
-        header.workgroups, header.budget = dispatch.workgroups, schedule.budget
         header.poll_cost = POLL_COST if dispatch.executable.orders_workgroups else 0
-        header.live_waves, header.quantum, header.turn, header.answer = geometry.wave_count, QUANTUM, TURN, UNANSWERED
+        own = self.template.header
+        own.live_waves, own.quantum, own.turn, own.answer = geometry.wave_count, QUANTUM, TURN, UNANSWERED
 
     def empty_state(self) -> GroupState:
         """One that starts the next workgroup when it is run."""
         state = GroupState(self.template.geometry)
-        ctypes.memmove(state.address, self.template.address, ctypes.sizeof(state.header))
-        state.header.live_waves = 0
+        ctypes.memmove(state.address, self.first_state.address, OWN_OFFSET)
         return state
 
 

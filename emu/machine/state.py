@@ -26,7 +26,7 @@ def aligned(size: int) -> int:
 
 class GroupHeader(ctypes.Structure):
     _fields_ = [
-        # The same for the whole launch.
+        # The same for every workgroup that the state takes.
         ("template", c_uint64),  # address of the state that every workgroup starts as
         ("state_bytes", c_uint64),
         ("wave_count", c_uint64),
@@ -35,11 +35,13 @@ class GroupHeader(ctypes.Structure):
         ("scratch_bytes", c_uint32),  # per lane
         ("shared_bytes", c_uint32),
         ("cluster_words_offset", c_uint64),
-        ("rows", c_uint64),  # address of a table with that of each decoded instruction
-        ("tables", c_uint64),  # address of the handler table for each mode
+        ("costs", c_uint64),  # address of `Decoding.costs`
+        ("tables", c_uint64),  # address of the table of entries for each mode
         ("regions", c_uint64),  # address of the table of global memory
         ("ledger", c_uint64),  # its address, in an observed launch
-        ("dispatcher", c_uint64),  # address of the next ticket
+        ("tickets", c_uint64),  # their address
+        ("deferred", c_uint64),  # where the next write is listed, while workgroups run ahead
+        ("deferred_end", c_uint64),
         ("order", c_uint64),  # address of the order in which workgroups start
         ("grid_x", c_uint64),
         ("grid_y", c_uint64),
@@ -73,6 +75,15 @@ class WaveHeader(ctypes.Structure):
     ]
 
 
+class Tickets(ctypes.Structure):
+    """The workgroups that a state may start. A ticket is a place in the order of starting."""
+
+    _fields_ = [
+        ("next", c_uint64),  # it goes past the end by one for each state that finds none left
+        ("end", c_uint64),
+    ]
+
+
 class IdRecord(ctypes.Structure):
     """Where the waves find one axis of their program id."""
 
@@ -82,6 +93,7 @@ class IdRecord(ctypes.Structure):
     ]
 
 
+OWN_OFFSET = GroupHeader.ticket.offset  # from here on, a state is its workgroup's own
 WAVES_OFFSET = aligned(ctypes.sizeof(GroupHeader))
 SCALARS_OFFSET = ctypes.sizeof(WaveHeader)
 
@@ -144,7 +156,7 @@ class GroupState:
         return self.address + WAVES_OFFSET + place * self.geometry.wave_bytes
 
     def wave_header(self, place: int) -> Any:
-        return WaveHeader.from_buffer(self._waves[place])
+        return WaveHeader.from_buffer(self.bytes.data, WAVES_OFFSET + place * self.geometry.wave_bytes)
 
     @cached_property
     def scalars(self) -> NDArray[np.uint32]:

@@ -5,7 +5,7 @@ Addresses are plain uint64 values.
 
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -27,13 +27,26 @@ class Function:
         self._allocations: list[str] = []
         self._body: list[str] = []
         self._names = 0
+        self.returns_to_python = False
+        self.depth = 0  # of the branches and loops that are open
 
     def module_text(self) -> str:
+        return "\n".join([*self._globals.values(), self._definition("")])
+
+    def _definition(self, linkage: str) -> str:
         signature = ", ".join(map(str, self.parameters))
         # Without the widths, LLVM splits 512-bit vectors on many hosts that have them.
         attributes = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
-        header = f"define i32 @{self.name}({signature}) {attributes} {{"
-        return "\n".join([*self._globals.values(), header, *self._allocations, *self._body, "unreachable", "}"])
+        header = f"define {linkage}i32 @{self.name}({signature}) {attributes} {{"
+        return "\n".join([header, *self._allocations, *self._body, "unreachable", "}"])
+
+    def nested(self, parameter_count: int, trace: "Callable[[Function], None]") -> Any:
+        """The address of another function, which is compiled along with this one."""
+        inner = Function(self._fresh(f"{self.name}."), parameter_count, self.cpu_features)
+        inner._globals = self._globals
+        trace(inner)
+        self._globals[inner.name] = inner._definition("internal ")
+        return self.emit(f"ptrtoint ptr @{inner.name} to i64", _WORD, None)
 
     def _fresh(self, prefix: str) -> str:
         self._names += 1
@@ -46,6 +59,13 @@ class Function:
 
     def statement(self, text: str) -> None:
         self._body.append(text)
+
+    def mark(self) -> int:
+        """The place of the latest statement, for `retract`."""
+        return len(self._body) - 1
+
+    def retract(self, mark: int) -> None:
+        self._body[mark] = ""
 
     def constant(self, value: Any, dtype: DTypeLike | None = None) -> Any:
         array = np.asarray(value, dtype)
@@ -61,7 +81,7 @@ class Function:
 
     def table(self, array: np.ndarray[Any, Any]) -> Any:
         """The address of a constant copy of an integer array."""
-        name = self._fresh("@table")
+        name = self._fresh(f"@{self.name}.table")
         self._globals[name] = f"{name} = private constant {self.constant(array)}"
         return self.emit(f"ptrtoint ptr {name} to i64", _WORD, None)
 
@@ -119,36 +139,54 @@ class Function:
         callee = self._pointer(address).removeprefix("ptr ")
         return self.emit(f"call i32 {callee}({', '.join(map(str, arguments))})", np.uint32, None)
 
+    def pass_on(self, address: Any, *arguments: Any) -> None:
+        """Returns what another function of as many parameters does, which takes this one's place on the stack."""
+        callee = self._pointer(address).removeprefix("ptr ")
+        self.finish(self.emit(f"musttail call i32 {callee}({', '.join(map(str, arguments))})", np.uint32, None))
+
     def finish(self, result: Any) -> None:
         """Returns from the function."""
+        if self.returns_to_python and "avx" in self.cpu_features:
+            # Otherwise the older vector instructions in other libraries would be slow from here on.
+            self._globals["vzeroupper"] = "declare void @llvm.x86.avx.vzeroupper()"
+            self.statement("call void @llvm.x86.avx.vzeroupper()")
         self.statement(f"ret {self.lift(result, np.uint32)}")
         self.statement(self._fresh("dead") + ":")
 
     def finish_if(self, condition: Any, result: Any) -> None:
-        with self.when(condition):
+        with self.rarely(condition):
             self.finish(result)
 
     def _continue_at(self, label: str) -> None:
         self.statement(f"br label %{label}\n{label}:")
 
-    def _skip_to(self, label: str, condition: Any) -> None:
+    def _skip_to(self, label: str, condition: Any, weights: str = "") -> None:
         onward = self._fresh("onward")
-        self.statement(f"br {condition}, label %{label}, label %{onward}\n{onward}:")
+        self.statement(f"br {condition}, label %{label}, label %{onward}{weights}\n{onward}:")
 
     @contextmanager
-    def when(self, condition: Any) -> Iterator[None]:
+    def when(self, condition: Any, weights: str = "") -> Iterator[None]:
         """Values made inside are not visible after it; use a `Variable` to carry them out."""
         end = self._fresh("end")
-        self._skip_to(end, ~condition)
+        self._skip_to(end, ~condition, weights)
+        self.depth += 1
         yield
+        self.depth -= 1
         self._continue_at(end)
+
+    def rarely(self, condition: Any) -> AbstractContextManager[None]:
+        """Like `when`, with its body out of the way of the usual path."""
+        self._globals["!0"] = '!0 = !{!"branch_weights", i32 2000, i32 1}'
+        return self.when(condition, ", !prof !0")
 
     @contextmanager
     def loop(self) -> Iterator[Callable[[Any], None]]:
         """Repeats its body. Yields a function that leaves the loop if its argument is true."""
         top, end = self._fresh("top"), self._fresh("end")
         self._continue_at(top)
+        self.depth += 1
         yield lambda condition: self._skip_to(end, condition)
+        self.depth -= 1
         self.statement(f"br label %{top}\n{end}:")
 
     @contextmanager

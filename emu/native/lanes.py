@@ -57,7 +57,7 @@ def rarely(condition: Lanes, usual: Lanes, compute: Callable[[], Lanes]) -> Lane
     if function is None:
         return np.where(condition, compute(), usual) if np.any(condition) else usual
     result = Variable(function, usual)
-    with function.when(np.any(condition)):
+    with function.rarely(np.any(condition)):
         result.set(np.where(condition, compute(), usual))
     return result.get()
 

@@ -31,6 +31,14 @@ class Mask(Value):
         word, place = np.divmod(np.arange(len(self), dtype=np.uint32), 32)
         return str(((words[word] << (31 - place)).view(np.int32) < 0).name)
 
+    @property
+    def known(self) -> None:
+        return None
+
+    @property
+    def is_all_true(self) -> bool:
+        return False
+
     def view(self, dtype: Any) -> Value:
         return self if np.dtype(dtype).kind == "b" else super().view(dtype)
 

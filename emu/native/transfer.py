@@ -7,9 +7,24 @@ import numpy as np
 
 from emu.native.function import Variable
 from emu.native.lanes import Lanes, pack_mask, trailing_zeros
+from emu.native.value import Value
 
 # Copying lane by lane through a buffer beats the host's gather and scatter instructions, and is portable.
 _UNROLLED = 8
+
+
+class Displaced(Value):
+    """Addresses that are known to be one uint64 `base` plus uint32 `offsets`."""
+
+    def __init__(self, base: Lanes, offsets: Lanes) -> None:
+        total = base + offsets
+        super().__init__(total.function, total.name, total.dtype, total.lanes)
+        self.base, self.offsets = self.function.lift(base), self.function.lift(offsets)
+
+
+def displaced(base: Lanes, offsets: Lanes) -> Lanes:
+    """`base + offsets`. Native code checks and follows narrow offsets more quickly than whole addresses."""
+    return Displaced(base, offsets) if isinstance(base, Value) and offsets.dtype == np.uint32 else base + offsets
 
 
 @contextmanager
@@ -68,9 +83,26 @@ def scatter(base: Lanes, offsets: Lanes, mask: Lanes, size: int, words: Sequence
         _copy_lanes(base, offsets, mask, lambda lane, address: function.copy(address, staged + lane * size, size))
 
 
+def update(base: Lanes, offsets: Lanes, mask: Lanes, combine: Callable[..., Lanes], operands: Sequence[Lanes]) -> Lanes:
+    """Lane by lane, replaces memory with `combine(old, *operands)`. Returns the old values."""
+    function, dtype, count = base.function, operands[0].dtype, len(offsets)
+    listed, found = [function.spill(operand) for operand in operands], function.stack(count * dtype.itemsize)
+    is_scattered = _is_scattered(offsets, mask, dtype.itemsize)
+    with function.when(~is_scattered):
+        old = function.load(base + offsets[0], dtype, count)
+        function.store(base + offsets[0], combine(old, *operands))
+        function.store(found, old)
+    with function.when(is_scattered), each_address(base, offsets, mask) as (lane, address):
+        old, position = function.load(address, dtype), lane * dtype.itemsize
+        function.store(address, combine(old, *(function.load(values + position, dtype) for values in listed)))
+        function.store(found + position, old)
+    return function.load(found, dtype, count)
+
+
 def _is_scattered(offsets: Lanes, mask: Lanes, size: int) -> Lanes:
     steps = np.arange(len(offsets), dtype=offsets.dtype) * size
-    return np.any(~mask | (offsets != offsets[0] + steps))
+    # Offsets that wrap around are not neighbours.
+    return np.any(~mask | (offsets != offsets[0] + steps)) | (offsets[0] + steps[-1] < offsets[0])
 
 
 def _deinterleave(block: Lanes, ways: int) -> list[Lanes]:

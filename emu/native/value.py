@@ -7,6 +7,7 @@ exceptions are what C leaves open too: the bits of a computed NaN, and a float c
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,9 +27,11 @@ _COMPARISONS = {
     "equal": "eq",
     "not_equal": "ne",
 }
+_SHIFTS = (np.left_shift, np.right_shift)
 _FLOAT_INTRINSICS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "roundeven", "sqrt": "sqrt"}
 
 
+@cache
 def llvm_type(dtype: np.dtype[Any], lanes: int | None = None) -> str:
     if dtype.kind == "b":
         element = "i1"
@@ -46,7 +49,10 @@ def integer_literal(array: np.ndarray[Any, Any]) -> str:
     if array.ndim == 0:
         return str(int(array))
     element = llvm_type(array.dtype)
-    return "<" + ", ".join(f"{element} {int(item)}" for item in array.tolist()) + ">"
+    items = array.astype(np.int64).tolist()
+    if items.count(items[0]) == len(items):
+        return f"splat ({element} {items[0]})"
+    return f"<{element} " + f", {element} ".join(map(str, items)) + ">"
 
 
 class Value(NDArrayOperatorsMixin):
@@ -61,6 +67,18 @@ class Value(NDArrayOperatorsMixin):
     @property
     def type(self) -> str:
         return llvm_type(self.dtype, self.lanes)
+
+    @property
+    def known(self) -> int | None:
+        """The value of an integer scalar that is a constant."""
+        if self.lanes is not None or self.name[0] == "%":
+            return None
+        return int(self.name) % (1 << 8 * self.dtype.itemsize) if self.dtype.kind == "u" else int(self.name)
+
+    @property
+    def is_all_true(self) -> bool:
+        """Whether it is a constant vector of set flags."""
+        return self.name == "splat (i1 1)"
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -93,8 +111,12 @@ class Value(NDArrayOperatorsMixin):
 
     def astype(self, dtype: DTypeLike) -> Value:
         old, new = self.dtype, np.dtype(dtype)
+        if old == new:
+            return self
         if llvm_type(old) == llvm_type(new):
             return self.view(new)
+        if (known := self.known) is not None and new.kind == "u":
+            return self.function.constant(known % (1 << 8 * new.itemsize), new)  # type: ignore[no-any-return]
         if new.kind == "b":
             return self._compare("ne", self.function.constant(0, old))
         if {old, new} == {np.dtype(np.float16), np.dtype(np.float64)}:
@@ -116,11 +138,16 @@ class Value(NDArrayOperatorsMixin):
             return self
         if self.lanes is not None or lanes is None:
             raise TypeError(f"cannot broadcast {self.lanes} lanes to {lanes}")
+        if self.known is not None:
+            return Value(self.function, f"splat ({self})", self.dtype, lanes)
         single = self.function.emit(f"insertelement {llvm_type(self.dtype, 1)} poison, {self}, i32 0", self.dtype, 1)
-        return single.shuffle(np.zeros(lanes, np.int32))
+        zeros = f"<{lanes} x i32> zeroinitializer"
+        return self.function.emit(f"shufflevector {single}, {single.type} poison, {zeros}", self.dtype, lanes)
 
     def shuffle(self, indices: Any, second: Value | None = None) -> Value:
         """Lanes of this vector followed by `second`, picked by constant indices."""
+        if second is None and np.array_equal(indices, np.arange(len(self))):
+            return self
         picks = self.function.constant(indices, np.int32)
         other = f"{self.type} poison" if second is None else second
         return self.function.emit(f"shufflevector {self}, {other}, {picks}", self.dtype, picks.lanes)
@@ -150,9 +177,11 @@ class Value(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or kwargs:
             return NotImplemented
-        given = [type(item) if type(item) in (int, float) else np.result_type(_dtype_of(item)) for item in inputs]
+        given = (type(item) if type(item) in (int, float) else np.dtype(_dtype_of(item)) for item in inputs)
         *operand_types, result_type = ufunc.resolve_dtypes((*given, None))
         first, *rest = self._align(inputs, operand_types)
+        if ufunc in _SHIFTS and type(inputs[1]) is int and 0 <= inputs[1] < 8 * first.dtype.itemsize:
+            return first.derive(f"{first._shift_name(ufunc is np.left_shift)} {first}, {rest[0].name}")
         if first.dtype == np.float16:
             # As NumPy does: float32 is wide enough that rounding twice changes nothing.
             first, *rest = (operand.astype(np.float32) for operand in (first, *rest))
@@ -189,6 +218,8 @@ class Value(NDArrayOperatorsMixin):
 
     def _binary(self, name: str, other: Any) -> Any:
         kind = self.dtype.kind
+        if name == "add" and kind == "u" and None not in (self.known, other.known):
+            return self.function.constant((self.known + other.known) % (1 << 8 * self.dtype.itemsize), self.dtype)
         if name in _ARITHMETIC and kind != "b":
             return self.derive(f"{_ARITHMETIC[name][kind == 'f']} {self}, {other.name}")
         if name in _BITWISE:
@@ -214,10 +245,13 @@ class Value(NDArrayOperatorsMixin):
     def _shift(self, left: bool, amount: Value) -> Any:
         # NumPy shifts everything out where LLVM's result would be undefined.
         unsigned: Any = amount.view(f"u{self.dtype.itemsize}")
-        last = 8 * self.dtype.itemsize - 1
-        if not left and self.dtype.kind == "i":
+        last, operation = 8 * self.dtype.itemsize - 1, self._shift_name(left)
+        if operation == "ashr":
             return self.derive(f"ashr {self}, {np.minimum(unsigned, last).name}")
-        return np.where(unsigned <= last, self.derive(f"{'shl' if left else 'lshr'} {self}, {amount.name}"), 0)
+        return np.where(unsigned <= last, self.derive(f"{operation} {self}, {amount.name}"), 0)
+
+    def _shift_name(self, left: bool) -> str:
+        return "shl" if left else "ashr" if self.dtype.kind == "i" else "lshr"
 
 
 def _dtype_of(operand: Any) -> Any:

@@ -10,7 +10,7 @@ from emu.errors import UnsupportedError
 from emu.isa.amdgcn.alu.dual_issue import HALVES
 from emu.isa.amdgcn.mode import Mode
 from emu.isa.amdgcn.parse.assembly import CODE_ADDRESS, Assembly
-from emu.isa.amdgcn.reader import Context, Reader
+from emu.isa.amdgcn.reader import Context, Facts, Reader
 from emu.isa.amdgcn.registry import find_definition
 from emu.isa.common.words import word_count
 from emu.isa.interface import Statement
@@ -40,7 +40,7 @@ _REGISTER_FIELDS = ("hwreg(HW_REG_MODE)", "hwreg(HW_REG_MODE, 0, 4)", "hwreg(HW_
 class _WritingReader(Reader):
     def __init__(self, name, target, shape, numbers, modifiers):
         assembly = Assembly([Statement(name, "", ())] * 4, {"label": CODE_ADDRESS})
-        super().__init__(Context(assembly, target, 256, copy_queue=300, tensor_queue=400), 0, Mode())
+        super().__init__(Context(assembly, target, 256, Facts(False, copy_queue=300, tensor_queue=400)), 0, Mode())
         self.shapes, self.values = random.Random(shape), random.Random(numbers)
         self.is_plain, self.has_plain_numbers = shape == 0, numbers == 0
         self.modifiers, self.operands, self.offsets, self.asked = modifiers, [], [], []

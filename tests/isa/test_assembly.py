@@ -59,7 +59,7 @@ def test_damaged_text_is_read_or_refused_clearly(position, removed, inserted):
     except UnsupportedError as error:
         assert "assembly line" in str(error)
     else:
-        assert len(code.row_addresses) == len(code.statements) + 1
+        assert len(code.decoding.form_numbers) == len(code.statements) + 1
 
 
 def test_kernel_from_tritons_cache_is_reported_in_its_present_file():

@@ -13,7 +13,7 @@ from emu.isa.amdgcn.alu.dual_issue import HALVES
 from emu.isa.amdgcn.decode import declared
 from emu.isa.amdgcn.mode import Mode
 from emu.isa.amdgcn.parse.assembly import Assembly
-from emu.isa.amdgcn.reader import Context, Reader
+from emu.isa.amdgcn.reader import Context, Facts, Reader
 from emu.isa.amdgcn.registers import EXEC, SCC, SGPR_COUNT, VCC
 from emu.isa.amdgcn.registry import definitions_for
 from emu.isa.common.words import word_count
@@ -75,7 +75,9 @@ class InventingReader(Reader):
     def __init__(self, case, chance, rng):
         name, target = case.split()
         assembly = Assembly([Statement(name, "", ())], {"label": 1 << 35})
-        super().__init__(Context(assembly, TARGETS[target], 256), 0, Mode(rng.choice(MODES) if chance else MODES[0]))
+        super().__init__(
+            Context(assembly, TARGETS[target], 256, Facts()), 0, Mode(rng.choice(MODES) if chance else MODES[0])
+        )
         self.chance, self.rng, self.text = chance, rng, [name, self._mode]
 
     def offer(self, token):

@@ -10,8 +10,9 @@ from emu.isa.amdgcn.mode import mode_number
 from emu.isa.amdgcn.registers import EXEC, MODE, OWN_BARRIERS, SCALAR_WORDS, SCC
 from emu.isa.instruction_sets import load_code
 from emu.isa.interface import Status
-from emu.machine.executors.handlers import DECLINED, compile_handler, row_of
+from emu.machine.executors.handlers import declining_handler, handler_recipe
 from emu.machine.executors.stepper import step
+from emu.machine.executors.traced_wave import DECLINED, STATUS_BITS, WaveShape
 from emu.machine.memory.address_space import DEVICE_ADDRESSES, Extent
 from emu.machine.memory.global_memory import GlobalMemory
 from emu.machine.state import Geometry, GroupState
@@ -83,13 +84,24 @@ class Bench:
 
     def execute(self, instruction):
         if self.executor == "native":
-            row = np.array(row_of(0, instruction.cost, instruction.fields), np.uint32)
-            handler = _HANDLER(compile_handler(self.compiler, instruction, self.size, SCALAR_WORDS))
-            status = handler(self.state.wave_address(0), row.ctypes.data, self.state.address)
+            handler = self.compiler.address(*handler_recipe(instruction, WaveShape(self.size, SCALAR_WORDS)))
+            index, status = self.call([handler], [instruction])
+            if index == 1:
+                return Status.NEXT
             if status != DECLINED:
                 return Status(status)
             self.declined += 1
         return step(instruction, self.state, 0, self.memory)
+
+    def call(self, codes, instructions):
+        """Runs a table with this code for these instructions. Returns the statement that it ends at, and its status."""
+        declining = declining_handler(self.compiler)
+        rows = [np.array([index, *item.fields], np.uint32) for index, item in enumerate(instructions)]
+        rows.append(np.array([len(rows)], np.uint32))
+        entries = [[code, row.ctypes.data, declining] for code, row in zip([*codes, declining], rows, strict=True)]
+        table = np.array(entries, np.uint64)
+        result = _HANDLER(codes[0])(self.state.wave_address(0), table.ctypes.data, self.state.address)
+        return divmod(result, 1 << STATUS_BITS)
 
 
 @cache

@@ -1,6 +1,7 @@
 """What the hardware sets up before a kernel's first instruction (CDNA3 manual, 3.13; CDNA5, 3.5; AMDHSA ABI)."""
 
 import struct
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from emu.targets import Feature, Target
 
 ARGUMENTS_ADDRESS = 3 << WINDOW_BITS
 
-_PACKET_BYTES = 64
+_PACKET, _PACKET_BYTES = struct.Struct("<6H3I"), 64
 _PADDING_BYTES = 64  # the widest scalar load may start at the last word
 # Hidden arguments that stay zero: no offsets, no partial workgroups, no heap, queue or multi-grid data.
 _ZERO_ARGUMENTS = ("global_offset", "remainder", "heap", "queue", "default_queue", "completion", "multigrid", "none")
@@ -31,22 +32,39 @@ class CallingConvention:
         setting = assembly.setting
         if setting("user_sgpr_private_segment_size"):
             raise UnsupportedError("unknown directive .amdhsa_user_sgpr_private_segment_size")
-        self._name, self._metadata, self._target = name, assembly.metadata, target
+        self._name, self._target, self._packet_offset = name, target, _packet_offset(assembly.metadata)
+        slots = assembly.metadata.get(".args", [])
+        self._places = [slice(slot[".offset"], slot[".offset"] + slot[".size"]) for slot in slots]
+        self._sizes = [slot[".size"] for slot in slots if not slot[".value_kind"].startswith("hidden_")]
+        self._hidden = [
+            (slot[".value_kind"].removeprefix("hidden_"), slot[".size"]) for slot in slots[len(self._sizes) :]
+        ]
         self._id_places, self._entry = _id_places(assembly, target), _entry(name, assembly, target)
         self._mode, self._pointers = Mode.at_start(assembly, target), _user_pointers(assembly)
-        first_preloaded = 4 * setting("user_sgpr_kernarg_preload_offset")
-        self._preloaded = slice(first_preloaded, first_preloaded + 4 * setting("user_sgpr_kernarg_preload_length"))
+        first_preloaded = setting("user_sgpr_kernarg_preload_offset")
+        self._preloaded = slice(first_preloaded, first_preloaded + setting("user_sgpr_kernarg_preload_length"))
         self._gets_scratch_offset = bool(setting("user_sgpr_private_segment_buffer"))
         self._constants = OwnMemory(DATA_ADDRESS, np.frombuffer(assembly.data + bytes(_PADDING_BYTES), np.uint8))
 
     def start(self, shape: LaunchShape, waves: FreshWaves, host: Hostcall | None) -> Start:
         scalars, size = waves.scalars, self._target.wave_size
-        segment = _argument_segment(self._name, self._metadata, shape, shape.wave_count * size)
-        user = np.frombuffer(self._pointers + segment[self._preloaded], np.uint32)
-        scalars[:, : len(user)] = user
+        segment = bytearray(self._packet_offset + _PACKET_BYTES)
+        pointers, preloaded = (
+            np.frombuffer(self._pointers, np.uint32),
+            np.frombuffer(segment, np.uint32)[self._preloaded],
+        )
+        user_words = len(pointers) + len(preloaded)
+        scalars[:, : len(pointers)] = pointers
+        argument_words = scalars[:, len(pointers) : user_words]
+
+        def renew(launch: LaunchShape) -> None:
+            self._fill_segment(segment, launch)
+            argument_words[...] = preloaded
+
+        renew(shape)
         if self._gets_scratch_offset:
             # It follows the ids. Every wave has its own scratch here, so it is 0.
-            last_used = max([len(user) - 1, *(place.scalar_word for place in self._id_places if place)])
+            last_used = max([user_words - 1, *(place.scalar_word for place in self._id_places if place)])
             scalars[:, last_used + 1] = 0
         scalars[:, EXEC : EXEC + size // 32] = 0xFFFFFFFF
         scalars[:, SCC:] = 0
@@ -58,7 +76,19 @@ class CallingConvention:
         memories = [OwnMemory(ARGUMENTS_ADDRESS, np.frombuffer(segment, np.uint8)), self._constants]
         if host:
             memories.append(OwnMemory(HOSTCALL_ADDRESS, host.words.view(np.uint8), is_writable=True))
-        return Start(self._entry, self._id_places, memories, host)
+        return Start(self._entry, self._id_places, memories, host, None if host else renew)
+
+    def _fill_segment(self, segment: bytearray, shape: LaunchShape) -> None:
+        """With the kernel's arguments, padded for wide loads, and then the dispatch packet."""
+        if self._sizes != list(map(len, shape.arguments)):
+            raise UnsupportedError(f"the arguments of {self._name} do not match its assembly")
+        values, threads = shape.arguments, shape.wave_count * self._target.wave_size
+        if self._hidden:
+            values = [*values, *_hidden_arguments(shape, threads, self._hidden)]
+        for place, value in zip(self._places, values, strict=True):
+            segment[place] = value
+        x, y, z = _hardware_grid(shape)
+        _PACKET.pack_into(segment, self._packet_offset, 0, 3, threads, 1, 1, 0, (x * threads) & 0xFFFFFFFF, y, z)
 
 
 def _packet_offset(metadata: dict[str, Any]) -> int:
@@ -70,31 +100,17 @@ def _hardware_grid(shape: LaunchShape) -> tuple[int, int, int]:
     return shape.grid[0] * shape.cluster_size, shape.grid[1], shape.grid[2]
 
 
-def _argument_segment(name: str, metadata: dict[str, Any], shape: LaunchShape, threads: int) -> bytearray:
-    """The kernel's arguments, padded for wide loads, and then the dispatch packet."""
-    segment = bytearray(_packet_offset(metadata))
-    slots = metadata.get(".args", [])
-    explicit = [slot for slot in slots if not slot[".value_kind"].startswith("hidden_")]
-    if [slot[".size"] for slot in explicit] != [len(argument) for argument in shape.arguments]:
-        raise UnsupportedError(f"the arguments of {name} do not match its assembly")
-    values = [*shape.arguments, *(_hidden_argument(shape, threads, slot) for slot in slots[len(explicit) :])]
-    for slot, value in zip(slots, values, strict=True):
-        segment[slot[".offset"] : slot[".offset"] + len(value)] = value
-    x, y, z = _hardware_grid(shape)
-    packet = struct.pack("<6H3I", 0, 3, threads, 1, 1, 0, (x * threads) & 0xFFFFFFFF, y, z)
-    return segment + packet.ljust(_PACKET_BYTES, b"\0")
-
-
-def _hidden_argument(shape: LaunchShape, threads: int, slot: dict[str, str]) -> bytes:
-    kind = slot[".value_kind"].removeprefix("hidden_")
+def _hidden_arguments(shape: LaunchShape, threads: int, slots: list[tuple[str, int]]) -> Iterator[bytes]:
+    """For the kind and the size of each."""
     known = dict(zip(("block_count_x", "block_count_y", "block_count_z"), _hardware_grid(shape), strict=True))
     known |= {"group_size_x": threads, "group_size_y": 1, "group_size_z": 1, "grid_dims": 3}
     known |= {"hostcall_buffer": HOSTCALL_ADDRESS, "dynamic_lds_size": shape.shared_bytes}
-    if kind not in known and not kind.startswith(_ZERO_ARGUMENTS):
-        raise UnsupportedError(f"unknown hidden argument {kind}")
-    if known.get(kind, 0) >> (8 * int(slot[".size"])):
-        raise UnsupportedError(f"the hidden argument {kind} does not fit its {slot['.size']} bytes")
-    return known.get(kind, 0).to_bytes(int(slot[".size"]), "little")
+    for kind, size in slots:
+        if kind not in known and not kind.startswith(_ZERO_ARGUMENTS):
+            raise UnsupportedError(f"unknown hidden argument {kind}")
+        if known.get(kind, 0) >> (8 * size):
+            raise UnsupportedError(f"the hidden argument {kind} does not fit its {size} bytes")
+        yield known.get(kind, 0).to_bytes(size, "little")
 
 
 def _start_gfx12(shape: LaunchShape, waves: FreshWaves, workgroups: np.ndarray, numbers: np.ndarray) -> None:

@@ -12,7 +12,6 @@ from emu.errors import UsageError
 from emu.isa.amdgcn.calling_convention import CallingConvention
 from emu.isa.amdgcn.control import barrier_state
 from emu.isa.amdgcn.decode import decode
-from emu.isa.amdgcn.hazards.search import find_hazards
 from emu.isa.amdgcn.host_descriptors import encode_host_descriptor
 from emu.isa.amdgcn.hostcall import Hostcall
 from emu.isa.amdgcn.memory.copy_queue import CopyQueue
@@ -21,7 +20,7 @@ from emu.isa.amdgcn.mode import MODE_COUNT, Mode, mode_number
 from emu.isa.amdgcn.parse.assembly import CODE_ADDRESS, index_at, mnemonics_in, parse_assembly
 from emu.isa.amdgcn.parse.high_registers import LOW_REGISTERS, find_high_bits
 from emu.isa.amdgcn.parse.syntax import Operand, parse_operand, registers_in
-from emu.isa.amdgcn.reader import Context
+from emu.isa.amdgcn.reader import Context, Facts
 from emu.isa.amdgcn.registers import EXEC, SCALAR_WORDS, SGPR_COUNT
 from emu.isa.amdgcn.registry import all_definitions, definitions_for, without_encoding
 from emu.isa.amdgcn.unset.search import ignores_unset_registers
@@ -52,6 +51,7 @@ _DYNAMIC_STACK_BYTES = 1024  # HIP's default
 class AmdgcnCode(Code):
     terms = Terms(shared_memory="LDS", wait="s_waitcnt or s_wait_*")
     mode_count = MODE_COUNT
+    active_lanes_word = EXEC
 
     def __init__(self, text: str, target: Target) -> None:
         assembly = self._assembly = parse_assembly(text)
@@ -72,9 +72,9 @@ class AmdgcnCode(Code):
             copy_queue, end = end, end + CopyQueue.register_count()
         if any(statement.mnemonic.startswith("tensor_") for statement in self.statements):
             tensor_queue, end = end, end + TensorQueue.register_count()
-        self._context = Context(assembly, target, vgprs, copy_queue, tensor_queue, high_bits)
-
         scratch = metadata.get(".private_segment_fixed_size", 0)
+        self._context = Context(assembly, target, vgprs, Facts(bool(scratch), copy_queue, tensor_queue), high_bits)
+
         scratch += _DYNAMIC_STACK_BYTES if metadata.get(".uses_dynamic_stack") else 0
         self.state_size = StateSize(SCALAR_WORDS, end, scratch, metadata.get(".group_segment_fixed_size", 0))
 
@@ -110,6 +110,8 @@ class AmdgcnCode(Code):
         return encode_host_descriptor(address, descriptor, layout, wave_count)[:size]
 
     def hazards(self, ran: Mapping[int, Instruction]) -> list[Hazard]:
+        from emu.isa.amdgcn.hazards.search import find_hazards  # its tables take a while to build
+
         return find_hazards(self.target, self.statements, self._assembly.inline, ran)
 
     def ignores_unset_registers(self, ran: Mapping[int, Instruction], waves: FreshWaves, start: Start) -> bool:

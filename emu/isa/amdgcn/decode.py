@@ -12,20 +12,32 @@ from emu.isa.interface import Action, Declaration, Instruction, Kind
 _ONCE_FOR_THE_WAVE = ("s_", "v_s_", "tensor_")
 _MASKED_KINDS = frozenset({Kind.ARITHMETIC, Kind.LOAD, Kind.STORE, Kind.ATOMIC, Kind.COPY})
 
+# Many statements recur word for word, in one kernel and in others.
+_known: dict[object, Instruction] = {}
+_MOST_KNOWN = 1 << 13
+
 
 def decode(context: Context, index: int, mode: Mode) -> Instruction:
     """Raises UnsupportedError for any mnemonic, operand or modifier without a definition."""
     statements = context.assembly.statements
     if index >= len(statements):
         raise UnsupportedError("the wave ran past the last instruction")
-    mnemonic = statements[index].mnemonic
+    mnemonic, high_bits = statements[index].mnemonic, context.high_bits[index] if context.high_bits else ()
+    key = mnemonic, statements[index].operands, context.target.name, mode.register, context.facts, high_bits
+    if known := _known.get(key):
+        return known
     definition = find_definition(without_encoding(mnemonic), context.target)
     if definition is None:
         raise unknown_instruction(mnemonic, context.target)
     read = Reader(context, index, mode)
     action = definition.decode(read)
     read.finish()
-    return declared(definition, read, action)
+    instruction = declared(definition, read, action)
+    if read.is_self_contained:
+        if len(_known) >= _MOST_KNOWN:
+            _known.clear()
+        _known[key] = instruction
+    return instruction
 
 
 def declared(definition: Definition, read: Reader, action: Action) -> Instruction:

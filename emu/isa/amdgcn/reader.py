@@ -6,8 +6,8 @@ statement's form, so statements of equal form behave alike and can use the same 
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,15 @@ _ONE_OVER_TWO_PI = 0x3FC45F306DC9C882
 _RELOCATION_REACH = 8  # statements
 
 
+class Facts(NamedTuple):
+    """The little of a kernel that many statements depend on."""
+
+    has_scratch: bool = False
+    # The first hidden register of each queue, if the kernel needs it.
+    copy_queue: int = 0
+    tensor_queue: int = 0
+
+
 @dataclass(frozen=True)
 class Context:
     """The kernel around a statement."""
@@ -36,15 +45,14 @@ class Context:
     assembly: Assembly
     target: Target
     first_accumulator: int  # accumulation registers follow the vector ones in one file
-    # The first hidden register of each queue, if the kernel needs it.
-    copy_queue: int = 0
-    tensor_queue: int = 0
+    facts: Facts
     high_bits: Sequence[HighBits | None] = ()  # for each statement, if the kernel reaches beyond v255
 
 
 class Reader:
     def __init__(self, context: Context, index: int, mode: Mode) -> None:
-        self.context, self._index, self._mode = context, index, mode
+        self._context, self._index, self._mode = context, index, mode
+        self.is_self_contained = True  # it would decode alike at any place in any kernel with equal `Facts`
         self.statement = context.assembly.statements[index]
         self._tokens = split_tokens(self.statement.operands)
         self._role = 0  # of the next operand: the destination, then each source
@@ -62,6 +70,15 @@ class Reader:
         self.targets: tuple[int, ...] = ()
         self.falls_through = True
 
+    @property
+    def context(self) -> Context:
+        self.is_self_contained = False
+        return self._context
+
+    @property
+    def facts(self) -> Facts:
+        return self._context.facts
+
     def note(self, fact: T) -> T:
         self.form.append(fact)
         return fact
@@ -72,7 +89,7 @@ class Reader:
 
     def mode(self) -> Mode:
         has = self.target.has
-        return self.note(replace(self._mode, is_gfx11=has(Feature.GFX11), is_gfx12=has(Feature.GFX12)))
+        return self.note(Mode(self._mode.register, has(Feature.GFX11), has(Feature.GFX12)))
 
     def finish(self) -> None:
         if self._tokens:
@@ -129,8 +146,9 @@ class Reader:
 
     def _operand(self) -> Operand:
         text = self.token()
-        symbols = self.context.assembly.symbols
-        return parse_operand(text) or Operand(constant=evaluate_relocation(text, symbols, self._address()))
+        if operand := parse_operand(text):
+            return operand
+        return Operand(constant=evaluate_relocation(text, self.context.assembly.symbols, self._address()))
 
     def _address(self) -> int:
         """As a relocation sees it: only the distance from the instruction that read the PC must be true."""
@@ -145,9 +163,9 @@ class Reader:
     def _next_base(self) -> int:
         """What the high bits add to the number of the next operand."""
         role, self._role = self._role, self._role + 1
-        if not self.context.high_bits or role >= len(HighBits._fields):
+        if not self._context.high_bits or role >= len(HighBits._fields):
             return 0
-        if (high_bits := self.context.high_bits[self._index]) is None:
+        if (high_bits := self._context.high_bits[self._index]) is None:
             raise UnsupportedError("s_set_vgpr_msb differs between the paths that lead here")
         return high_bits[role] * LOW_REGISTERS
 
@@ -283,6 +301,7 @@ class Reader:
         return (statements[index] for index in range(self._index + 1, len(statements)))
 
     def next_index(self) -> int:
+        self.is_self_contained = False
         return self._index + 1
 
     def statement_count(self) -> int:

@@ -6,12 +6,14 @@ It keeps nothing outside that state, so it can return to Python at any instructi
 import ctypes
 from collections.abc import Callable
 from enum import IntEnum
+from functools import cache
 
 import numpy as np
 
 from emu.isa.interface import Status
-from emu.machine.executors.handlers import DECLINED, ROW_COST
-from emu.machine.state import SCALARS_OFFSET, WAVES_OFFSET, GroupHeader, IdRecord, WaveHeader
+from emu.machine.executors.tables import CODE, ENTRY_BYTES
+from emu.machine.executors.traced_wave import DECLINED, STATUS_BITS
+from emu.machine.state import OWN_OFFSET, SCALARS_OFFSET, WAVES_OFFSET, GroupHeader, IdRecord, Tickets, WaveHeader
 from emu.native.compiler import Compiler
 from emu.native.function import Function, Record, Variable
 from emu.native.lanes import Lanes, signed
@@ -20,6 +22,9 @@ from emu.native.lanes import Lanes, signed
 QUANTUM = 1 << 14
 TURN = 1 << 26
 POLL_COST = TURN // 128  # a wave that keeps polling is probably waiting for another workgroup
+
+# Native code returns this often: a few milliseconds, so that Ctrl-C is prompt.
+FUEL = 1 << 20
 
 UNANSWERED = DECLINED + 1
 NEVER = (1 << 64) - 1
@@ -40,13 +45,17 @@ class Reason(IntEnum):
     DEADLOCKED = 5
 
 
+@cache
 def compile_run_loop(compiler: Compiler) -> Callable[[int, int, int], int]:
-    """`reason = run(state, counts, fuel)`, where `counts` has a uint64 for each instruction."""
+    """`reason = run(state, changes, fuel)`.
+
+    `changes` has a uint64 for each row and one more: how much more often the row has run than the one before it.
+    """
     return compiler.callable("run loop", 3, _trace_run_loop)
 
 
 def _trace_run_loop(function: Function) -> None:
-    state, counts, given_fuel = function.parameters
+    state, changes, given_fuel = function.parameters
     group, fuel = Record(GroupHeader, state), Variable(function, signed(given_fuel))
     with function.loop():
         function.finish_if(fuel.get() <= 0, Reason.OUT_OF_FUEL)
@@ -56,7 +65,7 @@ def _trace_run_loop(function: Function) -> None:
         wave = Record(WaveHeader, state + WAVES_OFFSET + group.current_wave * group.wave_bytes)
         with function.when(wave.awaited_barriers <= group.barriers_passed):
             before = group.quantum
-            status = _run_wave(function, group, wave, counts)
+            status = _run_wave(function, group, wave, changes)
             fuel.set(fuel.get() - (before - group.quantum))
             group.turn = group.turn - (before - group.quantum) - np.where(status == Status.POLLED, group.poll_cost, 0)
             function.finish_if(status == DECLINED, Reason.DECLINED)
@@ -72,9 +81,9 @@ def _trace_run_loop(function: Function) -> None:
 
 
 def _start_workgroup(function: Function, group: Record) -> None:
-    ticket = function.fetch_and_increment(group.dispatcher)
-    function.finish_if(ticket >= group.workgroups, Reason.DRAINED)
-    function.copy(group.address, group.template, group.state_bytes)
+    ticket = function.fetch_and_increment(group.tickets + Tickets.next.offset)
+    function.finish_if(ticket >= Record(Tickets, group.tickets).end, Reason.DRAINED)
+    function.copy(group.address + OWN_OFFSET, group.template + OWN_OFFSET, group.state_bytes - OWN_OFFSET)
     # The last window may be short, and has an order of its own.
     place = ticket % SHUFFLE_WINDOW
     is_last = ticket - place + SHUFFLE_WINDOW > group.workgroups
@@ -90,34 +99,34 @@ def _start_workgroup(function: Function, group: Record) -> None:
             function.store(word, function.load(word, np.uint32) | (program_id * id_place.factor).astype(np.uint32))
 
 
-def _run_wave(function: Function, group: Record, wave: Record, counts: Lanes) -> Lanes:
+def _run_wave(function: Function, group: Record, wave: Record, changes: Lanes) -> Lanes:
     """Until it has to wait, or a jump finds its quantum spent. Returns the last status."""
     position, quantum, executed, status = (
         Variable(function, value) for value in (wave.next_instruction, group.quantum, group.executed, group.answer)
     )
-    rows = group.rows
 
-    def row() -> Lanes:
-        return function.load(rows + 8 * position.get(), np.uint64)
+    def cost_before(index: Lanes) -> Lanes:
+        return signed(function.load(group.costs + 8 * index, np.uint64))
 
-    def move_on(past: Lanes) -> None:
-        count = counts + 8 * position.get()
-        function.store(count, function.load(count, np.uint64) + 1)
-        executed.set(executed.get() + 1)
-        quantum.set(quantum.get() - function.load(past + ROW_COST, np.uint32))
-        position.set(position.get() + 1)
+    def add_change(index: Lanes, amount: int) -> None:
+        function.store(changes + 8 * index, function.load(changes + 8 * index, np.int64) + amount)
 
     with function.loop() as yield_if:
+        first = position.get()
         # Unless the stepper has just answered for an instruction, handlers run until one needs more than NEXT.
         with function.when(status.get() == UNANSWERED):
-            handlers = function.load(group.tables + 8 * wave.mode, np.uint64)
-            with function.loop() as leave_if:
-                current, handler = row(), function.load(handlers + 8 * position.get(), np.uint64)
-                status.set(function.call(handler, wave.address, current, group.address))
-                leave_if(status.get() != Status.NEXT)
-                move_on(current)
-        yield_if((status.get() == DECLINED) | (status.get() == Status.BLOCKED))
-        move_on(row())
+            entry = function.load(group.tables + 8 * wave.mode, np.uint64) + first * ENTRY_BYTES
+            last = function.call(function.load(entry + 8 * CODE, np.uint64), wave.address, entry, group.address)
+            position.set(last >> STATUS_BITS)
+            status.set(last & ((1 << STATUS_BITS) - 1))
+        has_run = (status.get() != DECLINED) & (status.get() != Status.BLOCKED)
+        end = position.get() + has_run.astype(np.uint64)
+        add_change(first, 1)
+        add_change(end, -1)
+        executed.set(executed.get() + (end - first))
+        quantum.set(quantum.get() - (cost_before(end) - cost_before(first)))
+        position.set(end)
+        yield_if(~has_run)
         with function.when(status.get() != Status.NEXT):
             yield_if(status.get() != Status.JUMP)
             position.set(wave.jump_target)

@@ -20,9 +20,10 @@ Bytes = NDArray[np.uint8]
 def step(
     instruction: Instruction, state: GroupState, place: int, memory: GlobalMemory, ledger: Ledger | None = None
 ) -> Status:
-    wave, header = ArrayWave(instruction, state, place, memory), state.wave_header(place)
+    wave = ArrayWave(instruction, state, place, memory)
     with np.errstate(all="ignore"):
         if ledger and instruction.declaration.is_observed:
+            header = state.wave_header(place)
             identity = (np.uint64(part) for part in (header.next_instruction, header.number, state.header.index))
             status = run_logged(instruction.action, wave, ledger, *identity)
         else:
@@ -40,11 +41,14 @@ class ArrayWave(DeclaredWave):
         return np.uint32(self._fields[position])
 
     def scalar(self, index: Lanes, dtype: Any = np.uint32) -> Lanes:
-        return self._scalars[index : index + np.dtype(dtype).itemsize // 4].view(dtype)[0]
+        if dtype is np.uint32:
+            return self._scalars[index]
+        first = int(index)
+        return self._scalars[first : first + np.dtype(dtype).itemsize // 4].view(dtype)[0]
 
     def set_scalar(self, index: Lanes, value: Lanes) -> None:
-        words = np.reshape(value, 1).view(np.uint32)
-        self._scalars[index : index + len(words)] = words
+        words, first = np.array(value, ndmin=1).view(np.uint32), int(index)
+        self._scalars[first : first + len(words)] = words
 
     def cluster_word(self, index: Lanes) -> Lanes:
         return self._state.cluster_words[index]
@@ -53,10 +57,10 @@ class ArrayWave(DeclaredWave):
         self._state.cluster_words[index] = value
 
     def vector(self, index: Lanes, offset: int = 0) -> Lanes:
-        return self._vectors[index + offset].copy()
+        return self._vectors[int(index) + offset].copy()
 
     def set_vector(self, index: Lanes, offset: int, value: Lanes, mask: Lanes | None) -> None:
-        np.copyto(self._vectors[index + offset], value, casting="no", where=True if mask is None else mask)
+        np.copyto(self._vectors[int(index) + offset], value, casting="no", where=True if mask is None else mask)
 
     def jump(self, index: Lanes) -> None:
         self._state.wave_header(self._place).jump_target = int(index)
@@ -126,6 +130,7 @@ class ArrayWave(DeclaredWave):
             contents, start = region.bytes, region.start
             if verb != "load":
                 self._memory.note_write(address, size)
+                self._memory.mark_written(region)
         if len(span := contents[address - start :][:size]) != size:
             raise AccessFault(verb, space, None, address, size)
         return span
@@ -185,5 +190,6 @@ class ArrayWave(DeclaredWave):
                 raise AccessFault(verb, Space.GLOBAL, lanes[0], first, access.size)
             if verb != "load":
                 self._memory.note_write(access.addresses[lanes[fits]], access.size)
+                self._memory.mark_written(region)
             yield lanes[fits], region.bytes, offsets[fits].astype(np.int64)
             lanes = lanes[~fits]

@@ -17,8 +17,12 @@ from emu.machine.memory.address_space import ADDRESS_BITS, DEVICE_ADDRESSES, Add
 WINDOW_COUNT = 1 << (ADDRESS_BITS - WINDOW_BITS)
 
 
+# Offsets of a region's marks, which are bytes. They tell whether workgroups that ran ahead have read the right data.
+IS_WRITTEN, IS_READ_AHEAD = 0, 1
+
+
 class RegionRecord(ctypes.Structure):
-    """What native code knows of a region. Never changed once it is in the table."""
+    """What native code knows of a region. Only its marks change once it is in the table."""
 
     _fields_ = [
         ("start", c_uint64),
@@ -26,10 +30,15 @@ class RegionRecord(ctypes.Structure):
         ("writable_size", c_uint64),
         ("host", c_uint64),
         ("next", c_uint64),  # address of another record in the same window, or 0
+        ("marks", c_uint64),  # address of those in the region's first record
+        ("own_marks", ctypes.c_uint8 * 2),
     ]
 
 
-@dataclass(frozen=True, eq=False)
+_MARKS_OFFSET = RegionRecord.own_marks.offset
+
+
+@dataclass(eq=False)
 class Region:
     start: int
     extent: Extent
@@ -71,16 +80,33 @@ class GlobalMemory:
         addresses: Addresses = DEVICE_ADDRESSES,
         watches: Sequence[Watch] = (),
     ) -> None:
-        self._on_hold, self.addresses, self.watches = on_hold, addresses, watches
-        self._table = np.zeros(WINDOW_COUNT, np.uint64)
-        self.table_address = self._table.ctypes.data
+        self._table = (c_uint64 * WINDOW_COUNT)()
+        self.table_address = ctypes.addressof(self._table)
         self._regions: dict[int, list[tuple[Region, RegionRecord]]] = {}
         self._lock = threading.Lock()
         self.host: Host | None = None
+        self._own: dict[int, int] = {}  # how many of its own memories each window has
+        self.begin(on_hold, addresses, watches)
+
+    def begin(
+        self, on_hold: Callable[[Allocation], None] | None, addresses: Addresses, watches: Sequence[Watch]
+    ) -> None:
+        self._on_hold, self.addresses, self.watches = on_hold, addresses, watches
+
+    def end(self) -> None:
+        """Lets go of all but its own memories, so that another launch can begin."""
+        self._on_hold = None
+        for window, regions in list(self._regions.items()):
+            if len(regions) > (own := self._own.get(window, 0)):
+                self._table[window] = regions[own][1].next
+                del regions[own:]
+            if not own:
+                del self._regions[window]
 
     def add_own(self, memory: OwnMemory) -> None:
         contents = memory.contents
         self._add(Region(memory.address, Extent(contents.ctypes.data, contents.nbytes, memory.is_writable), contents))
+        self._own = {window: len(regions) for window, regions in self._regions.items()}
 
     def hold(self, allocation: Allocation) -> None:
         if (owner := allocation.pin()) is not None and self._held(allocation.start) is None:
@@ -99,16 +125,30 @@ class GlobalMemory:
         for watch in self.watches:
             watch.is_hit |= watch.is_within(starts, size)
 
+    def mark_written(self, region: Region) -> None:
+        for held, record in self._regions[region.start >> WINDOW_BITS]:
+            if held is region:
+                record.own_marks[IS_WRITTEN] = 1
+
+    def is_any_read_ahead_and_written(self) -> bool:
+        with self._lock:
+            return any(all(record.own_marks) for regions in self._regions.values() for _, record in regions)
+
     def _held(self, address: int) -> Region | None:
-        regions = self._regions.get(address >> WINDOW_BITS, ())
-        return next((region for region, _ in regions if region.start <= address < region.end), None)
+        for region, _ in self._regions.get(address >> WINDOW_BITS, ()):
+            if region.start <= address < region.end:
+                return region
+        return None
 
     def _add(self, region: Region) -> None:
-        host, size, writable = region.extent
+        start, (host, size, writable), marks = region.start, region.extent, 0
         # Native code then leaves its writes to the stepper.
-        writable &= not any(region.start <= watch.address < region.end for watch in self.watches)
+        if self.watches and any(start <= watch.address < region.end for watch in self.watches):
+            writable = False
         with self._lock:
-            for window in range(region.start >> WINDOW_BITS, (region.end >> WINDOW_BITS) + 1):
-                record = RegionRecord(region.start, size, size * writable, host, int(self._table[window]))
+            for window in range(start >> WINDOW_BITS, ((start + size) >> WINDOW_BITS) + 1):
+                record = RegionRecord(start, size, size * writable, host, self._table[window])
+                address = ctypes.addressof(record)
+                record.marks = marks = marks or address + _MARKS_OFFSET
                 self._regions.setdefault(window, []).append((region, record))
-                self._table[window] = ctypes.addressof(record)
+                self._table[window] = address

@@ -52,8 +52,8 @@ def run_launch(work: Dispatch | Call, source_checks: Sequence[SourceCheck] = (),
         return
     device = active_device()
     options, schedule = device._options, device._schedule
-    if os.environ.get("EMU_STEPPER") == "1":
-        schedule = replace(schedule, stepper=True)
+    if (stepper := os.environ.get("EMU_STEPPER")) in ("0", "1"):
+        schedule = replace(schedule, stepper=stepper == "1")
     with _stream, clock.counted_within_imports(), LaunchProgress() as progress:
         is_public = not is_private()
         is_checked = is_public and (options.checks or source_checks)

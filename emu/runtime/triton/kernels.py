@@ -17,11 +17,12 @@ from emu.compiler.intent import intent_of
 from emu.compiler.releases import require_cluster_ids_set
 from emu.compiler.warps import requested_warps
 from emu.errors import UsageError
-from emu.isa.instruction_sets import instruction_set_of, load_code
+from emu.isa.instruction_sets import instruction_set_of
 from emu.machine.executable import Executable
 from emu.runtime.active import active_options
 from emu.runtime.launch.compiled import CompiledLauncher
 from emu.runtime.launch.launcher import Launcher
+from emu.runtime.launch.loading import load_executable
 from emu.runtime.triton import spare_cores
 from emu.runtime.triton.late_binary import KernelWithLateBinary
 from emu.targets import Target
@@ -73,8 +74,8 @@ class EmulatedKernel(KernelWithLateBinary):
     @clock.charged_to(clock.EMULATOR)
     def _load_assembly(self, target: Target) -> None:
         require_cluster_ids_set(self)
-        code = load_code(self.asm[instruction_set_of(target).text_key], target)
-        executable = Executable(code, read_intent=partial(intent_of, self.asm.get("ttgir", "")))
+        text = self.asm[instruction_set_of(target).text_key]
+        executable = load_executable(text, target, partial(intent_of, self.asm.get("ttgir", "")))
         KERNELS[executable] = weakref.ref(self)
         if function := getattr(getattr(self.src, "fn", None), "fn", None):
             executable.code.move_source(os.path.abspath(function.__code__.co_filename))

@@ -16,6 +16,7 @@ from emu.isa.amdgcn.registers import LANE_SCRATCH_APERTURE, LDS_APERTURE, SCRATC
 from emu.isa.common.words import join_words
 from emu.isa.interface import Access, AccessFault, Space, Wave
 from emu.native.lanes import Lanes, broadcast, signed
+from emu.native.transfer import displaced
 from emu.targets import Feature, Target
 
 T = TypeVar("T")
@@ -121,7 +122,7 @@ def buffer_address(read: Reader, read_data: Callable[[], T]) -> tuple[Locator, T
     if per_lane is None and not read.off():
         raise UnsupportedError("indexed buffer addressing is not emulated")
     descriptor, scalar_offset, offset = read.scalars(4), read.uniform(), read.offset()
-    target, has_scratch = read.target, bool(read.context.assembly.metadata.get(".private_segment_fixed_size"))
+    target, has_scratch = read.target, read.facts.has_scratch
     may_be_scratch = read.note(has_scratch and target.has(Feature.GFX9) and not target.has(Feature.GFX940))
     read.uses(Space.GLOBAL, *([Space.SCRATCH] if may_be_scratch else []))
 
@@ -147,7 +148,7 @@ def buffer_address(read: Reader, read_data: Callable[[], T]) -> tuple[Locator, T
             distance = int(signed(own)[lane]) + int(offset.read(wave))
             remark = "an unmasked negative buffer offset: the hardware would load zeros, or drop the store"
             raise AccessFault(verb, Space.GLOBAL, lane, int(start) + distance, size, remark)
-        addresses = start + offsets
+        addresses = displaced(start, offsets)
         if size > 4 and verb != "atomic update" and wave.unusual(inside & (records - offsets <= size - 4)):
             return [
                 Access(Space.GLOBAL, addresses + 4 * word, inside & (records - offsets > 4 * word), 4, word)

@@ -66,5 +66,5 @@ def poison(wave: Wave, access: Access) -> None:
 
 def read_copy_queue(read: Reader) -> CopyQueue | None:
     """None in a kernel without such copies, which then pays nothing for them."""
-    first = read.context.copy_queue
+    first = read.facts.copy_queue
     return CopyQueue(read.field(first), read.target.has(Feature.GFX1250)) if read.note(bool(first)) else None

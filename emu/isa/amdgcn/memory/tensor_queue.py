@@ -148,5 +148,5 @@ def _skips_axis(tile: _Tile) -> Lanes:
 
 
 def read_tensor_queue(read: Reader) -> TensorQueue | None:
-    first = read.context.tensor_queue
+    first = read.facts.tensor_queue
     return TensorQueue(read.field(first)) if read.note(bool(first)) else None

@@ -232,7 +232,7 @@ def _atomic(read_address: Addressing, atomic: Atomic, read: Reader) -> Action:
         for access in locate.accesses(wave, size, "atomic update"):
             if wave.unusual(access.mask & (access.addresses % size != 0)):
                 raise InstructionFault(f"the address of an atomic update is not a multiple of {size}")
-            found = wave.update(replace(access, widened=size == 4), atomic.combine, operands)
+            found = wave.update(replace(access, widened=size == 4, returns=returns), atomic.combine, operands)
             old = np.where(access.mask, found, old)
         if returns:
             (destination or data).write(wave, old, active_lanes(wave))

@@ -1,0 +1,254 @@
+"""A wave of traced values. What an instruction's definition does to it becomes native code."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emu.isa.interface import POISON, WINDOW_BITS, Access, Action, Contraction, Declaration, Role, Space, Status
+from emu.machine.executors.contraction import trace_contraction
+from emu.machine.executors.declared_wave import DeclaredWave
+from emu.machine.executors.tables import CODE, ENTRY_BYTES, ROW
+from emu.machine.memory.global_memory import IS_WRITTEN, WINDOW_COUNT, RegionRecord
+from emu.machine.observers.logging_wave import run_logged
+from emu.machine.state import SCALARS_OFFSET, GroupHeader, WaveHeader, vectors_offset
+from emu.native.function import Function, Record, Variable
+from emu.native.lanes import Lanes, pack_mask, trailing_zeros
+from emu.native.transfer import Displaced, gather, scatter, update
+from emu.native.value import Value
+
+DECLINED = len(Status)
+STATUS_BITS = 3  # of what a handler returns; above them is its statement
+
+
+class WaveShape(NamedTuple):
+    size: int
+    scalar_words: int
+
+
+_NO_REGISTERS = WaveShape(0, 0)
+
+
+class _TracedBook:
+    def __init__(self, address: Lanes) -> None:
+        self._address = address
+
+    def load(self, offset: Any, dtype: Any, lanes: int | None = None) -> Any:
+        return self._address.function.load(self._address + offset, dtype, lanes)
+
+    def store(self, offset: Any, value: Any) -> None:
+        self._address.function.store(self._address + offset, value)
+
+
+class TracedWave(DeclaredWave):
+    def __init__(self, function: Function, declaration: Declaration, shape: WaveShape = _NO_REGISTERS) -> None:
+        super().__init__(shape.size, declaration)
+        self._function, self._vectors_offset = function, vectors_offset(shape.scalar_words)
+        self._wave, self._entry, group = function.parameters
+        self._row = function.load(self._entry + 8 * ROW, np.uint64)
+        self._header, self._group = Record(WaveHeader, self._wave), Record(GroupHeader, group)
+
+    def run(self, action: Action, logs: bool = False) -> None:
+        """Leaves the function unless the status is NEXT."""
+        with np.errstate(all="ignore"):
+            if logs:
+                book, index = _TracedBook(self._group.ledger), self._index().astype(np.uint64)
+                status = run_logged(action, self, book, index, self._header.number, self._group.index)
+            else:
+                status = action(self)
+        if isinstance(status, Value):
+            with self._function.when(status != Status.NEXT):
+                self.leave(status)
+        elif status is not None and status != Status.NEXT:
+            self.leave(status)
+
+    def leave(self, status: Status | Lanes) -> None:
+        self._function.finish((self._index() << STATUS_BITS) | self._function.lift(status, np.uint32))
+
+    def go_on(self) -> None:
+        """To the next statement."""
+        following = self._entry_at(self._entry, 1)
+        code = self._function.load(following + 8 * CODE, np.uint64)
+        self._function.pass_on(code, self._wave, following, self._group.address)
+
+    @staticmethod
+    def _entry_at(entry: Lanes, distance: int) -> Lanes:
+        return entry + distance * ENTRY_BYTES
+
+    def _index(self) -> Lanes:
+        return self._function.load(self._function.load(self._entry + 8 * ROW, np.uint64), np.uint32)
+
+    def field(self, position: int) -> Lanes:
+        return self._function.load(self._row + 4 * (1 + position), np.uint32)
+
+    def _scalar_address(self, index: Lanes) -> Lanes:
+        return self._wave + 4 * self._function.lift(index, np.uint64) + SCALARS_OFFSET
+
+    def scalar(self, index: Lanes, dtype: Any = np.uint32) -> Lanes:
+        return self._function.load(self._scalar_address(index), dtype)
+
+    def set_scalar(self, index: Lanes, value: Lanes) -> None:
+        self._function.store(self._scalar_address(index), self._function.lift(value))
+
+    def _cluster_word_address(self, index: Lanes) -> Lanes:
+        return self._group.address + self._group.cluster_words_offset + 4 * self._function.lift(index, np.uint64)
+
+    def cluster_word(self, index: Lanes) -> Lanes:
+        return self._function.load(self._cluster_word_address(index), np.uint32)
+
+    def set_cluster_word(self, index: Lanes, value: Lanes) -> None:
+        self._function.store(self._cluster_word_address(index), self._function.lift(value, np.uint32))
+
+    def _vector_address(self, index: Lanes, offset: int) -> Lanes:
+        first = self._function.lift(index, np.uint64) * (4 * self.size)
+        return self._wave + first + (self._vectors_offset + 4 * self.size * offset)
+
+    def vector(self, index: Lanes, offset: int = 0) -> Lanes:
+        return self._function.load(self._vector_address(index, offset), np.uint32, self.size)
+
+    def set_vector(self, index: Lanes, offset: int, value: Lanes, mask: Lanes | None) -> None:
+        function, address = self._function, self._vector_address(index, offset)
+        if mask is None:
+            function.store(address, value)
+            return
+        is_partial = np.any(function.lift(~mask))
+        merged = Variable(function, function.lift(value, np.uint32).broadcast(self.size))
+        with function.rarely(is_partial):
+            merged.set(np.where(mask, value, self.vector(index, offset)))
+        function.store(address, merged.get())
+
+    def jump(self, index: Lanes) -> None:
+        self._header.jump_target = index
+
+    def set_mode(self, mode: Lanes) -> None:
+        self._header.mode = mode
+
+    def unusual(self, condition: Lanes) -> bool:
+        with self._function.rarely(np.any(self._function.lift(condition))):
+            self.leave(DECLINED)
+        return False
+
+    def repeat(self, condition: Callable[[], Lanes], body: Callable[[], None]) -> None:
+        with self._function.loop() as leave_if:
+            leave_if(~condition())
+            body()
+
+    def count(self, times: Lanes, body: Callable[[Lanes], None]) -> None:
+        with self._function.counting(times) as index:
+            body(index)
+
+    def load(self, access: Access) -> list[Lanes]:
+        return gather(*self._locate(access, writes=False), access.mask, access.size)
+
+    def store(self, access: Access, words: Sequence[Lanes]) -> None:
+        scatter(*self._locate(access, writes=True), access.mask, access.size, words)
+
+    def update(self, access: Access, combine: Callable[..., Lanes], operands: Sequence[Lanes]) -> Lanes:
+        return update(*self._locate(access, writes=True), access.mask, combine, operands)
+
+    def load_uniform(self, address: Lanes, words: int, needed_bytes: int, role: Role) -> list[Lanes]:
+        self._require_declared(Space.GLOBAL)
+        function, region = self._function, self._find_region(address)
+        offset = address - region.start
+        present = region.size - offset
+        self.unusual(present < needed_bytes)
+        self._note_use(region, writes=False)
+        source = Variable(function, region.host + offset)
+        with function.when(present < 4 * words):
+            padded = function.spill(np.full(words, POISON, np.uint32))
+            function.copy(padded, source.get(), present)
+            source.set(padded)
+        return [function.load(source.get() + 4 * word, np.uint32) for word in range(words)]
+
+    def span(self, space: Space, address: Lanes, size: Lanes, verb: str) -> Lanes:
+        self._require_declared(space)
+        if space is Space.SHARED:
+            self.unusual((size != 0) & (address + size > self._group.shared_bytes))
+            return self._shared_memory() + address
+        host = Variable(self._function, address)
+        with self._function.when(size != 0):
+            region = self._find_region(address)
+            self.unusual(address - region.start + size > (region.size if verb == "load" else region.writable_size))
+            self._note_use(region, writes=verb != "load")
+            host.set(address - region.start + region.host)
+        return host.get()
+
+    def copy(self, destination: Lanes, source: Lanes, size: Lanes) -> None:
+        self._function.copy(destination, source, size)
+
+    def fill(self, destination: Lanes, byte: int, size: Lanes) -> None:
+        with self._function.when(size != 0):
+            self._function.fill(destination, byte, size)
+
+    def _shared_memory(self) -> Lanes:
+        return self._group.address + self._header.shared_offset
+
+    def contract(self, contraction: Contraction) -> list[Lanes]:
+        return trace_contraction(self._function, contraction)
+
+    def _locate(self, access: Access, writes: bool) -> tuple[Lanes, Lanes]:
+        """A host address, and each lane's offset from it."""
+        self._require_declared(access.space)
+        if access.space is Space.GLOBAL:
+            if isinstance(access.addresses, Displaced):
+                return self._host_base(access, writes), access.addresses.offsets
+            return self._function.constant(0, np.uint64), self._host_addresses(access, writes)
+        group, offsets = self._group, access.addresses
+        limit = group.shared_bytes if access.space is Space.SHARED else group.scratch_bytes
+        self.unusual(access.mask & ((offsets > limit - access.size) | (limit < access.size)))
+        if access.space is Space.SHARED:
+            return self._shared_memory(), offsets
+        return self._wave + group.scratch_offset, offsets + limit * self.lane_numbers
+
+    def _host_base(self, access: Access, writes: bool) -> Lanes:
+        """For lanes that add 32-bit offsets to one address. These seldom reach more than one tensor."""
+        function, base, offsets = self._function, access.addresses.base, access.addresses.offsets
+        lanes, host = pack_mask(function.lift(access.mask)), Variable(function, base)
+        with function.when(lanes != 0):
+            first = base + function.load(function.spill(offsets) + 4 * trailing_zeros(lanes), np.uint32)
+            region = self._find_region(first)
+            size = region.writable_size if writes else region.size
+            self.unusual((first < base) | (first - region.start + access.size > size))
+            lowest = np.maximum(region.start, base) - base
+            highest = np.minimum(region.start + size - access.size - base, 0xFFFFFFFF)
+            self.unusual(access.mask & (offsets - lowest.astype(np.uint32) > (highest - lowest).astype(np.uint32)))
+            self._note_use(region, writes)
+            host.set(base - region.start + region.host)
+        return host.get()
+
+    def _host_addresses(self, access: Access, writes: bool) -> Lanes:
+        """One pass for each tensor that the lanes reach."""
+        function = self._function
+        pending, hosts = Variable(function, pack_mask(access.mask)), Variable(function, access.addresses)
+        with function.loop() as leave_if:
+            leave_if(pending.get() == 0)
+            first = access.addresses[trailing_zeros(pending.get())]
+            region = self._find_region(first)
+            size = region.writable_size if writes else region.size
+            self.unusual(first - region.start + access.size > size)
+            self._note_use(region, writes)
+            offsets = access.addresses - region.start
+            inside = offsets <= size - access.size
+            hosts.set(np.where(inside, offsets + region.host, hosts.get()))
+            pending.set(pending.get() & ~pack_mask(inside))
+        return hosts.get()
+
+    def _note_use(self, region: Record, writes: bool) -> None:
+        if writes:
+            self._mark(region, IS_WRITTEN)
+
+    def _mark(self, region: Record, mark: int) -> None:
+        # Threads that wrote it each time would take its cache line from one another.
+        with self._function.rarely(self._function.load(region.marks + mark, np.uint8) == 0):
+            self._function.store(region.marks + mark, self._function.constant(1, np.uint8))
+
+    def _find_region(self, address: Lanes) -> Record:
+        function = self._function
+        window = (address >> WINDOW_BITS) & (WINDOW_COUNT - 1)
+        candidate = Variable(function, function.load(self._group.regions + 8 * window, np.uint64))
+        with function.loop() as leave_if:
+            self.unusual(candidate.get() == 0)
+            region = Record(RegionRecord, candidate.get())
+            leave_if(address - region.start < region.size)
+            candidate.set(region.next)
+        return Record(RegionRecord, candidate.get())
