@@ -81,6 +81,18 @@ class PackedOperand:
 
 
 @dataclass(frozen=True)
+class QuickStep:
+    """Gives the bits of the general step with less work, for the items that it `accepts`."""
+
+    accepts: Callable[[Sequence[Any]], Lanes]  # the items of A or of B in one step
+    pack: Callable[[Sequence[Any]], Sequence[Lanes]]  # the same items, as `step` takes them
+    step: Callable[[Sequence[Lanes], Sequence[Lanes], Lanes], Lanes]
+
+    def on_items(self, a: Sequence[Any], b: Sequence[Any], c: Lanes) -> Lanes:
+        return self.step(self.pack(a), self.pack(b), c)
+
+
+@dataclass(frozen=True)
 class Contraction:
     """D = step(A, B, C) over runs of `depth` consecutive k."""
 
@@ -90,8 +102,7 @@ class Contraction:
     b: PackedOperand
     c: Sequence[Lanes]
     step: Callable[..., Lanes]
-    quick_step: Callable[..., Lanes] | None  # gives the same bits if every item `is_quick`
-    is_quick: Callable[[Any], Lanes]
+    quick: QuickStep | None
 
 
 class InstructionFault(Exception):

@@ -15,6 +15,7 @@ import numpy as np
 from emu.errors import UnsupportedError
 from emu.machine.dispatch import Dispatch
 from emu.machine.executors.deferring_wave import compile_catching_up
+from emu.machine.executors.operand_cache import OPERAND_CACHE
 from emu.machine.executors.run_loop import FUEL, Reason, compile_run_loop
 from emu.machine.executors.tables import Variant
 from emu.machine.setup import Setup
@@ -142,6 +143,7 @@ class RunningAhead:
     def _run(self, batch: _Batch) -> Iterator[bool]:
         try:
             while not self._is_stopped:
+                batch.state.header.operand_cache = OPERAND_CACHE.address
                 reason = self._run_loop(batch.state.address, batch.tally.address, FUEL)
                 if reason != Reason.OUT_OF_FUEL and not (reason == Reason.DECLINED and self._can_go_on(batch)):
                     batch.tally.promote()

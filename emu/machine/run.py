@@ -10,6 +10,7 @@ from emu.errors import EmuError, UnsupportedError
 from emu.isa.interface import InstructionFault, Kind, Status
 from emu.machine.ahead import RunningAhead
 from emu.machine.dispatch import Dispatch, Schedule
+from emu.machine.executors.operand_cache import OPERAND_CACHE
 from emu.machine.executors.run_loop import FUEL, TURN, Reason, compile_run_loop
 from emu.machine.executors.stepper import step
 from emu.machine.faults import Hang, explain
@@ -129,6 +130,7 @@ class Run:
         header, ledger = state.header, self._setup.ledger
         header.turn = TURN
         while not (self._failures and any(ticket < header.ticket for ticket, _ in self._failures)):
+            header.operand_cache = OPERAND_CACHE.address
             reason = self._run_loop(state.address, tally.address, self._fuel)
             if ledger and len(records := ledger.take_log()):
                 self._audience.log(records, state)

@@ -40,6 +40,7 @@ class GroupHeader(ctypes.Structure):
         ("regions", c_uint64),  # address of the table of global memory
         ("ledger", c_uint64),  # its address, in an observed launch
         ("tickets", c_uint64),  # their address
+        ("operand_cache", c_uint64),  # address of that of the thread which runs it
         ("deferred", c_uint64),  # where the next write is listed, while workgroups run ahead
         ("deferred_end", c_uint64),
         ("order", c_uint64),  # address of the order in which workgroups start

@@ -177,6 +177,20 @@ def fma(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return np.asarray(_libm_fma()(a, b, c), np.float64)
 
 
+def add_exact_product(total: Lanes, a: Lanes, b: Lanes) -> Lanes:
+    """total + a * b, where the product needs no rounding. It then makes no difference whether the host fuses them."""
+    return a.intrinsic("fma", b, total) if isinstance(a, Value) else total + a * b
+
+
+def floor_to_int(value: Lanes) -> Lanes:
+    """float32 to int32, for values that fit."""
+    if isinstance(value, Value) and len(value) == 16 and "avx512f" in value.function.cpu_features:
+        round_down = "i32 9"
+        arguments: list[Any] = [value, value.function.constant(np.zeros(16, np.int32)), "i16 -1", round_down]
+        return value.function.call_named("llvm.x86.avx512.mask.cvtps2dq.512", arguments, np.int32, 16)
+    return np.floor(value).astype(np.int32)
+
+
 @cache
 def _libm_fma() -> np.ufunc:
     function = ctypes.CDLL(ctypes.util.find_library("m")).fma

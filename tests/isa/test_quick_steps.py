@@ -20,10 +20,11 @@ def sparse_bits(generator, width):
 @pytest.mark.parametrize("drops_far_c", [False, True])
 def test_the_merge(drops_far_c):
     generator = np.random.default_rng(0)
-    exponent, signs = generator.integers(-100, 128, COUNT), generator.choice([-1, 1], (2, COUNT))
-    gap = np.where(generator.random(COUNT) < 0.5, generator.integers(6, 11, COUNT), generator.integers(-40, 45, COUNT))
+    exponent, signs = generator.integers(-100, 123, COUNT), generator.choice([-1, 1], (2, COUNT))
+    gap = np.where(generator.random(COUNT) < 0.5, generator.integers(4, 11, COUNT), generator.integers(-40, 45, COUNT))
     codes = (signs[0] < 0) << 31 | np.clip(exponent + gap + 127, 0, 254) << 23 | sparse_bits(generator, 23)
     units = signs[1] * (sparse_bits(generator, 30) >> generator.choice([0, 0, 1, 5, 20, 30], COUNT))
+    units = np.clip(units, -cdna.QUICK_UNITS, cdna.QUICK_UNITS)
     products = cdna.Sum(units.astype(np.int32), np.where(units == 0, -8192, exponent).astype(np.int32))
     with np.errstate(all="ignore"):
         c = codes.astype(np.uint32).view(np.float32)
@@ -44,4 +45,4 @@ def test_scaled_steps_at_every_scale(names):
     with np.errstate(all="ignore"):
         a, b = map(side, formats)
         c = (a[0].scale * b[0].scale * np.exp(generator.normal(0, 9, count))).astype(np.float32) * (b[1].value - 1)
-        np.testing.assert_array_equal(rule.quick_step(a, b, c).view(np.uint32), rule.step(a, b, c).view(np.uint32))
+        np.testing.assert_array_equal(rule.quick.on_items(a, b, c).view(np.uint32), rule.step(a, b, c).view(np.uint32))

@@ -11,6 +11,7 @@ from emu.isa.amdgcn.registers import EXEC, MODE, OWN_BARRIERS, SCALAR_WORDS, SCC
 from emu.isa.instruction_sets import load_code
 from emu.isa.interface import Status
 from emu.machine.executors.handlers import declining_handler, handler_recipe
+from emu.machine.executors.operand_cache import OPERAND_CACHE
 from emu.machine.executors.stepper import step
 from emu.machine.executors.traced_wave import DECLINED, STATUS_BITS, WaveShape
 from emu.machine.memory.address_space import DEVICE_ADDRESSES, Extent
@@ -100,6 +101,7 @@ class Bench:
         rows.append(np.array([len(rows)], np.uint32))
         entries = [[code, row.ctypes.data, declining] for code, row in zip([*codes, declining], rows, strict=True)]
         table = np.array(entries, np.uint64)
+        self.state.header.operand_cache = OPERAND_CACHE.address
         result = _HANDLER(codes[0])(self.state.wave_address(0), table.ctypes.data, self.state.address)
         return divmod(result, 1 << STATUS_BITS)
 

@@ -23,12 +23,13 @@ def decode(context: Context, index: int, mode: Mode) -> Instruction:
     if index >= len(statements):
         raise UnsupportedError("the wave ran past the last instruction")
     mnemonic, high_bits = statements[index].mnemonic, context.high_bits[index] if context.high_bits else ()
-    key = mnemonic, statements[index].operands, context.target.name, mode.register, context.facts, high_bits
-    if known := _known.get(key):
-        return known
     definition = find_definition(without_encoding(mnemonic), context.target)
     if definition is None:
         raise unknown_instruction(mnemonic, context.target)
+    text = mnemonic, statements[index].operands
+    key = definition.decode, text, context.target.name, mode.register, context.facts, high_bits
+    if known := _known.get(key):
+        return known
     read = Reader(context, index, mode)
     action = definition.decode(read)
     read.finish()

@@ -1,6 +1,6 @@
 """How the matrix units of CDNA2, CDNA3 and CDNA4 accumulate."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -8,8 +8,13 @@ import numpy as np
 
 from emu.fp_formats.formats import Format
 from emu.isa.common import floats
+from emu.isa.matrix import quick
 from emu.isa.matrix.rule import NAN, Factors, Rule, ScaledFactor, exact_products, is_subnormal
-from emu.native.lanes import Lanes, power_of_two, rarely, signed
+from emu.isa.wave import QuickStep
+from emu.native.lanes import Lanes, add_exact_product, bits, power_of_two, rarely, signed
+
+# Eight products of 16-bit factors stay below this, and so do sixteen of 8-bit ones.
+QUICK_UNITS = 57 << 24
 
 
 def cdna2_rule(depth: int) -> Rule:
@@ -48,14 +53,14 @@ class Sum(NamedTuple):
 
 
 def _largest_exponent(a: Factors, b: Factors) -> Lanes:
-    return reduce(np.maximum, (x.exponent + y.exponent for x, y in zip(a, b, strict=True))).astype(np.int32)
+    return reduce(np.maximum, (x.exponent + y.exponent for x, y in zip(a, b, strict=True)))
 
 
-def chopped_sum(a: Factors, b: Factors, work: Any, kept_bits: int = 24) -> Sum:
-    """Each product is exact in the float type `work`, and is cut toward zero `kept_bits` below the largest."""
+def chopped_sum(a: Factors, b: Factors, kept_bits: int = 24) -> Sum:
+    """Each exact product is cut toward zero, `kept_bits` below the largest."""
     top = _largest_exponent(a, b)
-    scale = power_of_two(kept_bits - np.maximum(top, -100 if work == np.float32 else -300), work)
-    cut = [(x.value.astype(work) * y.value.astype(work) * scale).astype(np.int32) for x, y in zip(a, b, strict=True)]
+    scale = power_of_two(kept_bits - np.maximum(top, -300), np.float64)
+    cut = [(product * scale).astype(np.int32) for product in exact_products(a, b)]
     return Sum(reduce(np.add, cut) << (24 - kept_bits), top)
 
 
@@ -64,24 +69,18 @@ def add_sums(first: Sum, second: Sum) -> Sum:
     return Sum((first.units >> (top - first.exponent)) + (second.units >> (top - second.exponent)), top)
 
 
-def _even_and_odd_sum(a: Factors, b: Factors, work: Any) -> Sum:
-    return add_sums(chopped_sum(a[0::2], b[0::2], work), chopped_sum(a[1::2], b[1::2], work))
+def _even_and_odd_sum(a: Factors, b: Factors) -> Sum:
+    return add_sums(chopped_sum(a[0::2], b[0::2]), chopped_sum(a[1::2], b[1::2]))
 
 
-def _chunked_sum(a: Factors, b: Factors, work: Any) -> Sum:
-    chunks = (chopped_sum(a[first : first + 8], b[first : first + 8], work, 13) for first in range(0, len(a), 8))
-    return _scaled(reduce(add_sums, chunks), a, b)
+def _chunked_sum(a: Factors, b: Factors) -> Sum:
+    chunks = (chopped_sum(a[first : first + 8], b[first : first + 8], 13) for first in range(0, len(a), 8))
+    return _scaled(reduce(add_sums, chunks), _scales(a, b))
 
 
-def _uncut_sum(a: Factors, b: Factors, work: Any) -> Sum:
-    """For formats of so small a range that no product is ever cut."""
-    top, total = _largest_exponent(a, b), reduce(np.add, (x.value * y.value for x, y in zip(a, b, strict=True)))
-    return _scaled(Sum((total * power_of_two(24 - np.maximum(top, 0), work)).astype(np.int32), top), a, b)
-
-
-def _scaled(total: Sum, a: Factors, b: Factors) -> Sum:
+def _scaled(total: Sum, scales: list[Lanes]) -> Sum:
     # Only the lowest e8m0 scale is a subnormal float32, so the exponent field is always its code.
-    return total._replace(exponent=total.exponent + sum(floats.exponent_field(scale) - 127 for scale in _scales(a, b)))
+    return total._replace(exponent=total.exponent + sum(floats.exponent_field(scale) - 127 for scale in scales))
 
 
 def _scales(a: Factors, b: Factors) -> list[Lanes]:
@@ -89,41 +88,25 @@ def _scales(a: Factors, b: Factors) -> list[Lanes]:
     return [item.scale for item in (a[0], b[0]) if isinstance(item, ScaledFactor)]
 
 
-def _aligned(products: Sum, c: Lanes, drops_far_c: bool) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """The larger exponent; c in units of 2^(top - 24); and the products in units that are `finer` bits smaller."""
+def merge(products: Sum, c: Lanes, drops_far_c: bool) -> Lanes:
+    """Adds a finite accumulator. Every cut is toward -infinity, which is what a right shift does."""
     field = np.maximum(floats.exponent_field(c), 1)
     top = np.maximum(products.exponent, field - 127)
     c_gap, products_gap = top - (field - 127), top - products.exponent
+    # In units of 2^(top - 24).
     magnitude = (signed(np.abs(c)) - ((field - 1) << 23)) << 1
     c_units = ((magnitude ^ (signed(c) >> 31)) - (signed(c) >> 31)) >> c_gap
     if drops_far_c:
         c_units = np.where(c_gap > 25, 0, c_units)
     # The products keep 8 more bits than c does.
     finer = np.minimum(products_gap, 8)
-    return top, c_units, products.units >> (products_gap - finer), finer
-
-
-def merge(products: Sum, c: Lanes, drops_far_c: bool) -> Lanes:
-    """Adds a finite accumulator. Every cut is toward -infinity, which is what a right shift does."""
-    top, c_units, product_units, finer = _aligned(products, c, drops_far_c)
+    product_units = products.units >> (products_gap - finer)
     c_part = c_units.astype(np.float32) * power_of_two(finer, np.float32)
     total = (product_units.astype(np.float64) + c_part) * power_of_two(top - finer - 24, np.float64)
     total = np.where(np.abs(total) < 2.0**-126, np.floor(total * 2.0**157) * 2.0**-157, total)
     # Cut to 32 significant bits before the final rounding.
     code, below = signed(total), (1 << 21) - 1
     return ((code + ((code >> 63) & below)) & ~below).view(np.float64).astype(np.float32) + 0.0
-
-
-def _quick_merge(products: Sum, c: Lanes, drops_far_c: bool) -> Lanes:
-    """The same in 32-bit lanes, where the products' exponent is from -100 to 127 or they are zero."""
-    top, c_units, product_units, finer = _aligned(products, c, drops_far_c)
-    whole, fraction = c_units + (product_units >> (finer & 15)), product_units << ((8 - finer) & 15) & 255
-    # The sum can pass 32 significant bits only by one or two.
-    excess = (whole ^ (whole >> 31)) >> 24
-    low = (whole << 8 & 0xFF00 | fraction) & ~((excess | excess >> 1) & 3)
-    # Both parts are exact, so this is the one rounding.
-    total = (whole & ~255).astype(np.float32) * 2.0**-24 + low.astype(np.float32) * 2.0**-32
-    return total * power_of_two(top, np.float32)
 
 
 def with_specials(finite_result: Lanes, a: Factors, b: Factors, c: Lanes) -> Lanes:
@@ -133,30 +116,89 @@ def with_specials(finite_result: Lanes, a: Factors, b: Factors, c: Lanes) -> Lan
     return np.where(special == 0, finite_result, np.where(np.isnan(special), NAN, special))
 
 
+def _quick_merge(products: Sum, c: Lanes, drops_far_c: bool) -> Lanes:
+    """`merge` in 32-bit lanes, for up to QUICK_UNITS whose exponent is from -100 to 122, or for none."""
+    # c gets 5 more bits, and `grid` is the exponent of the sum's 24th bit.
+    c_units, c_exponent = quick.units_of(c, 29)
+    grid = np.maximum(products.exponent, c_exponent - 5)
+    c_gap, products_gap = grid - (c_exponent - 5), grid - products.exponent
+    c_units = np.where(c_gap > 30, 0, c_units >> c_gap) if drops_far_c else c_units >> c_gap
+    total = c_units + (products.units >> products_gap)
+    # Where bits of the products are lost, c is so much larger that they can only break a tie. Three of them count,
+    # and fewer as the sum passes 32 significant bits: the highest one that is set must be as high as that of `size`.
+    lost, size = bits(products.units << (32 - products_gap)) >> 1, bits(total ^ (total >> 31)) | (1 << 28)
+    total = np.where(signed(size & ~lost) < signed(lost), total | 1, total)
+    return total.astype(np.float32) * 2.0**-29 * power_of_two(grid + 5, np.float32)
+
+
+def _quick_chopped_sum(a: Sequence[Lanes], b: Sequence[Lanes], top: Lanes, kept_bits: int = 24) -> Sum:
+    scale = power_of_two(kept_bits - np.maximum(top, -100), np.float32)
+    cut = [(x * y * scale).astype(np.int32) for x, y in zip(a, b, strict=True)]
+    return Sum(reduce(np.add, cut) << (24 - kept_bits), top)
+
+
+def _quick_whole_sum(a: quick.Packed, b: quick.Packed) -> Sum:
+    return _quick_chopped_sum(a.values, b.values, quick.largest_exponent(a.pairs, b.pairs))
+
+
+def _quick_even_and_odd_sum(a: quick.Packed, b: quick.Packed) -> Sum:
+    tops = quick.largest_exponents(a.pairs, b.pairs)
+    return add_sums(*(_quick_chopped_sum(a.values[side::2], b.values[side::2], tops[side]) for side in (0, 1)))
+
+
+def _quick_chunked_sum(a: quick.Packed, b: quick.Packed) -> Sum:
+    """A pair has one exponent from each of two chunks."""
+    tops = [
+        top
+        for first in range(0, len(a.pairs), 8)
+        for top in quick.largest_exponents(a.pairs[first : first + 8], b.pairs[first : first + 8])
+    ]
+    chunks = (_quick_chopped_sum(a.values[8 * n :][:8], b.values[8 * n :][:8], top, 13) for n, top in enumerate(tops))
+    return reduce(add_sums, chunks)
+
+
+def _quick_uncut_sum(a: quick.Packed, b: quick.Packed) -> Sum:
+    """For formats of so small a range that no product is ever cut, and no sum of them is rounded."""
+    top, sums = quick.largest_exponent(a.pairs, b.pairs), [x * y for x, y in zip(a.values[:4], b.values, strict=False)]
+    # Four sums, so that the host need not wait for one addition to start the next.
+    for k in range(4, len(a.values)):
+        sums[k % 4] = add_exact_product(sums[k % 4], a.values[k], b.values[k])
+    total = (sums[0] + sums[1]) + (sums[2] + sums[3])
+    return Sum((total * power_of_two(24 - np.maximum(top, 0), np.float32)).astype(np.int32), top)
+
+
 def aligned_rule(
-    depth: int, add_products: Callable[..., Sum], is_narrow: bool, add_quickly: Callable[..., Sum] | None = None
+    depth: int,
+    add_products: Callable[[Factors, Factors], Sum],
+    add_quickly: Callable[[quick.Packed, quick.Packed], Sum],
+    is_narrow: bool,
+    pair_distance: int = 1,
 ) -> Rule:
     def step(a: Factors, b: Factors, c: Lanes) -> Lanes:
-        return with_specials(merge(add_products(a, b, np.float64), c, is_narrow), a, b, c)
+        return with_specials(merge(add_products(a, b), c, is_narrow), a, b, c)
 
-    def quick_step(a: Factors, b: Factors, c: Lanes) -> Lanes:
-        scales, products = _scales(a, b), (add_quickly or add_products)(a, b, np.float32)
+    def quick_step(left: Sequence[Lanes], right: Sequence[Lanes], c: Lanes) -> Lanes:
+        a, b = quick.Packed.of(left), quick.Packed.of(right)
+        products, special = add_quickly(a, b), c
+        if a.scale is not None:
+            products = _scaled(products, [a.scale, b.scale])
+            special = c + a.scale * 0 + b.scale * 0
         result = _quick_merge(products, c, is_narrow)
-        if scales:
-            is_extreme = (products.exponent > 127) | ((products.exponent < -100) & (products.units != 0))
+        if a.scale is not None or depth > 16:
+            is_extreme = (products.exponent > 122) | ((products.exponent < -100) & (products.units != 0))
+            is_extreme = is_extreme | (np.abs(products.units) > QUICK_UNITS)
             result = rarely(is_extreme, result, lambda: merge(products, c, is_narrow))
-        special = reduce(np.add, (scale * 0 for scale in scales), c)
         return rarely(~np.isfinite(special), result, lambda: np.where(np.isnan(special), NAN, special))
 
-    return Rule(depth, step, quick_step)
+    return Rule(depth, step, QuickStep(quick.are_moderate, partial(quick.pack, pair_distance), quick_step))
 
 
-_wide_rule = partial(aligned_rule, add_products=chopped_sum, is_narrow=False)
+_wide_rule = partial(aligned_rule, add_products=chopped_sum, add_quickly=_quick_whole_sum, is_narrow=False)
 SIXTEEN_BIT = _wide_rule(8)
 XF32 = _wide_rule(4)
-CDNA3_EIGHT_BIT = aligned_rule(16, _even_and_odd_sum, is_narrow=True)
+CDNA3_EIGHT_BIT = aligned_rule(16, _even_and_odd_sum, _quick_even_and_odd_sum, is_narrow=True)
 
 
 def cdna4_rule(a: Format, b: Format) -> Rule:
-    is_uncut = a.exponent_bits == b.exponent_bits == 2
-    return aligned_rule(16 if 8 in (a.bits, b.bits) else 32, _chunked_sum, True, _uncut_sum if is_uncut else None)
+    add_quickly = _quick_uncut_sum if a.exponent_bits == b.exponent_bits == 2 else _quick_chunked_sum
+    return aligned_rule(16 if 8 in (a.bits, b.bits) else 32, _chunked_sum, add_quickly, True, pair_distance=8)

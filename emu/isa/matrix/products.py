@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emu.fp_formats.arrays import Array
-from emu.isa.matrix.rule import Rule, is_moderate
+from emu.isa.matrix.rule import Rule
 from emu.native.compiler import host_compiler
 from emu.native.function import Function, Variable
 from emu.native.lanes import Lanes
@@ -23,13 +23,14 @@ def multiply_matrices(unit: Unit, a: Any, b: Any, c: Array) -> Array:
     """`a` and `b` are factors whose parts are (..., M, K) and (..., K, N), with K a multiple of the unit's depth."""
     (rows, columns), depth = c.shape[-2:], a.value.shape[-1]
     assert depth % unit.depth == 0
-    is_quick = unit.rule.quick_step is not None and is_moderate(a).all() and is_moderate(b).all()
+    quick = unit.rule.quick
+    is_quick = quick is not None and quick.accepts([a]).all() and quick.accepts([b]).all()
     a, b = unit.rule.prepare(a), unit.rule.prepare(b)
     widened = np.arange(max(columns, _COLUMNS)) % columns
     parts = [np.ascontiguousarray(part) for part in (*a, *(part.take(widened, -1) for part in b))]
     d = np.ascontiguousarray(c.take(widened, -1))
     key = f"product {unit.name} {is_quick} {[array.dtype.name for array in (d, *parts)]}"
-    step = unit.rule.quick_step if is_quick else unit.rule.step
+    step = quick.on_items if quick and is_quick else unit.rule.step
     loop = host_compiler().callable(key, 4 + len(parts), lambda function: _trace(function, unit, step, a, b, d.dtype))
     for batch in np.ndindex(c.shape[:-2]):
         loop(rows, len(widened), depth, *(array[batch].ctypes.data for array in (d, *parts)))

@@ -1,13 +1,16 @@
 """How the matrix units of RDNA3 and RDNA4 accumulate."""
 
-from functools import reduce
+from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
 
 from emu.fp_formats.formats import BF16, F16, F32, Format
 from emu.isa.common import floats
+from emu.isa.matrix import quick
 from emu.isa.matrix.rule import NAN, Factors, Rule, exact_products, round_to, upper_half
-from emu.native.lanes import Lanes, power_of_two, rarely, signed
+from emu.isa.wave import QuickStep
+from emu.native.lanes import Lanes, bits, floor_to_int, power_of_two, rarely, signed
 
 # What a NaN among A and B gives, as the float32 with the same leading bits.
 _INPUT_NANS = {
@@ -31,28 +34,22 @@ def _on_grid(value: Lanes, grid: Lanes) -> Lanes:
     return np.floor(value * power_of_two(-grid, np.float64)).astype(np.int32)
 
 
-def _magnitude_on_own_grid(c: Lanes) -> tuple[Lanes, Lanes]:
-    """|c| as units of 2^grid, 26 bits below its exponent; and that grid."""
-    field = np.maximum(floats.exponent_field(c), 1)
-    return (signed(np.abs(c)) - ((field - 1) << 23)) << 3, field - 127 - 26
-
-
 def _scaled(units: Lanes, grid: Lanes, c: Lanes) -> Lanes:
     """A quick step's float32 result. Two factors, because the grid may lie below the normal numbers."""
     result = units.astype(np.float32) * 2.0**-26 * power_of_two(grid + 26, np.float32)
     return rarely(~np.isfinite(c), result, lambda: np.where(np.isnan(c), floats.quiet(c), c))
 
 
-def _quick_rdna3_step(a: Factors, b: Factors, c: Lanes) -> Lanes:
-    c = floats.flush(c)
-    products = [x.value * y.value for x, y in zip(a, b, strict=True)]
-    c_units, c_grid = _magnitude_on_own_grid(c)
+def _quick_rdna3_step(left: Sequence[Lanes], right: Sequence[Lanes], c: Lanes) -> Lanes:
+    a, b, c = quick.Packed.of(left), quick.Packed.of(right), floats.flush(c)
+    products = [x * y for x, y in zip(a.values, b.values, strict=True)]
+    c_units, c_exponent = quick.units_of(np.abs(c), 26)
     # A product's leading bit is never far enough above its nominal exponent to matter.
-    grid = reduce(np.maximum, (x.exponent + y.exponent - 24 for x, y in zip(a, b, strict=True)), c_grid)
+    grid = np.maximum(quick.largest_exponent(a.pairs, b.pairs) - 24, c_exponent - 26)
     scale, sign = power_of_two(-np.maximum(grid, -126), np.float32), signed(c) >> 31
     cut = [(np.abs(term) * scale).astype(np.int32) ^ (signed(term) >> 31) ^ sign for term in products]
-    units = reduce(np.add, cut, c_units >> (grid - c_grid))
-    is_zero = (c == 0) & (products[0] == 0) & (products[1] == 0)
+    units = reduce(np.add, cut, c_units >> (grid - (c_exponent - 26)))
+    is_zero = (bits(c) | bits(products[0]) | bits(products[1])) << 1 == 0
     return _scaled(np.where(is_zero, 0, (units ^ sign) - sign), grid, c)
 
 
@@ -83,7 +80,8 @@ def rdna3_rule(inputs: Format, result: Format, saturate: bool) -> Rule:
             total = np.where(np.abs(rounded) < F32.smallest_normal, 0, rounded).astype(np.float32)
         return _with_specials((upper_half(total) if result is BF16 else total) + 0.0, a, b, c, result, NAN)
 
-    return Rule(2, step, _quick_rdna3_step if result is F32 else None)
+    quick_step = QuickStep(quick.are_moderate, partial(quick.pack, 1), _quick_rdna3_step)
+    return Rule(2, step, quick_step if result is F32 else None)
 
 
 def rdna4_rule(inputs: Format, result: Format, saturate: bool, groups: int = 2) -> Rule:
@@ -104,21 +102,20 @@ def rdna4_rule(inputs: Format, result: Format, saturate: bool, groups: int = 2) 
         invalid = _INPUT_NANS[F32] if inputs.bits == 8 else NAN
         return _with_specials(upper_half(rounded) if result is BF16 else rounded, a, b, c, result, invalid)
 
-    def floored(product: Lanes, scale: Lanes) -> Lanes:
-        units = np.floor(product * scale).astype(np.int32)
-        # Only a bf16 product can be so far below the largest that scaling it underflows.
-        return np.where((product < 0) & (units == 0), -1, units) if inputs is BF16 else units
+    def quick_step(left: Sequence[Lanes], right: Sequence[Lanes], c: Lanes) -> Lanes:
+        a, b, sums = quick.Packed.of(left), quick.Packed.of(right), []
+        for first, top in zip((0, size), quick.largest_exponents(a.pairs, b.pairs), strict=True):
+            scale = power_of_two(24 - np.maximum(top, -102), np.float32)
+            cut = [floor_to_int(a.values[k] * b.values[k] * scale) for k in range(first, first + size)]
+            sums.append((reduce(np.add, cut), top))
+        c_units, c_exponent = quick.units_of(c, 26)
+        top = reduce(np.maximum, (own for _, own in sums), c_exponent - 2)
+        c_gap = top - (c_exponent - 2)
+        c_units = np.where(np.abs(c_units) >> c_gap == 0, 0, c_units >> c_gap)
+        return _scaled(reduce(np.add, (units >> (top - own) for units, own in sums), c_units), top - 24, c)
 
-    def quick_step(a: Factors, b: Factors, c: Lanes) -> Lanes:
-        pairs, sums = list(zip(a, b, strict=True)), []
-        for group in (pairs[first : first + size] for first in range(0, len(pairs), size)):
-            fine = reduce(np.maximum, (x.exponent + y.exponent for x, y in group)) - 24
-            scale = power_of_two(-np.maximum(fine, -126), np.float32)
-            sums.append((reduce(np.add, (floored(x.value * y.value, scale) for x, y in group)), fine))
-        magnitude, c_grid = _magnitude_on_own_grid(c)
-        grid = reduce(np.maximum, (fine for _, fine in sums), c_grid)
-        c_units = np.where(signed(c) < 0, -magnitude, magnitude) >> (grid - c_grid)
-        c_units = np.where(magnitude >> (grid - c_grid) == 0, 0, c_units)
-        return _scaled(reduce(np.add, (units >> (grid - fine) for units, fine in sums), c_units), grid, c)
-
-    return Rule(size * groups, step, quick_step if result is F32 else None)
+    # Beside a larger factor, scaling the product of two small ones could underflow, and lose its sign.
+    accepts, has_quick_step = partial(quick.are_moderate, highest=24), result is F32 and groups == 2
+    return Rule(
+        size * groups, step, QuickStep(accepts, partial(quick.pack, size), quick_step) if has_quick_step else None
+    )

@@ -10,8 +10,9 @@ from emu.fp_formats.formats import BF16, F16, Format
 from emu.fp_formats.rounding import Rounding, round_to_codes, widen_codes
 from emu.isa.common import floats
 from emu.isa.common.words import low_bits_as
+from emu.isa.wave import QuickStep
 from emu.layouts.amd.matrix_forms import Element, element_bits
-from emu.native.lanes import Lanes, bits, fma, signed
+from emu.native.lanes import Lanes, add_exact_product, bits, fma, signed
 
 # Zero products take no part in any maximum. This stays far below every true exponent when added to one.
 ZERO_EXPONENT = -4096
@@ -22,7 +23,7 @@ class Factor(NamedTuple):
     """An element of A or B."""
 
     value: Lanes
-    exponent: Lanes  # int16, and nominal: a subnormal has the lowest exponent of its format
+    exponent: Lanes  # int32, and nominal: a subnormal has the lowest exponent of its format
 
 
 class ScaledFactor(NamedTuple):
@@ -42,14 +43,15 @@ class Rule:
 
     depth: int
     step: Step
-    quick_step: Step | None = None  # gives the same bits if every factor `is_moderate`
+    quick: QuickStep | None = None
     start: Callable[[Lanes], Lanes] = lambda c: c  # what becomes of C before the first step
     finish: Callable[[Lanes], Lanes] = lambda d: d  # and of the accumulator after the last
     prepare: Callable[[Any], Any] = lambda item: item  # and of each factor
 
     def clamping(self) -> "Rule":
         """After each step, NaN becomes +0 and infinity the largest finite value."""
-        return replace(self, step=_clamping(self.step), quick_step=self.quick_step and _clamping(self.quick_step))
+        quick = self.quick and replace(self.quick, step=_clamping(self.quick.step))
+        return replace(self, step=_clamping(self.step), quick=quick)
 
 
 def factor(code: Lanes, element: Element) -> Factor:
@@ -57,17 +59,12 @@ def factor(code: Lanes, element: Element) -> Factor:
     if isinstance(element, Format):
         value = widen_codes(code, element)
         exponent = np.maximum(floats.exponent_field(value) - 127, element.lowest_exponent)
-        return Factor(value, np.where(value == 0, ZERO_EXPONENT, exponent).astype(np.int16))
+        return Factor(value, np.where(value == 0, ZERO_EXPONENT, exponent))
     if element.kind == "f":
         return Factor(low_bits_as(code, element), code.astype(np.int32) & 0)
     spare = 32 - element_bits(element)
     top = code << spare
     return Factor(signed(top >> spare) if element.name.startswith("u") else signed(top) >> spare, signed(code) & 0)
-
-
-def is_moderate(element: Factor | ScaledFactor) -> Lanes:
-    """Whether products of two such factors, and the scales that align them, are normal float32 numbers."""
-    return (np.abs(element.exponent) <= 50) | (element.value == 0)
 
 
 def is_subnormal(element: Factor | ScaledFactor) -> Lanes:
@@ -97,8 +94,8 @@ def upper_half(value: Lanes) -> Lanes:
     return (bits(value) & 0xFFFF0000).view(np.float32)
 
 
-def _clamping(step: Step) -> Step:
-    def clamped(a: Factors, b: Factors, c: Lanes) -> Lanes:
+def _clamping(step: Callable[..., Lanes]) -> Callable[..., Lanes]:
+    def clamped(a: Any, b: Any, c: Lanes) -> Lanes:
         d = step(a, b, c)
         largest = np.finfo(d.dtype).max
         return np.where(np.isnan(d), 0, np.where(d > largest, largest, np.where(d < -largest, -largest, d)))
@@ -132,7 +129,9 @@ def plain_rule(result: Format, saturate: bool) -> Rule:
         return _WideFactor(value * item.scale if isinstance(item, ScaledFactor) else value)
 
     def step(a: Factors, b: Factors, total: Lanes) -> Lanes:
-        return sum((x.value * y.value for x, y in zip(a, b, strict=True)), total)
+        for x, y in zip(a, b, strict=True):
+            total = add_exact_product(total, x.value, y.value)
+        return total
 
     def finish(total: Lanes) -> Lanes:
         rounded = round_to(floats.limit_finite(total, result.max) if saturate else total, result)

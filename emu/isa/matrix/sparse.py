@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emu.isa.matrix.rule import Factor, Rule, Step
+from emu.isa.wave import QuickStep
 from emu.native.lanes import Lanes
 
 
@@ -40,8 +41,22 @@ def sparse_rule(dense: Rule) -> Rule:
         dense,
         depth=2 * dense.depth,
         step=selecting(dense.step),
-        quick_step=dense.quick_step and selecting(dense.quick_step),
+        quick=dense.quick and _on_whole_items(dense.quick, selecting(dense.quick.on_items)),
         prepare=lambda item: item,
+    )
+
+
+def _on_whole_items(dense: QuickStep, step: Step) -> QuickStep:
+    """Which elements of B take part is not known when B is unpacked, so they are packed in each step."""
+
+    def as_items(kind: Any, parts: Sequence[Lanes]) -> list[Any]:
+        size = len(kind._fields)
+        return [kind._make(parts[first : first + size]) for first in range(0, len(parts), size)]
+
+    return QuickStep(
+        dense.accepts,
+        lambda items: [part for item in items for part in item],
+        lambda a, b, c: step(as_items(KeptFactor, a), as_items(Factor, b), c),
     )
 
 

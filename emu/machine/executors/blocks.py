@@ -41,7 +41,8 @@ class _BlockWave(TracedWave):
 
     def __init__(self, function: Function, declaration: Declaration, shape: WaveShape) -> None:
         super().__init__(function, declaration, shape)
-        self._first_entry, self._fields = self._entry, ()
+        self._first_entry = self._entry
+        self._fields: Sequence[int] = ()
         self._scalars: dict[tuple[int, int], Lanes] = {}  # by their first word and their size
         self._vectors: dict[int, Lanes] = {}  # the latest used last
         self._unread_stores: dict[int, int] = {}  # of vector registers; the mark of each

@@ -1,88 +1,172 @@
-"""The native loop of a matrix instruction: sixteen results at a time, one step after another."""
+"""The native loop of a matrix instruction: one host vector of results at a time, one step after another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from emu.isa.interface import Contraction, PackedOperand
+from emu.machine.executors.operand_cache import unpacked_once
 from emu.native.function import Function, Variable
 from emu.native.lanes import Lanes
 
-_CHUNK = 16
+_RUN = 16  # neighbouring lanes of an operand, which are unpacked together
+
+Pack = Callable[[Sequence[Any]], Sequence[Lanes]]
 
 
-def trace_contraction(function: Function, contraction: Contraction) -> list[Lanes]:
-    slots, depth = contraction.slots, contraction.depth
+def trace_contraction(function: Function, contraction: Contraction, cache: Lanes) -> list[Lanes]:
+    slots, depth, chunk = contraction.slots, contraction.depth, 16 if "avx512f" in function.cpu_features else 8
     # The slots of A and B behind each result, as [step, chunk, k within the step, result within the chunk].
     block, row, column = np.unravel_index(np.argsort(slots.d, axis=None), slots.d.shape)
     a, b = (
-        _Operand(function, packed, needed.reshape(-1, _CHUNK, needed.shape[1] // depth, depth).transpose(2, 0, 3, 1))
+        _Operand(function, packed, needed.reshape(-1, chunk, needed.shape[1] // depth, depth).transpose(2, 0, 3, 1))
         for packed, needed in ((contraction.a, slots.a[block, row, :]), (contraction.b, slots.b[block, :, column]))
     )
-    dtype, chunks = contraction.c[0].dtype, slots.d.size // _CHUNK
-    totals = function.spill(*contraction.c)
-    is_quick = Variable(function, True)
+    dtype, totals = contraction.c[0].dtype, function.spill(*contraction.c)
 
-    def note(item: Any) -> None:
-        if contraction.quick_step:
-            is_quick.set(is_quick.get() & ~np.any(~contraction.is_quick(item)))
+    def general_step(left: list[Lanes], right: list[Lanes], total: Lanes) -> Lanes:
+        return contraction.step(a.as_items(left), b.as_items(right), total)
 
-    a.unpack(note)
-    b.unpack(note)
-
-    def trace_loop(step: Callable[..., Lanes]) -> None:
-        with function.counting(chunks * slots.a.shape[2] // depth) as index:
-            address = totals + (index % chunks) * (_CHUNK * dtype.itemsize)
-            function.store(address, step(a.fetch(index), b.fetch(index), function.load(address, dtype, _CHUNK)))
-
-    if contraction.quick_step is None:
-        trace_loop(contraction.step)
+    quick = contraction.quick
+    pack, is_quick = (quick.pack, quick.accepts) if quick else (_all_parts, None)
+    left, right = (side.unpack_once(cache, number, pack, is_quick) for number, side in enumerate((a, b)))
+    if quick is None:
+        _trace_steps(function, general_step, left, right, totals, dtype)
     else:
-        with function.when(is_quick.get()):
-            trace_loop(contraction.quick_step)
-        with function.when(~is_quick.get()):
-            trace_loop(contraction.step)
+        with function.when(left.is_quick & right.is_quick):
+            _trace_steps(function, quick.step, left, right, totals, dtype)
+        with function.rarely(~(left.is_quick & right.is_quick)):
+            _trace_steps(function, general_step, a.unpack_anew(left), b.unpack_anew(right), totals, dtype)
     item_bytes = slots.wave_size * dtype.itemsize
     return [function.load(totals + item * item_bytes, dtype, slots.wave_size) for item in range(len(contraction.c))]
 
 
-class _Operand:
-    """A or B on the stack. Layouts are linear, so every chunk reads the same pattern from a different start."""
+def _all_parts(items: Sequence[Any]) -> list[Lanes]:
+    return [part for item in items for part in item]
 
-    def __init__(self, function: Function, packed: PackedOperand, needed: Lanes) -> None:
-        starts = needed[:, :, :1, :1]
-        self._pattern = needed[0, 0] - starts[0, 0]
-        assert (needed == starts + self._pattern).all()
-        self._function, self._packed = function, packed
-        self._starts = function.table(starts.ravel().astype(np.uint64))
 
-    def unpack(self, note: Callable[[Any], None]) -> None:
-        """In a loop, since the whole of it written out would not fit the host's instruction cache."""
-        function, groups = self._function, self._packed.groups
-        size, inputs = len(groups[0][0]), list(zip(*groups, strict=True))
-        sources = [(function.spill(*part), part[0].dtype) for part in inputs]
-        with function.counting(len(groups) * size // _CHUNK) as index:
-            slot = index * _CHUNK
-            items = self._packed.unpack(
-                [function.load(at + slot * dtype.itemsize, dtype, _CHUNK) for at, dtype in sources]
-            )
-            self._like, first = items[0], slot // size * (size * len(items)) + slot % size
-            self._parts = [function.stack(len(groups) * len(items) * size * part.dtype.itemsize) for part in items[0]]
-            for position, item in enumerate(items):
-                note(item)
-                for address, part in zip(self._parts, item, strict=True):
-                    function.store(address + (first + position * size) * part.dtype.itemsize, part)
+def _trace_steps(
+    function: Function, step: Callable[..., Lanes], a: "_Unpacked", b: "_Unpacked", totals: Lanes, dtype: Any
+) -> None:
+    """The chunks that have the same part of B follow one another, and it stays in the host's registers."""
+    steps, chunks = b.offsets.shape
+    order, size = np.argsort(b.offsets[0], kind="stable"), len(a.pattern)
+    b_offsets = b.offsets[:, order].reshape(steps * len(np.unique(b.offsets[0])), -1)
+    assert (b_offsets == b_offsets[:, :1]).all()
+    places = np.stack([a.offsets[:, order], np.broadcast_to(order * size * dtype.itemsize, (steps, chunks))], -1)
+    outer_table, inner_table = (function.table(table.ravel().astype(np.uint32)) for table in (b_offsets[:, 0], places))
+    with function.counting(len(b_offsets)) as outer:
+        right = b.fetch(function.load(outer_table + 4 * outer, np.uint32))
+        with function.counting(b_offsets.shape[1]) as inner:
+            entry = inner_table + 8 * (outer * b_offsets.shape[1] + inner)
+            left, address = a.fetch(function.load(entry, np.uint32)), totals + function.load(entry + 4, np.uint32)
+            function.store(address, step(left, right, function.load(address, dtype, size)))
 
-    def fetch(self, index: Lanes) -> list[Any]:
-        """The factors of one step, each spread over the chunk."""
-        start = self._function.load(self._starts + 8 * index, np.uint64)
-        parts = list(zip(self._parts, self._like, strict=True))
+
+class _Unpacked:
+    """For each run and each step, the parts that `pack` made of its factors, one after another."""
+
+    def __init__(self, operand: "_Operand", types: list[np.dtype[Any]]) -> None:
+        self.types, self.pattern = types, operand.pattern
+        # Every part has the room of the widest, so that one offset leads to the same lane of each.
+        self.lane_bytes = max(dtype.itemsize for dtype in types)
+        self.run_bytes = _RUN * self.lane_bytes * len(types)
+        self.offsets = operand.run_numbers * self.run_bytes + operand.first_lanes * self.lane_bytes  # [step, chunk]
+        self.source: Lanes = None  # the address of the packed words
+        self.address: Lanes = None
+        self.is_quick: Lanes = None
+
+    def store(self, run: Lanes, parts: Sequence[Lanes]) -> None:
+        for position, part in enumerate(parts):
+            wide = part.view(f"u{part.dtype.itemsize}").astype(f"u{self.lane_bytes}")
+            wide.function.store(self.address + run * self.run_bytes + position * _RUN * self.lane_bytes, wide)
+
+    def fetch(self, offset: Lanes) -> list[Lanes]:
+        """The parts of one step, each spread over a chunk."""
+        span, first = int(self.pattern.max()) + 1, self.address + offset
         return [
-            self._like._make(self._load(address, like.dtype, start, pattern) for address, like in parts)
-            for pattern in self._pattern
+            offset.function.load(first + position * _RUN * self.lane_bytes, f"u{self.lane_bytes}", span)[self.pattern]
+            .astype(f"u{dtype.itemsize}")
+            .view(dtype)
+            for position, dtype in enumerate(self.types)
         ]
 
-    def _load(self, address: Lanes, dtype: Any, start: Lanes, pattern: Lanes) -> Lanes:
-        lowest, span = int(pattern.min()), int(np.ptp(pattern)) + 1
-        return self._function.load(address + (start + lowest) * dtype.itemsize, dtype, span)[pattern - lowest]
+
+class _Operand:
+    """A or B. Layouts are linear, so every chunk reads the same pattern from a different start."""
+
+    def __init__(self, function: Function, packed: PackedOperand, needed: Lanes) -> None:
+        self._function, self._packed = function, packed
+        starts = needed[:, :, 0, 0]
+        self.pattern, self._distances = needed[0, 0, 0] - starts[0, 0], needed[0, 0, :, 0] - starts[0, 0]
+        assert (needed == starts[:, :, None, None] + self._distances[:, None] + self.pattern).all()
+        self.first_lanes = starts % _RUN
+        assert self.pattern.min() == 0 and self.first_lanes.max() + self.pattern.max() < _RUN
+        self._runs, numbers = np.unique(starts - self.first_lanes, return_inverse=True)
+        self.run_numbers = numbers.reshape(starts.shape)
+        self._words = [word for group in packed.groups for word in group]
+        with np.errstate(all="ignore"):
+            self._sample = packed.unpack([np.zeros(_RUN, word.dtype) for word in packed.groups[0]])
+
+    def as_items(self, parts: list[Lanes]) -> list[Any]:
+        like = self._sample[0]
+        return [like._make(parts[first : first + len(like)]) for first in range(0, len(parts), len(like))]
+
+    def _empty(self, pack: Pack) -> _Unpacked:
+        return _Unpacked(self, [part.dtype for part in pack([self._sample[0]] * len(self._distances))])
+
+    def unpack_once(self, cache: Lanes, side: int, pack: Pack, accepts: Callable[[Any], Lanes] | None) -> _Unpacked:
+        result = self._empty(pack)
+
+        def unpack(source: Lanes, address: Lanes) -> Lanes:
+            result.source, result.address = source, address
+            return self._unpack(result, pack, accepts)
+
+        size = len(self._runs) * result.run_bytes
+        result.source, result.address, result.is_quick = unpacked_once(
+            self._function, cache, side, self._words, size, unpack
+        )
+        return result
+
+    def unpack_anew(self, earlier: _Unpacked) -> _Unpacked:
+        """For the general step."""
+        result = self._empty(_all_parts)
+        result.source, result.address = earlier.source, self._function.stack(len(self._runs) * result.run_bytes)
+        self._unpack(result, _all_parts, None)
+        return result
+
+    def _unpack(self, result: _Unpacked, pack: Pack, accepts: Callable[[Any], Lanes] | None) -> Lanes:
+        """Whether it `accepts` every item. It is a loop, since the whole would not fit the host's instruction cache."""
+        function, like = self._function, self._packed.groups[0]
+        size, lane_bytes = len(like[0]), like[0].dtype.itemsize
+        # Where each k of each run is: [run, k]
+        item, lane = np.divmod(self._runs[:, None] + self._distances, size)
+        group, position = np.divmod(item, len(self._sample))
+        offsets = (group * len(like) * size + lane) * lane_bytes
+        # Runs have the same code if they take the same items from words that lie alike.
+        shapes, kinds = np.unique(np.hstack([position, offsets - offsets[:, :1]]), axis=0, return_inverse=True)
+        is_refused = Variable(function, np.zeros(_RUN, np.uint32))
+        for kind, shape in enumerate(shapes.tolist()):
+            runs, positions, distances = (
+                np.flatnonzero(kinds == kind),
+                shape[: len(shape) // 2],
+                shape[len(shape) // 2 :],
+            )
+            table = function.table(np.stack([runs, offsets[runs, 0]], 1).ravel().astype(np.uint32))
+            with function.counting(len(runs)) as index:
+                first = result.source + function.load(table + 8 * index + 4, np.uint32)
+                groups = {
+                    distance: self._packed.unpack(
+                        [
+                            function.load(first + (distance + number * size * lane_bytes) % (1 << 64), word.dtype, _RUN)
+                            for number, word in enumerate(like)
+                        ]
+                    )
+                    for distance in dict.fromkeys(distances)
+                }
+                items = [groups[distance][at] for distance, at in zip(distances, positions, strict=True)]
+                result.store(function.load(table + 8 * index, np.uint32), pack(items))
+                if accepts:
+                    is_refused.set(is_refused.get() | (~accepts(items)).astype(np.uint32))
+        return ~np.any(is_refused.get() != 0)

@@ -12,7 +12,7 @@ from emu.isa.amdgcn.operands import Vectors
 from emu.isa.common import floats
 from emu.isa.common.items import unpack_items
 from emu.isa.interface import Contraction, PackedOperand, Wave
-from emu.isa.matrix.rule import Rule, ScaledFactor, factor, is_moderate
+from emu.isa.matrix.rule import Rule, ScaledFactor, factor
 from emu.layouts.amd.matrix import scale_slots
 from emu.layouts.amd.matrix_forms import Element, MatrixForm, element_bits
 from emu.layouts.slots import MatrixSlots, Slots
@@ -87,5 +87,5 @@ def multiply(
 ) -> list[Lanes]:
     """The items of D."""
     depth, start = min(rule.depth, slots.a.shape[2]), list(map(rule.start, c))
-    contraction = Contraction(slots, depth, a, b, start, rule.step, rule.quick_step, is_moderate)
+    contraction = Contraction(slots, depth, a, b, start, rule.step, rule.quick)
     return list(map(rule.finish, wave.contract(contraction)))

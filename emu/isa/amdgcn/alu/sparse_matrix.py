@@ -65,7 +65,7 @@ class _SparseFactors:
         def unpack(group: Sequence[Lanes]) -> list[KeptFactor]:
             word, indices = group
             return [
-                KeptFactor(*factor(code, self.element), (indices >> INDEX_BITS * number & 3).astype(np.int16))
+                KeptFactor(*factor(code, self.element), indices >> INDEX_BITS * number & 3)
                 for number, code in enumerate(unpack_items([word ^ self.sign_flips], size))
             ]
 
