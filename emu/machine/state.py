@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.isa.interface import POISON
+from emu.native.transfer import WINDOW_BYTES
 
 ALIGNMENT = 64
 
@@ -139,7 +140,7 @@ class GroupState:
 
     def __init__(self, geometry: Geometry) -> None:
         self.geometry = geometry
-        padded = np.empty(geometry.state_bytes + ALIGNMENT, np.uint8)
+        padded = np.empty(geometry.state_bytes + ALIGNMENT + WINDOW_BYTES, np.uint8)
         unaligned = padded.ctypes.data
         self.address = aligned(unaligned)
         self.bytes = padded[self.address - unaligned :][: geometry.state_bytes]

@@ -22,6 +22,7 @@ class Function:
     def __init__(self, name: str, parameter_count: int, cpu_features: frozenset[str] = frozenset()) -> None:
         self.name = name
         self.cpu_features = cpu_features
+        self.host_lanes = 16 if "avx512f" in cpu_features else 8  # of 32 bits, in one register
         self.parameters: list[Any] = [Value(self, f"%p{index}", _WORD, None) for index in range(parameter_count)]
         self._globals: dict[str, str] = {}
         self._allocations: list[str] = []
@@ -124,6 +125,11 @@ class Function:
         self._globals[name] = f"declare void @{name}(ptr, i8, i64, i1)"
         arguments = f"{self._pointer(destination)}, {self.constant(byte, np.uint8)}, {self.lift(size, _WORD)}"
         self.statement(f"call void @{name}({arguments}, i1 false)")
+
+    def prefetch(self, address: Any) -> None:
+        """Into the host's outer caches. Any address is harmless."""
+        self._globals["prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
+        self.statement(f"call void @llvm.prefetch.p0({self._pointer(address)}, i32 0, i32 2, i32 1)")
 
     def fetch_and_increment(self, address: Any) -> Any:
         return self.emit(f"atomicrmw add {self._pointer(address)}, i64 1 monotonic", _WORD, None)

@@ -119,30 +119,50 @@ def take(table: Lanes, index: Lanes) -> Lanes:
     """`table[index % len(table)]` for a uint32 table of 32 or 64 entries and uint32 indices."""
     if not isinstance(index, Value):
         return table[index % len(table)]
-    function, table = index.function, index.function.lift(table)
+    function, table, step = index.function, index.function.lift(table), index.function.host_lanes
+    if "avx2" in function.cpu_features and len(index) % step == 0:
+        return concatenate([_permute(table, index[start : start + step]) for start in range(0, len(index), step)])
     result = function.stack(4 * len(index))
-    if "avx512f" in function.cpu_features and len(index) % 16 == 0:
-        for start in range(0, len(index), 16):
-            function.store(result + 4 * start, _permute_sixteen(table, index[start : start + 16]))
-    else:
-        entries, offsets = function.spill(table), function.spill((index & (len(table) - 1)) * 4)
-        with function.counting(len(index)) as lane:
-            entry = function.load(entries + function.load(offsets + 4 * lane, np.uint32), np.uint32)
-            function.store(result + 4 * lane, entry)
+    entries, offsets = function.spill(table), function.spill((index & (len(table) - 1)) * 4)
+    with function.counting(len(index)) as lane:
+        entry = function.load(entries + function.load(offsets + 4 * lane, np.uint32), np.uint32)
+        function.store(result + 4 * lane, entry)
     return function.load(result, np.uint32, len(index))
 
 
-def _permute_sixteen(table: Lanes, index: Lanes) -> Lanes:
-    halves = [
-        index.function.call_named(
-            "llvm.x86.avx512.vpermi2var.d.512",
-            [table[start : start + 16], index, table[start + 16 : start + 32]],
-            np.uint32,
-            16,
-        )
-        for start in range(0, len(table), 32)
+def _permute(table: Lanes, index: Lanes) -> Lanes:
+    """For one register of indices."""
+    call, half = index.function.call_named, len(table) // 2
+    if len(table) == 32 and len(index) == 16:
+        return call("llvm.x86.avx512.vpermi2var.d.512", [table[:16], index, table[16:]], np.uint32, 16)
+    if len(table) == 8:
+        return call("llvm.x86.avx2.permd", [table, index], np.uint32, 8)
+    is_upper = signed(index << (32 - half.bit_length())) < 0
+    return np.where(is_upper, _permute(table[half:], index), _permute(table[:half], index))
+
+
+def concatenate(pieces: Sequence[Value]) -> Lanes:
+    """Of traced vectors of one length, whose number is a power of two."""
+    if len(pieces) == 1:
+        return pieces[0]
+    low, high = concatenate(pieces[: len(pieces) // 2]), concatenate(pieces[len(pieces) // 2 :])
+    return low.shuffle(np.arange(2 * len(low)), high)
+
+
+def pick_bytes(word: Lanes, numbers: Lanes) -> Lanes:
+    """Each byte of the uint32 `numbers` names a byte of `word` by its low two bits."""
+    function = getattr(word, "function", None) or getattr(numbers, "function", None)
+    if function is None or "avx2" not in function.cpu_features:
+        return sum(((word >> ((numbers >> shift) & 3) * 8) & 255) << shift for shift in (0, 8, 16, 24))
+    step = 16 if "avx512bw" in function.cpu_features else 8
+    name = "llvm.x86.avx512.pshuf.b.512" if step == 16 else "llvm.x86.avx2.pshuf.b"
+    # The host numbers the bytes of four words together.
+    places = (numbers & 0x03030303) | (np.arange(len(word), dtype=np.uint32) % 4 * 0x04040404)
+    pairs = [
+        [function.lift(side)[first : first + step] for side in (word, places)] for first in range(0, len(word), step)
     ]
-    return np.where(index & 32 == 0, halves[0], halves[-1])
+    pieces = [function.call_named(name, [side.view(np.uint8) for side in pair], np.uint8, 4 * step) for pair in pairs]
+    return concatenate(pieces).view(np.uint32)
 
 
 def narrow_to_odd(value: Lanes) -> Lanes:

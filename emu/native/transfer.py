@@ -6,11 +6,13 @@ from contextlib import contextmanager
 import numpy as np
 
 from emu.native.function import Variable
-from emu.native.lanes import Lanes, pack_mask, trailing_zeros
+from emu.native.lanes import Lanes, concatenate, pack_mask, take, trailing_zeros
 from emu.native.value import Value
 
 # Copying lane by lane through a buffer beats the host's gather and scatter instructions, and is portable.
 _UNROLLED = 8
+WINDOW_BYTES = 128
+_LINE_BYTES, _PAGE_BYTES = 64, 4096
 
 
 class Displaced(Value):
@@ -59,17 +61,50 @@ def _copy_lanes(base: Lanes, offsets: Lanes, mask: Lanes, copy: Callable[[Lanes,
             copy_lane(run * _UNROLLED + lane)
 
 
-def gather(base: Lanes, offsets: Lanes, mask: Lanes, size: int) -> list[Lanes]:
-    """`size` bytes for each lane, zero-extended to whole words. Lanes that are not set hold anything."""
+def gather(base: Lanes, offsets: Lanes, mask: Lanes, size: int, is_near: bool = False) -> list[Lanes]:
+    """`size` bytes for each lane, zero-extended to whole words. Lanes that are not set hold anything.
+
+    Memory that `is_near` is in the host's cache, and may be read from `base` to WINDOW_BYTES past its end.
+    """
     function, count = base.function, len(offsets)
-    staged = function.stack(count * size)
-    source = Variable(function, base + offsets[0])
+    words = [Variable(function, np.zeros(count, np.uint32)) for _ in range(-(-size // 4))]
+    source, is_done = Variable(function, base + offsets[0]), Variable(function, False)
     with function.when(_is_scattered(offsets, mask, size)):
-        source.set(staged)
-        _copy_lanes(base, offsets, mask, lambda lane, address: function.copy(staged + lane * size, address, size))
-    if size < 4:
-        return [function.load(source.get(), f"u{size}", count).astype(np.uint32)]
-    return _deinterleave(function.load(source.get(), np.uint32, count * size // 4), size // 4)
+        if is_near and "avx2" in function.cpu_features:
+            is_done.set(_gather_from_windows(base, offsets, mask, size, words))
+        with function.when(~is_done.get()):
+            staged = function.stack(count * size)
+            source.set(staged)
+            _copy_lanes(base, offsets, mask, lambda lane, address: function.copy(staged + lane * size, address, size))
+    with function.when(~is_done.get()):
+        if not is_near:
+            # The host does not look beyond a page by itself.
+            for line in range(0, count * size, _LINE_BYTES):
+                function.prefetch(source.get() + _PAGE_BYTES + line)
+        block = function.load(source.get(), f"u{min(size, 4)}", count * len(words)).astype(np.uint32)
+        for word, value in zip(words, _deinterleave(block, len(words)), strict=True):
+            word.set(value)
+    return [word.get() for word in words]
+
+
+def _gather_from_windows(base: Lanes, offsets: Lanes, mask: Lanes, size: int, words: Sequence[Variable]) -> Lanes:
+    """If each run of lanes reads within one window, as broadcasts and swizzled rows do, and then with a permutation."""
+    function, lanes, run = base.function, pack_mask(mask), base.function.host_lanes
+    filled = Variable(function, offsets)
+    with function.when(np.any(~mask)):
+        first = offsets[trailing_zeros(lanes) % len(offsets)]
+        filled.set(np.where(mask, offsets, np.where(lanes != 0, first, 0)))
+    starts = filled.get()[np.arange(len(offsets)) // run * run] & (2**32 - WINDOW_BYTES)
+    within = filled.get() - starts
+    fits = ~np.any((within > WINDOW_BYTES - size) | (within & (min(size, 4) - 1) != 0))
+    with function.when(fits):
+        firsts = range(0, len(offsets), run)
+        windows = [function.load(base + starts[first], np.uint32, WINDOW_BYTES // 4) for first in firsts]
+        for position, word in enumerate(words):
+            places = (within >> 2) + position
+            value = concatenate([take(table, places[n : n + run]) for table, n in zip(windows, firsts, strict=True)])
+            word.set(value if size >= 4 else (value >> ((within & 3) << 3)) & ((1 << 8 * size) - 1))
+    return fits
 
 
 def scatter(base: Lanes, offsets: Lanes, mask: Lanes, size: int, words: Sequence[Lanes]) -> None:

@@ -168,6 +168,9 @@ class Value(NDArrayOperatorsMixin):
         if function is np.any:
             if self.lanes is None:
                 return self
+            if self.lanes > self.function.host_lanes and self.lanes % 2 == 0:
+                # Joining the flags of several host vectors into one integer is slower.
+                return np.any(self[: self.lanes // 2] | self[self.lanes // 2 :])
             bits = self.function.emit(f"bitcast {self} to i{self.lanes}", bool, None)
             return bits.derive(f"icmp ne i{self.lanes} {bits.name}, 0")
         if function is np.clip:

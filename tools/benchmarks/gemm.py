@@ -26,9 +26,9 @@ def _product(kind: str) -> tuple[Callable[[], torch.Tensor], torch.Tensor, float
     """With its reference and tolerance. Tiles are chosen so that no two waves compute the same results."""
     if kind == "scaled FP4":
         a, b = (mx_matmul.random_matrix(SIZE, SIZE) for _ in range(2))
-        operands = (mx_matmul.prepare(matrix, "e2m1", 32) for matrix in (a, b))
+        operands = (mx_matmul.prepare(matrix, "e2m1", 16) for matrix in (a, b))
         return (
-            partial(mx_matmul.mx_matmul, *operands, num_warps=1),
+            partial(mx_matmul.mx_matmul, *operands),
             mx_matmul.reference(a, "e2m1", b),
             mx_matmul.TOLERANCE,
         )

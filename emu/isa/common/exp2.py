@@ -5,7 +5,7 @@ The rule and its constants were fitted to exhaustive gfx1100 and gfx1201 capture
 
 import numpy as np
 
-from emu.native.lanes import Lanes, bits, take
+from emu.native.lanes import Lanes, bits, fma, signed, take
 
 # fmt: off
 _COEFFICIENTS = np.array(
@@ -37,6 +37,14 @@ def _round_shift(value: Lanes, shift: int) -> Lanes:
     return (value + ((1 << (shift - 1)) - 1) + ((value >> shift) & 1)) >> shift
 
 
+def _product_in_units(left: Lanes, right: Lanes) -> Lanes:
+    """Of two 24-bit integers, in units of 2^23. It is rounded to nearest even, to at most 24 bits."""
+    a, b = signed(left).astype(np.float32) * 2.0**-23, signed(right).astype(np.float32)
+    # From 2^23 on, that is how float32 rounds. Adding 2^23 takes a smaller product there.
+    bias = np.where(a * b < 2.0**23, np.float32(2.0**23), 0)
+    return bits((fma(a, b, bias) - bias).astype(np.int32))
+
+
 def exp2(x: Lanes) -> Lanes:
     size = np.abs(x)
     bounded = np.where(size < 128, size, 0)
@@ -49,12 +57,12 @@ def exp2(x: Lanes) -> Lanes:
     fine = fixed & 0xFFFFFF
     coarse = fine >> 6
 
-    product = slope.astype(np.uint64) * fine
-    linear = np.where(product >= 1 << 47, _round_shift(product, 24), _round_shift(product, 23) >> 1)
-    square = (coarse.astype(np.uint64) * coarse) >> 12
-    product = _round_shift(128 * curve + cubic * coarse, 7) * square
-    curved = np.where(product >= 1 << 47, 2 * _round_shift(product, 24), _round_shift(product, 23))
-    significand = _round_shift(256 * (constant + linear) + curved, 13).astype(np.uint32)
+    linear = _product_in_units(slope, fine) >> 1
+    high, low = coarse >> 6, coarse & 63
+    square = high * high + ((low * (128 * high + low)) >> 12)  # coarse * coarse >> 12, within 32 bits
+    curved = _product_in_units(_round_shift(128 * curve + cubic * coarse, 7), square)
+    # The low 8 bits of `curved` can only break a tie.
+    significand = _round_shift(2 * (constant + linear + (curved >> 8)) + np.minimum(curved & 255, 1), 6)
 
     result = ((bits(exponent + 126) << 23) + significand).view(np.float32)
     result = np.where(size < 2.0**-24, 1, np.where(x < -126, 0, result))

@@ -89,8 +89,14 @@ def ldexp(value: Lanes, exponent: Lanes) -> Lanes:
     """value * 2^exponent with one rounding."""
     if value.dtype != np.float64:
         wider, reach = (np.float32, 60) if value.dtype == np.float16 else (np.float64, 300)
-        scale = power_of_two(np.clip(exponent.astype(np.int32), -reach, reach), wider)
-        return (value.astype(wider) * scale).astype(value.dtype)
+
+        def widened() -> Lanes:
+            scale = power_of_two(np.clip(exponent.astype(np.int32), -reach, reach), wider)
+            return (value.astype(wider) * scale).astype(value.dtype)
+
+        if value.dtype == np.float16:
+            return widened()
+        return rarely(bits(exponent + 126) > 252, value * power_of_two(exponent, np.float32), widened)
     # Downward steps stop 53 short of the range, so that only the last multiplication can round.
     for _ in range(2):
         step = np.where(exponent > 1023, 1023, np.where(exponent < -1022, -969, exponent & 0))

@@ -16,7 +16,7 @@ Pack = Callable[[Sequence[Any]], Sequence[Lanes]]
 
 
 def trace_contraction(function: Function, contraction: Contraction, cache: Lanes) -> list[Lanes]:
-    slots, depth, chunk = contraction.slots, contraction.depth, 16 if "avx512f" in function.cpu_features else 8
+    slots, depth, chunk = contraction.slots, contraction.depth, function.host_lanes
     # The slots of A and B behind each result, as [step, chunk, k within the step, result within the chunk].
     block, row, column = np.unravel_index(np.argsort(slots.d, axis=None), slots.d.shape)
     a, b = (

@@ -138,7 +138,8 @@ class TracedWave(DeclaredWave):
             body(index)
 
     def load(self, access: Access) -> list[Lanes]:
-        return gather(*self._locate(access, writes=False), access.mask, access.size)
+        base, offsets = self._locate(access, writes=False)
+        return gather(base, offsets, access.mask, access.size, is_near=access.space is not Space.GLOBAL)
 
     def store(self, access: Access, words: Sequence[Lanes]) -> None:
         scatter(*self._locate(access, writes=True), access.mask, access.size, words)

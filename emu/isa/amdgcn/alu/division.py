@@ -17,28 +17,40 @@ _SCALE = {f32: 2.0**64, f64: 2.0**128}
 _WIDE_GAP = {f32: 96, f64: 768}  # between the exponents of numerator and denominator
 
 
+def _is_extreme(numerator: Lanes, denominator: Lanes) -> Lanes:
+    """No special case applies while both exponents lie in the middle third of their range."""
+    info = np.finfo(numerator.dtype)
+    lowest, count = info.maxexp - 1 - info.maxexp // 3, 2 * (info.maxexp // 3)
+    distances = (floats.magnitude_bits(side) - (lowest << info.nmant) for side in (numerator, denominator))
+    return np.maximum(*distances) >= count << info.nmant
+
+
 @vector("v_div_scale_f32", (f32, flag), (f32,) * 3, floats=Floats.SELECTS, needs=ALL)
 @vector("v_div_scale_f64", (f64, flag), (f64,) * 3, floats=Floats.SELECTS, needs=ALL)
 def scale_operand(value: Lanes, denominator: Lanes, numerator: Lanes) -> tuple[Lanes, Lanes]:
     """`value` is one of the other two. The flag says that only one of them was scaled. Only exponent fields count."""
     dtype, info = value.dtype, np.finfo(value.dtype)
-    up, is_denominator = dtype.type(_SCALE[dtype]), bits(value) == bits(denominator)
     top, bottom = floats.exponent_field(numerator), floats.exponent_field(denominator)
-    huge_quotient, tiny_quotient = top - bottom >= _WIDE_GAP[dtype], bottom - top >= _WIDE_GAP[dtype]
-    # In rising priority: when a rule holds, and the factor for this operand.
-    rules = (
-        (top <= info.nmant + 1, up),
-        (tiny_quotient, np.where(is_denominator, 1, up)),
-        (bottom >= 2 * info.maxexp - 3, np.where(tiny_quotient & ~is_denominator, 1, 1 / up)),
-        (bottom == 0, up),
-        (huge_quotient, np.where(is_denominator, up, 1)),
-    )
-    factor: Lanes = dtype.type(1)
-    for holds, chosen in rules:
-        factor = np.where(holds, chosen, factor)
-    has_zero = (numerator == 0) | (denominator == 0)
-    scaled = np.where(has_zero, floats.default_nan(dtype), floats.settle_nans(value * factor, [value]))
-    return scaled, huge_quotient | tiny_quotient
+
+    def scaled() -> Lanes:
+        up, is_denominator = dtype.type(_SCALE[dtype]), bits(value) == bits(denominator)
+        huge_quotient, tiny_quotient = top - bottom >= _WIDE_GAP[dtype], bottom - top >= _WIDE_GAP[dtype]
+        # In rising priority: when a rule holds, and the factor for this operand.
+        rules = (
+            (top <= info.nmant + 1, up),
+            (tiny_quotient, np.where(is_denominator, 1, up)),
+            (bottom >= 2 * info.maxexp - 3, np.where(tiny_quotient & ~is_denominator, 1, 1 / up)),
+            (bottom == 0, up),
+            (huge_quotient, np.where(is_denominator, up, 1)),
+        )
+        factor: Lanes = dtype.type(1)
+        for holds, chosen in rules:
+            factor = np.where(holds, chosen, factor)
+        has_zero = (numerator == 0) | (denominator == 0)
+        return np.where(has_zero, floats.default_nan(dtype), floats.settle_nans(value * factor, [value]))
+
+    result = rarely(_is_extreme(numerator, denominator) | np.isnan(value), value, scaled)
+    return result, np.abs(top - bottom) >= _WIDE_GAP[dtype]
 
 
 def _sum_and_error(left: Lanes, right: Lanes) -> tuple[Lanes, Lanes]:
@@ -106,13 +118,18 @@ def fix_special_cases(quotient: Lanes, denominator: Lanes, numerator: Lanes, mod
     info = np.finfo(quotient.dtype)
     if mode.flushes_inputs(quotient.dtype):
         denominator, numerator = floats.flush(denominator), floats.flush(numerator)
-    is_zero = np.isinf(denominator) | (numerator == 0)
-    if quotient.dtype != f16:
-        gap = floats.exponent_field(numerator) - floats.exponent_field(denominator)
-        is_zero = is_zero | (gap < info.minexp - info.nmant - 1)
-    is_infinite = (denominator == 0) | np.isinf(numerator)
-    # An overflow inside the sequence arrives as a NaN.
-    magnitude = np.where(is_zero, 0, np.where(is_infinite | np.isnan(quotient), np.inf, quotient))
-    result = floats.with_sign_of(magnitude, bits(numerator) ^ bits(denominator))
-    is_invalid = (is_zero & is_infinite) | np.isnan(numerator) | np.isnan(denominator)
-    return floats.settle_nans(np.where(is_invalid, np.nan, result), [numerator, denominator])
+
+    def fixed() -> Lanes:
+        is_zero = np.isinf(denominator) | (numerator == 0)
+        if quotient.dtype != f16:
+            gap = floats.exponent_field(numerator) - floats.exponent_field(denominator)
+            is_zero = is_zero | (gap < info.minexp - info.nmant - 1)
+        is_infinite = (denominator == 0) | np.isinf(numerator)
+        # An overflow inside the sequence arrives as a NaN.
+        magnitude = np.where(is_zero, 0, np.where(is_infinite | np.isnan(quotient), np.inf, quotient))
+        result = floats.with_sign_of(magnitude, bits(numerator) ^ bits(denominator))
+        is_invalid = (is_zero & is_infinite) | np.isnan(numerator) | np.isnan(denominator)
+        return floats.settle_nans(np.where(is_invalid, np.nan, result), [numerator, denominator])
+
+    usual = floats.with_sign_of(quotient, bits(numerator) ^ bits(denominator))
+    return rarely(_is_extreme(numerator, denominator) | np.isnan(quotient), usual, fixed)

@@ -10,7 +10,7 @@ from emu.isa.amdgcn.generations import ALL, GFX9, GFX942, GFX950, GFX1250, SINCE
 from emu.isa.common import integers
 from emu.isa.common.items import pack_items, unpack_items
 from emu.isa.interface import Shuffle
-from emu.native.lanes import Lanes, bits, reverse_bits, signed
+from emu.native.lanes import Lanes, bits, pick_bytes, rarely, reverse_bits, signed
 
 _BITWISE_AND_PACKING = GFX950 | GFX1250
 
@@ -129,7 +129,12 @@ def permute_bytes(high: Lanes, low: Lanes, selectors: Lanes) -> Lanes:
         fill = np.where(selector < 12, signed(half) < 0, selector > 12)
         return np.where(selector < 8, byte, 0 - fill.astype(u32)) & 255
 
-    return sum(picked((selectors >> shift) & 255) << shift for shift in (0, 8, 16, 24))
+    # Compilers use little else than selectors 0 to 7, which copy a byte, and 12, which gives zero.
+    codes = (selectors | 0).view(np.uint8)  # a broadcast array has no such view
+    from_high, is_cleared = (np.where(flags, np.uint8(255), 0).view(u32) for flags in (codes > 3, codes == 12))
+    usual = ((pick_bytes(high, selectors) & from_high) | (pick_bytes(low, selectors) & ~from_high)) & ~is_cleared
+    is_other = selectors & ~is_cleared & 0xF8F8F8F8 != 0
+    return rarely(is_other, usual, lambda: sum(picked((selectors >> shift) & 255) << shift for shift in (0, 8, 16, 24)))
 
 
 # Sums
