@@ -106,6 +106,7 @@ class StateSize(NamedTuple):
     vector_registers: int  # of each wave; one has a word for each lane
     scratch_bytes: int = 0  # of each lane
     shared_bytes: int = 0  # of each workgroup, beyond what a launch asks for
+    spare_registers: int = 0  # the last of the vector registers, which may start with anything and not only poison
 
 
 class Resources(NamedTuple):

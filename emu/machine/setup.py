@@ -105,6 +105,7 @@ class Setup:
         header.wave_count, header.wave_bytes = geometry.wave_count, geometry.wave_bytes
         header.scratch_offset, header.scratch_bytes = geometry.scratch_offset, geometry.scratch_bytes
         header.shared_bytes, header.cluster_words_offset = geometry.shared_bytes, geometry.cluster_words_offset
+        header.spare_bytes = 4 * geometry.wave_size * dispatch.executable.code.state_size.spare_registers
         header.costs, header.regions = dispatch.executable.decoding.costs.ctypes.data, self.memory.table_address
         header.tickets, header.order = ctypes.addressof(self.tickets), ctypes.addressof(self._order)
         header.id_places = ctypes.addressof(self._id_places)

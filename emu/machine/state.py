@@ -33,6 +33,7 @@ class GroupHeader(ctypes.Structure):
         ("wave_count", c_uint64),
         ("wave_bytes", c_uint64),
         ("scratch_offset", c_uint64),  # within a wave
+        ("spare_bytes", c_uint64),  # of each wave, just before its scratch; they are not copied from the template
         ("scratch_bytes", c_uint32),  # per lane
         ("shared_bytes", c_uint32),
         ("cluster_words_offset", c_uint64),

@@ -6,9 +6,12 @@ from functools import partial
 
 import numpy as np
 import torch
+import triton
+import triton.language as tl
 
 import emu
 from emu.cli.tables import show_rows
+from emu.fp_formats import pack, quantize_mx
 from kernels import fp8_matmul, matmul, mx_matmul
 from kernels.verify import worst_error
 from tools.benchmarks.processes import in_new_process
@@ -22,16 +25,38 @@ _ROWS = {
 }
 
 
+@triton.jit
+def _fp4_kernel(a, a_scales, b, b_scales, out, SIZE: tl.constexpr, BLOCK: tl.constexpr, BLOCK_K: tl.constexpr):
+    row = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    total = tl.zeros([BLOCK, BLOCK], tl.float32)
+    for start in range(0, SIZE, BLOCK_K):
+        byte, scale = start // 2 + tl.arange(0, BLOCK_K // 2), start // 32 + tl.arange(0, BLOCK_K // 32)
+        a_tile = tl.load(a + row[:, None] * (SIZE // 2) + byte[None, :])
+        b_tile = tl.load(b + column[None, :] * (SIZE // 2) + byte[:, None])
+        a_scale = tl.load(a_scales + row[:, None] * (SIZE // 32) + scale[None, :])
+        b_scale = tl.load(b_scales + column[:, None] * (SIZE // 32) + scale[None, :])
+        total = tl.dot_scaled(a_tile, a_scale, "e2m1", b_tile, b_scale, "e2m1", total)
+    tl.store(out + row[:, None] * SIZE + column[None, :], total.to(tl.float16))
+
+
+def _fp4_matmul(*operands: torch.Tensor) -> torch.Tensor:
+    """The example in `kernels/` has tiles so small that four waves all compute the same one."""
+    out = torch.empty(SIZE, SIZE, dtype=torch.float16, device="cuda")
+    _fp4_kernel[SIZE // 64, SIZE // 64](*operands, out, SIZE, BLOCK=64, BLOCK_K=256)
+    return out
+
+
 def _product(kind: str) -> tuple[Callable[[], torch.Tensor], torch.Tensor, float]:
     """With its reference and tolerance. Tiles are chosen so that no two waves compute the same results."""
     if kind == "scaled FP4":
         a, b = (mx_matmul.random_matrix(SIZE, SIZE) for _ in range(2))
-        operands = (mx_matmul.prepare(matrix, "e2m1", 16) for matrix in (a, b))
-        return (
-            partial(mx_matmul.mx_matmul, *operands),
-            mx_matmul.reference(a, "e2m1", b),
-            mx_matmul.TOLERANCE,
-        )
+        operands = [
+            torch.from_numpy(array).cuda()
+            for codes, scales in (quantize_mx(matrix, "e2m1") for matrix in (a, b))
+            for array in (pack(codes, "e2m1"), scales)
+        ]
+        return partial(_fp4_matmul, *operands), mx_matmul.reference(a, "e2m1", b), mx_matmul.TOLERANCE
     if kind == "FP8":
         pairs = [fp8_matmul.quantize(fp8_matmul.random_matrix(SIZE, SIZE), fp8_matmul.fp8_types()[0]) for _ in range(2)]
         inputs = [*pairs[0], *pairs[1]]

@@ -76,7 +76,8 @@ class AmdgcnCode(Code):
         self._context = Context(assembly, target, vgprs, Facts(bool(scratch), copy_queue, tensor_queue), high_bits)
 
         scratch += _DYNAMIC_STACK_BYTES if metadata.get(".uses_dynamic_stack") else 0
-        self.state_size = StateSize(SCALAR_WORDS, end, scratch, metadata.get(".group_segment_fixed_size", 0))
+        shared_bytes = metadata.get(".group_segment_fixed_size", 0)
+        self.state_size = StateSize(SCALAR_WORDS, end, scratch, shared_bytes, end - self._visible_registers)
 
     def decode(self, index: int, mode: int | None = None) -> Instruction:
         return decode(self._context, index, Mode() if mode is None else Mode.numbered(mode))

@@ -173,6 +173,7 @@ def aligned_rule(
     add_quickly: Callable[[quick.Packed, quick.Packed], Sum],
     is_narrow: bool,
     pair_distance: int = 1,
+    accepts: Callable[[Factors], Lanes] = quick.are_moderate,
 ) -> Rule:
     def step(a: Factors, b: Factors, c: Lanes) -> Lanes:
         return with_specials(merge(add_products(a, b), c, is_narrow), a, b, c)
@@ -190,7 +191,7 @@ def aligned_rule(
             result = rarely(is_extreme, result, lambda: merge(products, c, is_narrow))
         return rarely(~np.isfinite(special), result, lambda: np.where(np.isnan(special), NAN, special))
 
-    return Rule(depth, step, QuickStep(quick.are_moderate, partial(quick.pack, pair_distance), quick_step))
+    return Rule(depth, step, QuickStep(accepts, partial(quick.pack, pair_distance), quick_step))
 
 
 _wide_rule = partial(aligned_rule, add_products=chopped_sum, add_quickly=_quick_whole_sum, is_narrow=False)
@@ -201,4 +202,7 @@ CDNA3_EIGHT_BIT = aligned_rule(16, _even_and_odd_sum, _quick_even_and_odd_sum, i
 
 def cdna4_rule(a: Format, b: Format) -> Rule:
     add_quickly = _quick_uncut_sum if a.exponent_bits == b.exponent_bits == 2 else _quick_chunked_sum
-    return aligned_rule(16 if 8 in (a.bits, b.bits) else 32, _chunked_sum, add_quickly, True, pair_distance=8)
+    if 8 in (a.bits, b.bits):
+        return aligned_rule(16, _chunked_sum, add_quickly, is_narrow=True, pair_distance=8)
+    # Narrower formats have no infinity or NaN.
+    return aligned_rule(32, _chunked_sum, add_quickly, is_narrow=True, pair_distance=8, accepts=lambda _: np.True_)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from emu.isa.common import floats
 from emu.isa.common.words import low_bits_as
 from emu.isa.wave import QuickStep
 from emu.layouts.amd.matrix_forms import Element, element_bits
-from emu.native.lanes import Lanes, add_exact_product, bits, fma, signed
+from emu.native.lanes import Lanes, add_exact_product, bits, fma, signed, take
 
 # Zero products take no part in any maximum. This stays far below every true exponent when added to one.
 ZERO_EXPONENT = -4096
@@ -54,12 +55,24 @@ class Rule:
         return replace(self, step=_clamping(self.step), quick=quick)
 
 
+def _float_factor(code: Lanes, fmt: Format) -> Factor:
+    value = widen_codes(code, fmt)
+    exponent = np.maximum(floats.exponent_field(value) - 127, fmt.lowest_exponent)
+    return Factor(value, np.where(value == 0, ZERO_EXPONENT, exponent))
+
+
+@cache
+def _all_factors(fmt: Format) -> Factor:
+    return _float_factor(np.arange(max(1 << fmt.bits, 32), dtype=np.uint32), fmt)
+
+
 def factor(code: Lanes, element: Element) -> Factor:
     """From unsigned lanes of at least 32 bits, whose low bits hold the element."""
+    if isinstance(element, Format) and element.bits <= 6:
+        values, exponents = (take(bits(part), code) for part in _all_factors(element))
+        return Factor(values.view(np.float32), signed(exponents))
     if isinstance(element, Format):
-        value = widen_codes(code, element)
-        exponent = np.maximum(floats.exponent_field(value) - 127, element.lowest_exponent)
-        return Factor(value, np.where(value == 0, ZERO_EXPONENT, exponent))
+        return _float_factor(code, element)
     if element.kind == "f":
         return Factor(low_bits_as(code, element), code.astype(np.int32) & 0)
     spare = 32 - element_bits(element)

@@ -83,7 +83,7 @@ def _trace_run_loop(function: Function) -> None:
 def _start_workgroup(function: Function, group: Record) -> None:
     ticket = function.fetch_and_increment(group.tickets + Tickets.next.offset)
     function.finish_if(ticket >= Record(Tickets, group.tickets).end, Reason.DRAINED)
-    function.copy(group.address + OWN_OFFSET, group.template + OWN_OFFSET, group.state_bytes - OWN_OFFSET)
+    _copy_template(function, group)
     # The last window may be short, and has an order of its own.
     place = ticket % SHUFFLE_WINDOW
     is_last = ticket - place + SHUFFLE_WINDOW > group.workgroups
@@ -97,6 +97,19 @@ def _start_workgroup(function: Function, group: Record) -> None:
             id_place = Record(IdRecord, group.id_places + axis * ctypes.sizeof(IdRecord))
             word = scalars + 4 * id_place.scalar_word
             function.store(word, function.load(word, np.uint32) | (program_id * id_place.factor).astype(np.uint32))
+
+
+def _copy_template(function: Function, group: Record) -> None:
+    start = Variable(function, np.uint64(OWN_OFFSET))
+
+    def copy_up_to(end: Lanes) -> None:
+        function.copy(group.address + start.get(), group.template + start.get(), end - start.get())
+
+    with function.counting(np.where(group.spare_bytes == 0, 0, group.wave_count)) as wave:
+        scratch = WAVES_OFFSET + wave * group.wave_bytes + group.scratch_offset
+        copy_up_to(scratch - group.spare_bytes)
+        start.set(scratch)
+    copy_up_to(group.state_bytes)
 
 
 def _run_wave(function: Function, group: Record, wave: Record, changes: Lanes) -> Lanes:
