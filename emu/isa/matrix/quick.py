@@ -34,7 +34,7 @@ class Packed(NamedTuple):
 
     values: Sequence[Lanes]
     pairs: Sequence[Lanes]  # of exponents
-    scale: Lanes | None
+    scale: Lanes  # or None
 
     @classmethod
     def of(cls, parts: Sequence[Lanes]) -> "Packed":
