@@ -11,6 +11,7 @@ import pytest
 
 import emu
 from emu.imports import import_quickly
+from emu.pytest_plugin import own_modules
 from emu.runtime.options import make_options
 
 _OPTIONS = ("engine", "check", "seed", "threads", "autotune", "budget", "fresh")
@@ -91,6 +92,7 @@ def _activate(config: pytest.Config, given: Namespace) -> None:
         return
     stack = ExitStack()
     config.add_cleanup(stack.close)
+    stack.enter_context(own_modules.imported_as_they_are())
     try:
         for target in targets:
             make_options(target, **_options(given))

@@ -110,3 +110,11 @@ def test_each_second_goes_to_the_innermost_account(gpu, monkeypatch):
     spend(1000)
     triton.compile(triton.compiler.ASTSource(clear, {"x": "*i32"}))
     assert clock.seconds == {clock.TORCH: 1, clock.EMULATOR: 10, clock.COMPILER: 200}
+
+
+def test_pytest_rewrites_the_suite_but_not_the_emulator(tmp_path):
+    (tmp_path / "test_rewriting.py").write_text(
+        "from emu.children import parent\n"
+        "def test(): assert ['@pytest_ar' in names for names in (globals(), vars(parent))] == [True, False]\n"
+    )
+    assert "1 passed" in run_module(["pytest", "--emu", "gfx942"], tmp_path).stdout
