@@ -75,10 +75,12 @@ class counted_within_imports:
     # Each launch enters one, and a class costs less than a generator.
     def __enter__(self) -> None:
         self._names = _imports_under_way()
-        _counted_imports.append(self._names)
+        if self._names:
+            _counted_imports.append(self._names)
 
     def __exit__(self, *exception: object) -> None:
-        _counted_imports.remove(self._names)
+        if self._names:
+            _counted_imports.remove(self._names)
 
 
 def is_counting() -> bool:

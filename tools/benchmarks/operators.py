@@ -1,6 +1,7 @@
 """torch's operators on the emulated device, each as a multiple of the time of its float32 form on the CPU."""
 
 import statistics
+import time
 import timeit
 from collections.abc import Iterator
 from typing import Any
@@ -38,11 +39,11 @@ def small_call_rows() -> Iterator[dict[str, str]]:
 
 
 def measure(case: Case, dtypes: tuple[torch.dtype, ...]) -> tuple[float, dict[torch.dtype, float]]:
-    """The seconds of the CPU's float32, and each type's multiple of that on the device."""
-    reference = timeit.Timer(case(Maker(torch.float32, "cpu")))
+    """The processor's seconds for float32 on the CPU, and each type's multiple of that on the device."""
+    reference = timeit.Timer(case(Maker(torch.float32, "cpu")), timer=time.process_time)
     on_cpu, on_device = [], {dtype: [] for dtype in dtypes}
     with emu.device(TARGET):
-        timers = {dtype: timeit.Timer(case(Maker(dtype, "cuda"))) for dtype in dtypes}
+        timers = {dtype: timeit.Timer(case(Maker(dtype, "cuda")), timer=time.process_time) for dtype in dtypes}
     for _ in range(_ROUNDS):
         on_cpu.append(_best(reference, number=1, repeat=3))
         with emu.device(TARGET):

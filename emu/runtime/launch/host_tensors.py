@@ -9,8 +9,8 @@ from emu.runtime.reporting import calling_site
 
 
 def host_tensor_findings(work: Work, options: Options) -> list[Finding]:
-    """Without the check there is only a warning. A program that opens the device itself may pass what it likes."""
-    names = [tensor.name for tensor in work.tensors if tensor.is_on_host] if options.for_real_gpu else []
+    """Without the check there is only a warning."""
+    names = [tensor.name for tensor in work.tensors if tensor.is_on_host]
     if not names:
         return []
     messages = [f"argument {name} is a CPU tensor, which a real GPU would refuse" for name in names]

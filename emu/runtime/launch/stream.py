@@ -58,7 +58,8 @@ def run_launch(work: Dispatch | Call, source_checks: Sequence[SourceCheck] = (),
         is_public = not is_private()
         is_checked = is_public and (options.checks or source_checks)
         checks = _checks_of(work, source_checks, schedule, progress) if is_checked else []
-        misplaced = host_tensor_findings(work, options) if is_public else []
+        # A program that opens the device itself may pass what it likes.
+        misplaced = host_tensor_findings(work, options) if is_public and options.for_real_gpu else []
         observers = [progress, *checks, *active_observers()]
         if unset.is_any_followed() and "init" not in options.checks and is_public:
             observers.append(Hooks(on_hold=lambda allocation: unset.forget(allocation.owner())))

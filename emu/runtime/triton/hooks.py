@@ -77,9 +77,9 @@ def _per_device(name: str, current_key: Callable[[], Any], create: Callable[[Any
 
     def get(owner: Any) -> Any:
         caches = vars(owner).setdefault("_emulated_caches", {})
-        if (key := current_key()) not in caches:
-            caches[key] = create(owner)
-        return caches[key]
+        if (cache := caches.get(key := current_key())) is None:
+            cache = caches[key] = create(owner)
+        return cache
 
     def assign(owner: Any, value: Any) -> None:
         # The first assignment is the constructor's, and makes the cache that a real GPU will use.
