@@ -7,7 +7,7 @@ what it is and has an action on a `Wave`. The code also says how large a wave's 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -88,8 +88,7 @@ WINDOW_BITS = 35
 Words = NDArray[np.uint32]
 
 
-@dataclass(frozen=True, slots=True)
-class Statement:
+class Statement(NamedTuple):
     """One instruction as it is written."""
 
     mnemonic: str
@@ -254,13 +253,13 @@ class Code(ABC):
         statement = self.statements[index]
         if statement.chain:
             return statement, False
-        return replace(statement, chain=self.inferred_chain(index)), True
+        return statement._replace(chain=self.inferred_chain(index)), True
 
     def move_source(self, path: str) -> None:
         """Triton's cache ignores paths, so the text may name another file that once held the same kernel."""
         old = next((item.chain[-1].path for item in self.statements[self.kernel_start :] if item.chain), path)
         if old != path:
-            self.statements[:] = [replace(item, chain=moved_chain(item.chain, old, path)) for item in self.statements]
+            self.statements[:] = [item._replace(chain=moved_chain(item.chain, old, path)) for item in self.statements]
 
     # For debuggers, which see one wave's `scalars` [word] and `vectors` [register, lane].
 

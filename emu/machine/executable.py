@@ -108,8 +108,14 @@ class Executable:
         return frozenset(index for index in range(len(self.statements)) if is_wanted(self.declaration(index)))
 
     def operations(self, counts: Counts) -> Operations:
+        # Lines and declarations are slow to hash, and neighbouring statements share their chain.
+        alike: dict[tuple[int, int], list[int]] = {}
+        ran = np.flatnonzero(counts)
+        for index, form, count in zip(
+            *(column.tolist() for column in (ran, self.decoding.form_numbers[ran], counts[ran])), strict=True
+        ):
+            alike.setdefault((id(self.statements[index].chain), form), [index, 0])[1] += count
         operations: Operations = Counter()
-        for index in np.flatnonzero(counts).tolist():
-            line = next(iter(self.statements[index].chain), None)
-            operations[line, self.declaration(index)] += int(counts[index])
+        for index, count in alike.values():
+            operations[next(iter(self.statements[index].chain), None), self.declaration(index)] += count
         return operations

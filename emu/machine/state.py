@@ -147,6 +147,7 @@ class GroupState:
         self.bytes = padded[self.address - unaligned :][: geometry.state_bytes]
         self.bytes[:WAVES_OFFSET] = 0
         self.header: Any = GroupHeader.from_buffer(self.bytes.data)
+        self._wave_headers: dict[int, WaveHeader] = {}
         self._waves = self.bytes[WAVES_OFFSET : geometry.shared_offset(0)].reshape(geometry.wave_count, -1)
 
     def fill(self, registers: int = POISON, shared_memory: int = POISON) -> None:
@@ -159,7 +160,10 @@ class GroupState:
         return self.address + WAVES_OFFSET + place * self.geometry.wave_bytes
 
     def wave_header(self, place: int) -> Any:
-        return WaveHeader.from_buffer(self.bytes.data, WAVES_OFFSET + place * self.geometry.wave_bytes)
+        if place not in self._wave_headers:
+            offset = WAVES_OFFSET + place * self.geometry.wave_bytes
+            self._wave_headers[place] = WaveHeader.from_buffer(self.bytes.data, offset)
+        return self._wave_headers[place]
 
     @cached_property
     def scalars(self) -> NDArray[np.uint32]:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from emu.machine.executable import Executable
 
 # About as many steps as take the time of compiling the handler.
-STEPS = 128
+STEPS = 96
 _FEWER_STEPS = {Kind.MATRIX: 16, Kind.ATOMIC: 16}
 _steps_taken: Counter[str] = Counter()  # by all kernels, for each handler that is not compiled
 

@@ -17,6 +17,8 @@ from emu.native.value import Value
 # A NumPy array or scalar, or a traced `Value`. They share operators but no nominal type.
 Lanes: TypeAlias = Any
 
+_UNSIGNED, _SIGNED = ({size: np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8)} for kind in "ui")
+
 
 def require_subnormals() -> None:
     """Float arithmetic on lanes needs the host's default float mode, and that is left alone."""
@@ -29,12 +31,12 @@ def require_subnormals() -> None:
 
 def bits(value: Lanes) -> Lanes:
     """The same bits as unsigned integers."""
-    return value.view(f"u{value.dtype.itemsize}")
+    return value.view(_UNSIGNED[value.dtype.itemsize])
 
 
 def signed(value: Lanes) -> Lanes:
     """The same bits as signed integers."""
-    return value.view(f"i{value.dtype.itemsize}")
+    return value.view(_SIGNED[value.dtype.itemsize])
 
 
 def width(value: Lanes) -> int:
@@ -48,14 +50,16 @@ def power_of_two(exponent: Lanes, dtype: Any) -> Lanes:
 
 
 def broadcast(value: Lanes, count: int) -> Lanes:
-    return value.broadcast(count) if isinstance(value, Value) else np.broadcast_to(value, count)
+    if isinstance(value, Value):
+        return value.broadcast(count)
+    return np.asarray(value).repeat(count) if np.isscalar(value) else np.broadcast_to(value, count)
 
 
 def rarely(condition: Lanes, usual: Lanes, compute: Callable[[], Lanes]) -> Lanes:
     """`np.where(condition, compute(), usual)`, without the cost of `compute` when no lane needs it."""
     function = getattr(condition, "function", None)
     if function is None:
-        return np.where(condition, compute(), usual) if np.any(condition) else usual
+        return np.where(condition, compute(), usual) if np.count_nonzero(condition) else usual
     result = Variable(function, usual)
     with function.rarely(np.any(condition)):
         result.set(np.where(condition, compute(), usual))
@@ -87,7 +91,7 @@ def pack_mask(flags: Lanes) -> Lanes:
 def unpack_mask(mask: Lanes) -> Lanes:
     if isinstance(mask, Value):
         return Mask(mask)
-    return np.unpackbits(np.reshape(mask, 1).view(np.uint8), bitorder="little").view(bool)
+    return np.unpackbits(np.frombuffer(mask.tobytes(), np.uint8), bitorder="little").view(bool)
 
 
 def leading_zeros(value: Lanes) -> Lanes:

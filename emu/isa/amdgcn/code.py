@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from emu.errors import UsageError
 from emu.isa.amdgcn.calling_convention import CallingConvention
 from emu.isa.amdgcn.control import barrier_state
-from emu.isa.amdgcn.decode import decode
 from emu.isa.amdgcn.host_descriptors import encode_host_descriptor
 from emu.isa.amdgcn.hostcall import Hostcall
 from emu.isa.amdgcn.memory.copy_queue import CopyQueue
@@ -46,6 +45,15 @@ from emu.targets import Feature, Target
 _QUEUED_COPY = re.compile(r"_load_lds_|\blds\b|_async_")
 _VECTOR_RANGE = re.compile(r"([va])(?:(\d+)|\[(\d+):(\d+)\])")
 _DYNAMIC_STACK_BYTES = 1024  # HIP's default
+_LENIENT = Mode()
+
+
+@cache
+def _defined() -> Any:
+    """Defining the instructions takes a while, and a kernel whose handlers are all on disk does without them."""
+    from emu.isa.amdgcn import decode
+
+    return decode
 
 
 class AmdgcnCode(Code):
@@ -80,7 +88,8 @@ class AmdgcnCode(Code):
         self.state_size = StateSize(SCALAR_WORDS, end, scratch, shared_bytes, end - self._visible_registers)
 
     def decode(self, index: int, mode: int | None = None) -> Instruction:
-        return decode(self._context, index, Mode() if mode is None else Mode.numbered(mode))
+        chosen = _LENIENT if mode is None else Mode.numbered(mode)
+        return cast(Instruction, _defined().decode(self._context, index, chosen))
 
     def start(self, shape: LaunchShape, waves: FreshWaves, resident_waves: int) -> Start:
         host = Hostcall(resident_waves) if self._calls_host else None
@@ -172,9 +181,11 @@ class Amdgcn(InstructionSet):
         return AmdgcnCode(text, target)
 
     def fidelities(self, target: Target) -> Mapping[str, Fidelity]:
+        _defined()
         return {definition.name: definition.fidelity for definition in definitions_for(target)}
 
     def describe(self, is_wanted: Callable[[str], bool]) -> list[Description]:
+        _defined()
         return [definition.describe() for definition in all_definitions() if is_wanted(definition.name)]
 
     def names_in(self, line: str) -> list[str]:

@@ -1,6 +1,7 @@
 """The float controls in a wave's MODE register (CDNA3 manual, 3.5; CDNA5 manual, 3.4.3 and 7.2.3.1)."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ class Mode:
     is_gfx12: bool = False  # which has no IEEE and clamp bits
 
     @classmethod
+    @cache
     def numbered(cls, number: int) -> "Mode":
         """The reverse of `mode_number`."""
         return cls((number & 0x3FF) | ((number >> 10) << _FP16_OVERFLOW))

@@ -102,6 +102,8 @@ class Source(NamedTuple):
     sign_extended: bool
 
     def with_sign_modifiers(self, value: Lanes) -> Lanes:
+        if not (self.absolute or self.negated):
+            return value
         code, sign = bits(value), 1 << (8 * value.dtype.itemsize - 1)
         if self.absolute:
             code = code & (sign - 1)

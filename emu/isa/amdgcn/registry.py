@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from emu.errors import UnsupportedError
@@ -81,6 +82,7 @@ def respell(old: str, new: str, needs: Targets) -> None:
     define(new, original.decode, needs, original.fidelity, original=original)
 
 
+@lru_cache(maxsize=4096)
 def without_encoding(mnemonic: str) -> str:
     return _ENCODING.sub("", mnemonic, count=1)
 

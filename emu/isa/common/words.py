@@ -15,11 +15,14 @@ def join_words(words: Sequence[Lanes]) -> Lanes:
 
 def split_words(value: Lanes) -> list[Lanes]:
     code = bits(value)
+    if code.dtype.itemsize == 4:
+        return [code]
     return [(code >> shift).astype(np.uint32) for shift in range(0, 8 * code.dtype.itemsize, 32)]
 
 
 def low_bits_as(code: Lanes, dtype: Any) -> Lanes:
-    return code.astype(f"u{np.dtype(dtype).itemsize}").view(dtype)
+    size = np.dtype(dtype).itemsize
+    return (code if code.dtype.itemsize == size else code.astype(f"u{size}")).view(dtype)
 
 
 def word_count(dtype: Any) -> int:

@@ -16,6 +16,8 @@ from emu.native.lanes import Lanes
 
 Bytes = NDArray[np.uint8]
 
+_STATUSES = list(Status)
+
 
 def step(
     instruction: Instruction, state: GroupState, place: int, memory: GlobalMemory, ledger: Ledger | None = None
@@ -28,7 +30,7 @@ def step(
             status = run_logged(instruction.action, wave, ledger, *identity)
         else:
             status = instruction.action(wave)
-    return Status.NEXT if status is None else Status(int(status))
+    return Status.NEXT if status is None else _STATUSES[status]
 
 
 class ArrayWave(DeclaredWave):
@@ -69,7 +71,7 @@ class ArrayWave(DeclaredWave):
         self._state.wave_header(self._place).mode = int(mode)
 
     def unusual(self, condition: Lanes) -> bool:
-        return bool(np.any(condition))
+        return bool(np.count_nonzero(condition))
 
     def repeat(self, condition: Callable[[], Lanes], body: Callable[[], None]) -> None:
         while condition():

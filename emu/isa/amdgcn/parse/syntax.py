@@ -98,8 +98,9 @@ def parse_operand(text: str) -> Operand | None:
     return None
 
 
-def registers_in(text: str) -> list[Operand]:
-    return [operand for token in split_tokens(text) if (operand := parse_operand(token)) and operand.file]
+@lru_cache(maxsize=1 << 12)
+def registers_in(text: str) -> tuple[Operand, ...]:
+    return tuple(operand for token in split_tokens(text) if (operand := parse_operand(token)) and operand.file)
 
 
 def find_symbol(name: str, symbols: Mapping[str, int]) -> int:
