@@ -45,10 +45,7 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-logo
 
 benchmark: $(READY)
-	$(BIN)/python -m tools.benchmarks.against_interpreter
-	$(BIN)/python -m tools.benchmarks.gemm
-	$(BIN)/python -m tools.benchmarks.overheads
-	$(BIN)/python -m tools.benchmarks.encode
+	$(BIN)/python -m tools.benchmarks
 
 recordings: $(READY)
 	set -e; for target in gfx90a gfx942 gfx950 gfx1100 gfx1201 gfx1250; do \

@@ -141,4 +141,4 @@ class Compiler:
 @cache
 @clock.uncounted()
 def host_compiler() -> Compiler:
-    return Compiler()
+    return Compiler(("avx512", "avx10") if os.environ.get("EMU_AVX512") == "0" else ())

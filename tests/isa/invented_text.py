@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 
+import emu.isa.amdgcn.instructions  # noqa: F401  (fills the registry)
 from emu.errors import UnsupportedError
 from emu.isa.amdgcn.alu.dual_issue import HALVES
 from emu.isa.amdgcn.mode import Mode

@@ -7,6 +7,7 @@ from collections import defaultdict
 import pytest
 from triton.backends.amd import compiler
 
+import emu.isa.amdgcn.instructions  # noqa: F401  (fills the registry)
 from emu.errors import UnsupportedError
 from emu.isa.amdgcn import registry
 from emu.isa.amdgcn.generations import ALL, GFX9

@@ -31,6 +31,13 @@ def test_the_limit_of_the_cache(command, monkeypatch, tmp_path):
     assert 0 < sum(path.stat().st_size for path in tmp_path.iterdir()) <= 20 * 1024
 
 
+def test_avx512_can_be_left_unused(monkeypatch):
+    script = "from emu.native.compiler import host_compiler; print(*host_compiler().cpu_features)"
+    monkeypatch.setenv("EMU_AVX512", "0")
+    features = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert features.strip() and "avx512" not in features
+
+
 def test_the_stepper_leaves_instructions_uncompiled(command, monkeypatch, tmp_path):
     def count_compiled(stepper):
         monkeypatch.setenv("EMU_CACHE_DIR", str(tmp_path / stepper))

@@ -1,11 +1,12 @@
 """The kernels of the benchmark, at the sizes that it uses."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from kernels import flash_attention, matmul, prefix_sum, recurrence, rms_norm, softmax, vector_add
+from tools.benchmarks import tuned_kernels
 
 Inputs = list[torch.Tensor]
 
@@ -56,3 +57,5 @@ CASES = {
         flash_attention.TOLERANCE,
     ),
 }
+
+CHECKED_CASES = CASES | {"matmul with hints": replace(CASES["f16 matmul"], run=tuned_kernels.matmul)}

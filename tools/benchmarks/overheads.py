@@ -1,13 +1,11 @@
 """Fixed costs, and how time and memory scale. Run it with `make benchmark`."""
 
 import statistics
-import tempfile
 import timeit
 from collections.abc import Iterator
 
 from emu.cli.tables import show_rows
 from tools.benchmarks import probes
-from tools.benchmarks.cases import CASES
 from tools.benchmarks.processes import in_new_process, python
 
 Row = tuple[str, float, str, float, str]  # a figure, the one that it is held against, and their unit
@@ -16,31 +14,21 @@ Row = tuple[str, float, str, float, str]  # a figure, the one that it is held ag
 def _new_process() -> Row:
     script = ("-m", "tools.benchmarks.one_launch")
     sides = (lambda: python("-m", "emu", "run", *script), lambda: python(*script, TRITON_INTERPRET="1"))
-    ours, theirs = zip(*([timeit.timeit(side, number=1) for side in sides] for _ in range(11)), strict=True)
+    ours, theirs = zip(*([timeit.timeit(side, number=1) for side in sides] for _ in range(7)), strict=True)
     return "a new process, vector add", statistics.median(ours), "the interpreter", statistics.median(theirs), "s"
-
-
-def _own_compilation() -> Row:
-    seconds = {}
-    for name in CASES:
-        with tempfile.TemporaryDirectory() as empty:
-            seconds[name] = in_new_process(probes.own_compilation, name, EMU_CACHE_DIR=empty)
-    timed_import = "import time; start = time.perf_counter(); import torch; print(time.perf_counter() - start)"
-    importing = min(float(python("-c", timed_import)) for _ in range(3))
-    slowest = max(seconds, key=seconds.__getitem__)
-    return f"own compilation, caches empty, {slowest}", seconds[slowest], "import torch", importing, "s"
 
 
 def _rows() -> Iterator[Row]:
     ours, theirs = (1e6 * in_new_process(probes.empty_launch, TRITON_INTERPRET=flag) for flag in "01")
     yield "an empty launch", ours, "the interpreter", theirs, "us"
     yield _new_process()
-    yield _own_compilation()
-    one, two = in_new_process(probes.one_and_two_threads)
-    yield "one thread, f16 GEMM of 1024^3", one, "two threads", two, "s"
-    large, small = (in_new_process(probes.time_and_memory, programs, 2, "") for programs in (100_000, 10_000))
-    yield "100,000 programs: time", large[0], "10,000", small[0], "s"
-    yield "100,000 programs: memory", large[1], "10,000", small[1], "MiB"
+    for name in probes.THREADED:
+        one, two = in_new_process(probes.one_and_two_threads, name)
+        yield f"one thread, {name}", one, "two threads", two, "s"
+    for engine, count in (("isa", 20_000), ("tl", 4_000)):
+        large, small = (in_new_process(probes.time_and_memory, size, 2, "", engine) for size in (10 * count, count))
+        yield f"{10 * count:,} programs, {engine} engine: time", large[0], f"{count:,}", small[0], "s"
+        yield f"{10 * count:,} programs, {engine} engine: memory", large[1], f"{count:,}", small[1], "MiB"
     base, longer, wider = (
         in_new_process(probes.time_and_memory, programs, repeats, "all")[1]
         for programs, repeats in ((1000, 2), (1000, 20), (10_000, 2))

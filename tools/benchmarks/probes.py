@@ -6,6 +6,7 @@ import time
 import timeit
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,8 @@ import triton
 import triton.language as tl
 
 import emu
-from emu.isa.amdgcn.code import AmdgcnCode
-from emu.machine.executable import Executable
-from emu.native.compiler import Compiler
-from emu.patches import Patches
 from kernels import matmul
-from tools.benchmarks.cases import CASES
+from tools.benchmarks import tuned_kernels
 
 
 @triton.jit
@@ -58,39 +55,27 @@ def empty_launch() -> float:
         return _best(lambda: nothing[(1,)](x), 300)
 
 
-def own_compilation(name: str) -> float:
-    """Decoding the assembly, and compiling for the host."""
-    seconds, depth = 0.0, 0
-
-    def timed(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        nonlocal seconds, depth
-        start, depth = time.perf_counter(), depth + 1
-        result, depth = original(*arguments, **keywords), depth - 1
-        seconds += 0 if depth else time.perf_counter() - start
-        return result
-
-    with Patches() as patches, emu.device("gfx942", threads=1):
-        patches.wrap(AmdgcnCode, "__init__", timed)
-        patches.wrap(Executable, "__init__", timed)
-        patches.wrap(Compiler, "address", timed)
-        CASES[name].run(*(tensor.cuda() for tensor in CASES[name].make_inputs()))
-    return seconds
+THREADED = {
+    "f16 GEMM of 1024^3": (matmul.matmul, [(1024, 1024)] * 2),
+    "split-K GEMM with atomics": (partial(tuned_kernels.matmul, splits=4), [(512, 4096), (4096, 512)]),
+    "backward pass with atomics in its loop": (tuned_kernels.linear_backward, [(8192, 64), (64, 1024), (8192, 1024)]),
+}
 
 
-def one_and_two_threads() -> list[float]:
-    a, b = torch.randn(2, 1024, 1024).half()
-    results, rounds = [], []
-    for threads in (1, 2) * 5:
+def one_and_two_threads(name: str) -> list[float]:
+    run, shapes = THREADED[name]
+    on_host, results, rounds = [torch.randn(shape).half() for shape in shapes], [], []
+    for threads in (1, 2) * 7:
         with emu.device("gfx942", threads=threads):
-            inputs, start = (a.cuda(), b.cuda()), time.perf_counter()
-            results.append(matmul.matmul(*inputs).cpu())
+            inputs, start = [tensor.cuda() for tensor in on_host], time.perf_counter()
+            results.append(run(*inputs).cpu())
             rounds.append(time.perf_counter() - start)
     assert all(torch.equal(result, results[0]) for result in results)
     return [min(rounds[0::2]), min(rounds[1::2])]
 
 
-def time_and_memory(programs: int, repeats: int, check: str) -> list[float]:
-    with emu.device("gfx942", threads=1, check=check):
+def time_and_memory(programs: int, repeats: int, check: str, engine: str = "isa") -> list[float]:
+    with emu.device("gfx942", engine=engine, threads=1, check=check):
         x = torch.ones(programs * 1024, device="cuda")
         accumulate[(1,)](x, repeats, 1024)
         growth = _peak_growth(lambda: accumulate[(programs,)](x, repeats, 1024))
