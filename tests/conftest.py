@@ -1,6 +1,7 @@
 import gc
 import os
 import re
+import threading
 
 import pytest
 import triton
@@ -54,6 +55,13 @@ def pytest_collection_finish():
 
 def pytest_unconfigure():
     gc.unfreeze()
+
+
+def pytest_runtest_teardown():
+    # What one test left to compile must not land in the next one's cache.
+    for thread in threading.enumerate():
+        if thread.name == "emu compiler":
+            thread.join()
 
 
 @pytest.fixture

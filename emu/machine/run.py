@@ -50,7 +50,7 @@ class Run:
         self._tallies: list[Tally] = []  # of each thread
         self._fuel = self._setup.ledger.fuel if self._setup.ledger else FUEL
         self._fuel_burnt = 0  # since code was last promoted
-        self._waves = dispatch.workgroups * dispatch.cluster_waves
+        self._waves = self._setup.tickets.end * dispatch.cluster_waves
         self._failures: list[tuple[int, BaseException]] = []  # by ticket
         self._failed_at: int | None = None
         self._blocked: set[tuple[int, int]] = set()  # waves that have already stopped where they are
