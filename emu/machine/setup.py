@@ -71,6 +71,7 @@ class Setup:
             self.tables = executable.tables(variant)
 
         self.memory.begin(audience.hold, schedule.addresses, audience.watches)
+        self.memory.guards = audience.guards if self.ledger else []
         for tensor in dispatch.tensors:
             self.memory.hold(tensor.allocation)
         header.grid_x, header.grid_y, _ = dispatch.grid

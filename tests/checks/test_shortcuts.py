@@ -209,3 +209,13 @@ def test_a_register_is_unset_only_once_a_wave_takes_the_branch_past_its_write(fi
     assert (found(), effort) == ((), [])
     skips[64] = 1
     assert [finding.check for finding in found()] == ["init"]
+
+
+def test_further_runs_start_from_what_a_large_tensor_held(findings, executor, monkeypatch):
+    x, starts, run = np.arange(1 << 18, dtype=np.int32), [], Reruns._run
+    monkeypatch.setattr(Reruns, "_run", lambda *given, **named: starts.append(x[:300].tolist()) or run(*given, **named))
+    # Waves share words of marks and read what they write, so the launch is run again with a shadow.
+    indices = np.arange(3, 259, dtype=np.int32)
+    assert not findings(lambda: move[(2,)](x, indices, indices, f"large {executor}", num_warps=2))
+    assert starts and all(start == list(range(300)) for start in starts)
+    assert x[:300].tolist() == [n + (3 <= n < 259) for n in range(300)]

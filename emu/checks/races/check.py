@@ -30,7 +30,9 @@ class AccessCheck:
     def observe(self, work: Work) -> Hooks:
         assert isinstance(work, Dispatch)
         self._dispatch, self._reruns = work, Reruns(work, self._schedule, self._progress)
-        return replace(self._new_followers(), on_hold=self._hold, on_end=self._end)
+        hooks = self._new_followers()
+        guards = self._reruns.defer_copies(item for item, state in self._unset_bytes.items() if not state)
+        return replace(hooks, guards=guards, on_hold=self._hold, on_end=self._end)
 
     def _hold(self, allocation: Allocation) -> None:
         self._reruns.hold(allocation)

@@ -1,9 +1,10 @@
 """Runs a launch again from the same memory, with doubtful data altered, to see whether that data matters."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from emu.machine.run import Run
 _PATTERNS = (0x78787878, 0xC7C7C7C7)
 # Only a NaN shows through a product with zero. Unset data is one already, in the run that counts.
 _NAN = 0xFFFFFFFF
+_LARGE_BYTES = 1 << 19  # a smaller copy costs less than a guard that is called
 
 
 @dataclass(frozen=True)
@@ -44,13 +46,31 @@ class Reruns:
     def __init__(self, dispatch: Dispatch, schedule: Schedule, progress: Observer) -> None:
         self._dispatch, self._schedule, self._progress, self._journal = dispatch, schedule, progress, Journal()
         self.allocations = list(dict.fromkeys(tensor.allocation for tensor in dispatch.tensors))
+        self._deferred: list[Allocation] = []
         self._own_results: dict[Allocation, Bytes] | None = None  # copied before the first further run
 
     def hold(self, allocation: Allocation) -> None:
         """For every run, the launch's own included."""
-        self._journal.note(allocation)
         if allocation not in self.allocations:
+            self._copy_deferred()  # it may share memory with one of them
             self.allocations.append(allocation)
+        if allocation not in self._deferred:
+            self._journal.note(allocation)
+
+    def defer_copies(self, inputs: Iterable[Allocation]) -> dict[Allocation, Callable[[], None]]:
+        """Large `inputs` are copied only once that is needed. Returns the guards that the launch's own run needs."""
+        self._deferred = [item for item in inputs if item.extent.size >= _LARGE_BYTES and self._stands_alone(item)]
+        return {allocation: partial(self._journal.note, allocation) for allocation in self._deferred}
+
+    def _stands_alone(self, allocation: Allocation) -> bool:
+        """Whether no other argument has any of its host memory."""
+        start, size, _ = allocation.extent
+        others = (other.extent for other in self.allocations if other is not allocation)
+        return not any(other.address < start + size and start < other.address + other.size for other in others)
+
+    def _copy_deferred(self) -> None:
+        while self._deferred:
+            self._journal.note(self._deferred.pop())
 
     @contextmanager
     def keeping_results(self) -> Iterator[None]:
@@ -68,6 +88,7 @@ class Reruns:
 
     def _rewind(self) -> None:
         if self._own_results is None:
+            self._copy_deferred()
             self._own_results = self._results = self._journal.contents()
         self._journal.take_back()
 

@@ -85,6 +85,7 @@ class GlobalMemory:
         self._regions: dict[int, list[tuple[Region, RegionRecord]]] = {}
         self._lock = threading.Lock()
         self.host: Host | None = None
+        self.guards: list[tuple[Allocation, Callable[[], None]]] = []  # yet to be called; see `Hooks`
         self._own: dict[int, int] = {}  # how many of its own memories each window has
         self.begin(on_hold, addresses, watches)
 
@@ -95,7 +96,7 @@ class GlobalMemory:
 
     def end(self) -> None:
         """Lets go of all but its own memories, so that another launch can begin."""
-        self._on_hold = None
+        self._on_hold, self.guards = None, []
         for window, regions in list(self._regions.items()):
             if len(regions) > (own := self._own.get(window, 0)):
                 self._table[window] = regions[own][1].next
@@ -126,9 +127,20 @@ class GlobalMemory:
             watch.is_hit |= watch.is_within(starts, size)
 
     def mark_written(self, region: Region) -> None:
+        """Before the stepper writes it."""
         for held, record in self._regions[region.start >> WINDOW_BITS]:
             if held is region:
                 record.own_marks[IS_WRITTEN] = 1
+        if due := [call for allocation, call in self.guards if allocation is region.allocation]:
+            for call in due:
+                call()
+            self.guards = [guard for guard in self.guards if guard[0] is not region.allocation]
+            for held, record in (entry for regions in self._regions.values() for entry in regions):
+                if held is region and not self._is_watched(region):
+                    record.writable_size = record.size
+
+    def _is_watched(self, region: Region) -> bool:
+        return any(region.start <= watch.address < region.end for watch in self.watches)
 
     def is_any_read_ahead_and_written(self) -> bool:
         with self._lock:
@@ -143,7 +155,9 @@ class GlobalMemory:
     def _add(self, region: Region) -> None:
         start, (host, size, writable), marks = region.start, region.extent, 0
         # Native code then leaves its writes to the stepper.
-        if self.watches and any(start <= watch.address < region.end for watch in self.watches):
+        if self.watches and self._is_watched(region):
+            writable = False
+        if self.guards and any(allocation is region.allocation for allocation, _ in self.guards):
             writable = False
         with self._lock:
             for window in range(start >> WINDOW_BITS, ((start + size) >> WINDOW_BITS) + 1):

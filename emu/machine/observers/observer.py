@@ -1,6 +1,6 @@
 """The one way to watch a launch. Checks, profiles, breakpoints, journals and the progress bar are all observers."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -47,6 +47,8 @@ class Hooks:
     """What one observer wants to hear of one launch. A log, a stop or a watch keeps the launch on one thread."""
 
     on_hold: Callable[[Allocation], None] | None = None  # before the launch can first touch a tensor
+    # Each is called before the first write to its tensor, which then takes the stepper. They need a log.
+    guards: Mapping[Allocation, Callable[[], None]] | None = None
     on_progress: Callable[[int], None] | None = None  # every few milliseconds, with the workgroups started
     on_log: Callable[[Log, GroupState], None] | None = None  # with the latest accesses and barriers of that state
     takes_brief_log: bool = False  # see `Ledger`
@@ -76,6 +78,10 @@ class Audience:
     @property
     def takes_brief_log(self) -> bool:
         return self.wants_log and all(hooks.takes_brief_log for hooks in self._hooks if hooks.on_log)
+
+    @property
+    def guards(self) -> list[tuple[Allocation, Callable[[], None]]]:
+        return [guard for hooks in self._hooks if hooks.guards for guard in hooks.guards.items()]
 
     def hold(self, allocation: Allocation) -> None:
         for hooks in self._hooks:
