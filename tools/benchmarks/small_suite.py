@@ -53,10 +53,13 @@ def measure(folder: Path | None, target: str, count: int, seed: int, cpu_time: b
         output, sample = Path(scratch, "times.json"), Path(scratch, "sample.json")
         tests = _pytest_arguments(folder) + ["--cpu-time"] * cpu_time
         on_cpu = ["--device=cpu"] if folder else []
-        drawn = _run([*tests, *on_cpu, f"--draw={count}", f"--draw-seed={seed}"], output, TRITON_INTERPRET="1")
-        sample.write_text(json.dumps(drawn["sample"]))
+        # The interpreter skips many cases, such as those in bf16.
+        draw = [f"--draw={2 * count}", f"--draw-seed={seed}"]
+        drawn = _run([*tests, *on_cpu, *draw], output, TRITON_INTERPRET="1")["sample"]
+        sample.write_text(json.dumps(drawn))
         tests.append(f"--sample={sample}")
         runs = {INTERPRETER: _run([*tests, *on_cpu], output, TRITON_INTERPRET="1")}
+        sample.write_text(json.dumps([case for case in drawn if case in runs[INTERPRETER]["passed"]][:count]))
         for engine, sides in (("isa", (COLD, WARM)), ("tl", (TL_COLD, TL_WARM))):
             caches = {name: f"{scratch}/{engine}/{name}" for name in ("EMU_CACHE_DIR", "TRITON_CACHE_DIR")}
             for side in sides:
