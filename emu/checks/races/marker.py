@@ -49,7 +49,7 @@ class Marker:
                 bit_count += -(-allocation.extent.size // _CHUNK_BYTES) * _CHUNK_BYTES
         self._marking = Marking(
             areas=areas,
-            marks=Marks.empty(bit_count),
+            marks=Marks.empty(bit_count, holder=self),
             coverage=coverage_of([outline for _, outline in outlines]),
             reaches=np.zeros((self._executable.row_count, 3), np.int64),
             suspects=Suspects.empty(self._executable.row_count),

@@ -11,12 +11,11 @@ import numpy as np
 from emu.checks.footprints import POLLED, READ, UPDATED, WRITTEN
 from emu.checks.races.compiling import compiled, inlined
 from emu.checks.races.planes import WORD_SHIFT, bit_at, bits_in, words_of
-from emu.checks.races.records import Record, Records, Words
+from emu.checks.races.records import Record, Records, Words, borrowed_zeros
 from emu.machine.memory.sparse import Bytes, sparse_zeros
 
 CHUNK_SHIFT = 15  # a chunk is as many bytes as have their bits in one page of a plane
 SEVERAL = -1  # as the owner of a word; one that nobody has used has 0
-_SMALL_BITS = 1 << 25
 
 
 class Area(Record):
@@ -46,10 +45,10 @@ class Marks(NamedTuple):
     is_chunk_used: Bytes
 
     @classmethod
-    def empty(cls, bit_count: int) -> "Marks":
+    def empty(cls, bit_count: int, holder: object) -> "Marks":
+        """They last as long as `holder`."""
         words = bit_count >> WORD_SHIFT
-        # Clearing a small block that the allocator has used before is quicker than faulting in fresh pages.
-        usual = np.zeros((3, words), np.int64) if bit_count <= _SMALL_BITS else sparse_zeros((3, words))
+        usual = borrowed_zeros(3 * words, holder).reshape(3, words)
         return cls._make([*usual, *sparse_zeros((3, words)), np.zeros(bit_count >> CHUNK_SHIFT, np.uint8)])
 
 

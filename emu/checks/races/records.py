@@ -4,6 +4,8 @@ A subclass of `Record` is never called. `dtype_of` turns it into the type of an 
 has the class's fields as attributes, and assigning to one changes the array.
 """
 
+import weakref
+from collections import deque
 from collections.abc import Callable
 from functools import cache
 from operator import itemgetter
@@ -24,6 +26,9 @@ Records = NDArray[Any]
 Uint8 = Annotated[int, np.uint8]
 Uint16 = Annotated[int, np.uint16]
 Uint32 = Annotated[int, np.uint32]
+
+_BLOCK_WORDS = 1 << 21
+_spare_blocks: deque[Words] = deque(maxlen=2)
 
 
 class Record:
@@ -61,6 +66,16 @@ def doubled(array: NDArray[Any]) -> NDArray[Any]:
     longer = sparse_zeros((2 * len(array), *array.shape[1:]), array.dtype)
     longer[: len(array)] = array
     return longer
+
+
+def borrowed_zeros(count: int, holder: object) -> Words:
+    """They last as long as `holder`. Clearing pages that were used before is quicker than faulting in fresh ones."""
+    if count > _BLOCK_WORDS:
+        return sparse_zeros((count,))
+    block = _spare_blocks.pop() if _spare_blocks else sparse_zeros((_BLOCK_WORDS,))
+    weakref.finalize(holder, _spare_blocks.append, block)
+    block[:count] = 0
+    return block[:count]
 
 
 def clear(array: NDArray[Any]) -> None:
