@@ -64,6 +64,13 @@ def pytest_runtest_teardown():
             thread.join()
 
 
+@pytest.fixture(autouse=True)
+def compiled_throughout(request, monkeypatch):
+    """These test the handlers on small launches, much of which would by default be left to the stepper."""
+    if re.match(r"tests/(checks|fuzz|golden|kernels|machine|runtime/test_hosts)", request.node.nodeid):
+        monkeypatch.setenv("EMU_STEPPER", "0")
+
+
 @pytest.fixture
 def gpu():
     with emu.device("gfx942") as device:

@@ -71,7 +71,6 @@ def adopted(monkeypatch):
     monkeypatch.setattr(ahead.RunningAhead, "_adopt", noting)
     monkeypatch.setattr(ahead, "_BATCHES_PER_THREAD", 40)
     monkeypatch.setattr(run, "FUEL_OF_A_BATCH", 1 << 10)
-    monkeypatch.setenv("EMU_STEPPER", "0")
     return reasons
 
 

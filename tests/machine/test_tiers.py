@@ -5,20 +5,21 @@ import re
 import time
 import zlib
 from collections import Counter
+from functools import cache
 
 import numpy as np
 import pytest
 
-import emu
 from emu.isa.amdgcn.registers import EXEC, SCALAR_WORDS
 from emu.isa.instruction_sets import load_code
 from emu.isa.interface import Status
 from emu.machine import run, tiers
 from emu.machine.dispatch import Dispatch, Schedule
-from emu.machine.executable import Executable
+from emu.machine.executable import Executable, Intent
 from emu.machine.executors.blocks import fits_in_block, trace_block
 from emu.machine.executors.traced_wave import DECLINED, WaveShape
 from emu.native.compiler import Compiler, host_compiler
+from emu.runtime.launch import loading
 from emu.targets import TARGETS
 from tests.golden.test_recordings import STORED
 from tests.isa.test_executors_agree import DEFINITIONS, invent, prepare
@@ -98,6 +99,14 @@ def test_recordings_replay_with_their_hottest_code_in_blocks(target, monkeypatch
     assert len(installed) > 20
 
 
+@pytest.mark.parametrize("target", ["gfx942", slow("gfx1250")])
+def test_recordings_replay_while_their_code_moves_up(target, empty_cache, monkeypatch):
+    monkeypatch.delenv("EMU_STEPPER")
+    monkeypatch.setattr("emu.machine.executable.host_compiler", cache(Compiler))
+    assert verdicts(STORED / target, target) == {"bit-equal"}
+    assert tiers._steps_taken.total() > 500
+
+
 class Loop:
     """With a compiler and a cache of its own."""
 
@@ -146,9 +155,6 @@ def test_a_spare_core_compiles_meanwhile(empty_cache):
 
 
 def test_a_kernel_is_read_and_decoded_once(empty_cache, monkeypatch):
-    from emu.machine.executable import Intent
-    from emu.runtime.launch import loading
-
     text, target = LOOP.format(times=3), TARGETS["gfx942"]
     first = loading.load_executable(text, target, Intent)
     assert first.decoding.fields(4) == [0, 0, 130, 3]
@@ -158,4 +164,4 @@ def test_a_kernel_is_read_and_decoded_once(empty_cache, monkeypatch):
     assert second.target is target and second.statements == first.statements
     assert second.decoding.fields(4) == [0, 0, 130, 3]
     with pytest.raises(TypeError):
-        loading.load_executable(text, emu.targets.TARGETS["gfx950"], Intent)
+        loading.load_executable(text, TARGETS["gfx950"], Intent)
