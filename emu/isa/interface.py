@@ -4,7 +4,6 @@ An `InstructionSet` turns text into `Code`. The code decodes each statement into
 what it is and has an action on a `Wave`. The code also says how large a wave's state is, and how a wave starts.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -126,7 +125,7 @@ class Terms(NamedTuple):
         return self.shared_memory if space is Space.SHARED else space.value
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class LaunchShape:
     """A launch, apart from its code and its tensors."""
 
@@ -139,7 +138,8 @@ class LaunchShape:
     @property
     def workgroups(self) -> int:
         """Or clusters."""
-        return math.prod(self.grid)
+        x, y, z = self.grid
+        return x * y * z
 
     @property
     def cluster_waves(self) -> int:

@@ -11,7 +11,8 @@ from emu.machine.state import Geometry
 from emu.targets import Target
 
 
-@dataclass(frozen=True)
+# Like the others that each launch makes, it is never changed, but a frozen class would take longer to make.
+@dataclass(unsafe_hash=True)
 class TensorArgument:
     name: str
     allocation: Allocation
@@ -32,7 +33,7 @@ class Schedule:
     addresses: Addresses = DEVICE_ADDRESSES  # the tensors that pointers may lead to
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Dispatch(LaunchShape):
     executable: Executable
     tensors: Sequence[TensorArgument] = ()

@@ -85,8 +85,8 @@ class Setup:
             self.memory.end()
             self.ledger = None
             _idle[self._key] = self
-            for key in list(_idle)[:-_MOST_IDLE]:
-                _idle.pop(key, None)
+            if len(_idle) > _MOST_IDLE:
+                _idle.pop(list(_idle)[0], None)  # noqa: RUF015 (another thread may change it under an iterator)
 
     def _place_waves(self, dispatch: Dispatch, waves: FreshWaves, start: Start) -> None:
         for place, number in enumerate(waves.numbers):

@@ -1,5 +1,7 @@
 """How often each statement runs on one thread."""
 
+import ctypes
+
 import numpy as np
 
 from emu.machine.executable import Counts, Executable
@@ -12,7 +14,7 @@ class Tally:
     def __init__(self, executable: Executable, tables: HandlerTables, has_spare_core: bool) -> None:
         self._executable, self._tables, self._has_spare_core = executable, tables, has_spare_core
         self._changes = np.zeros(executable.row_count + 1, np.int64)
-        self.address = self._changes.ctypes.data
+        self.address = ctypes.addressof(ctypes.c_int64.from_buffer(self._changes.data))  # quicker than NumPy's way
         self._promoted: Counts | None = None
 
     def counts(self) -> Counts:

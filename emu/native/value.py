@@ -249,6 +249,10 @@ class Value(NDArrayOperatorsMixin):
         # NumPy shifts everything out where LLVM's result would be undefined.
         unsigned: Any = amount.view(f"u{self.dtype.itemsize}")
         last, operation = 8 * self.dtype.itemsize - 1, self._shift_name(left)
+        if self.dtype.itemsize == 4 and self.lanes == 16 and "avx512f" in self.function.cpu_features:
+            # The host's own shifts do the same, which LLVM does not always see.
+            name = {"shl": "psllv", "lshr": "psrlv", "ashr": "psrav"}[operation]
+            return self.function.call_named(f"llvm.x86.avx512.{name}.d.512", [self, amount], self.dtype, 16)
         if operation == "ashr":
             return self.derive(f"ashr {self}, {np.minimum(unsigned, last).name}")
         return np.where(unsigned <= last, self.derive(f"{operation} {self}, {amount.name}"), 0)

@@ -31,9 +31,9 @@ def accumulate(x, repeats, BLOCK: tl.constexpr):
         tl.store(at, tl.load(at) * 0.5 + 1)
 
 
-def _best(call: Callable[[], Any], number: int = 1) -> float:
+def _best(call: Callable[[], Any], number: int = 1, repeat: int = 7) -> float:
     call()
-    return min(timeit.repeat(call, number=number, repeat=7)) / number
+    return min(timeit.repeat(call, number=number, repeat=repeat)) / number
 
 
 def _peak_growth(call: Callable[[], Any]) -> float:
@@ -52,7 +52,7 @@ def empty_launch() -> float:
     interprets = os.environ["TRITON_INTERPRET"] == "1"
     with nullcontext() if interprets else emu.device("gfx942"):
         x = torch.zeros(1, device="cpu" if interprets else "cuda")
-        return _best(lambda: nothing[(1,)](x), 300)
+        return _best(lambda: nothing[(1,)](x), 100, repeat=21)
 
 
 THREADED = {
@@ -65,7 +65,7 @@ THREADED = {
 def one_and_two_threads(name: str) -> list[float]:
     run, shapes = THREADED[name]
     on_host, results, rounds = [torch.randn(shape).half() for shape in shapes], [], []
-    for threads in (1, 2) * 7:
+    for threads in (1, 2) * 10:
         with emu.device("gfx942", threads=threads):
             inputs, start = [tensor.cuda() for tensor in on_host], time.perf_counter()
             results.append(run(*inputs).cpu())

@@ -127,7 +127,7 @@ def _quick_merge(products: Sum, c: Lanes, drops_far_c: bool) -> Lanes:
     # Where bits of the products are lost, c is so much larger that they can only break a tie. Three of them count,
     # and fewer as the sum passes 32 significant bits: the highest one that is set must be as high as that of `size`.
     lost, size = bits(products.units << (32 - products_gap)) >> 1, bits(total ^ (total >> 31)) | (1 << 28)
-    total = np.where(signed(size & ~lost) < signed(lost), total | 1, total)
+    total = total | signed(((size & ~lost) - lost) >> 31)
     return total.astype(np.float32) * 2.0**-29 * power_of_two(grid + 5, np.float32)
 
 

@@ -86,7 +86,8 @@ class GlobalMemory:
         self._lock = threading.Lock()
         self.host: Host | None = None
         self.guards: list[tuple[Allocation, Callable[[], None]]] = []  # yet to be called; see `Hooks`
-        self._own: dict[int, int] = {}  # how many of its own memories each window has
+        self._windows: list[int] = []  # of each record, in the order of adding
+        self._own_count = 0  # the records of its own memories come first
         self.begin(on_hold, addresses, watches)
 
     def begin(
@@ -97,17 +98,16 @@ class GlobalMemory:
     def end(self) -> None:
         """Lets go of all but its own memories, so that another launch can begin."""
         self._on_hold, self.guards = None, []
-        for window, regions in list(self._regions.items()):
-            if len(regions) > (own := self._own.get(window, 0)):
-                self._table[window] = regions[own][1].next
-                del regions[own:]
-            if not own:
+        while len(self._windows) > self._own_count:
+            window = self._windows.pop()
+            self._table[window] = self._regions[window].pop()[1].next
+            if not self._regions[window]:
                 del self._regions[window]
 
     def add_own(self, memory: OwnMemory) -> None:
         contents = memory.contents
         self._add(Region(memory.address, Extent(contents.ctypes.data, contents.nbytes, memory.is_writable), contents))
-        self._own = {window: len(regions) for window, regions in self._regions.items()}
+        self._own_count = len(self._windows)
 
     def hold(self, allocation: Allocation) -> None:
         if (owner := allocation.pin()) is not None and self._held(allocation.start) is None:
@@ -165,4 +165,5 @@ class GlobalMemory:
                 address = ctypes.addressof(record)
                 record.marks = marks = marks or address + _MARKS_OFFSET
                 self._regions.setdefault(window, []).append((region, record))
+                self._windows.append(window)
                 self._table[window] = address

@@ -33,7 +33,7 @@ class Work(Protocol):
     def tensors(self) -> Sequence[TensorArgument]: ...
 
 
-@dataclass(frozen=True)
+@dataclass
 class Outcome:
     counts: Any  # `Counts` for a Dispatch, and otherwise `Operations`; either can be added to its like
     failure: Exception | None = None  # what stopped the launch
@@ -42,7 +42,7 @@ class Outcome:
     was_stepped: bool = False  # at a breakpoint, which can change the order of the waves
 
 
-@dataclass(frozen=True)
+@dataclass
 class Hooks:
     """What one observer wants to hear of one launch. A log, a stop or a watch keeps the launch on one thread."""
 
@@ -71,9 +71,14 @@ class Audience:
 
     def __init__(self, work: Work, observers: Iterable[Observer]) -> None:
         self._hooks = [observer.observe(work) for observer in observers]
-        self.stops = [stop for hooks in self._hooks for stop in hooks.stops]
-        self.watches = [hooks.watch for hooks in self._hooks if hooks.watch]
-        self.wants_log = any(hooks.on_log for hooks in self._hooks)
+        self.stops: list[Stop] = []
+        self.watches: list[Watch] = []
+        self.wants_log = False
+        for hooks in self._hooks:
+            self.stops += hooks.stops
+            self.wants_log |= hooks.on_log is not None
+            if hooks.watch:
+                self.watches.append(hooks.watch)
 
     @property
     def takes_brief_log(self) -> bool:
