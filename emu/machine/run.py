@@ -172,6 +172,7 @@ class Run:
         if self._executable.orders_workgroups:
             self._ahead = RunningAhead(self._dispatch, self._setup, count + 1, self._setup.tickets.next, tally)
             return self._ahead.start()
+        self._setup.tickets.are_shared = 1
         for _ in range(count):
             self._helpers.append(threading.Thread(target=self._help, name="emu", daemon=True))
             self._helpers[-1].start()

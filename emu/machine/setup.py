@@ -77,7 +77,7 @@ class Setup:
         header.grid_x, header.grid_y, _ = dispatch.grid
         header.workgroups = self.tickets.end = dispatch.workgroups
         header.tables, header.budget = self.tables.address, schedule.budget
-        header.live_waves = header.ticket = self.tickets.next = 0
+        header.live_waves = header.ticket = self.tickets.next = self.tickets.are_shared = 0
 
     def end(self) -> None:
         """After a launch that has run to its end."""

@@ -84,6 +84,7 @@ class Tickets(ctypes.Structure):
     _fields_ = [
         ("next", c_uint64),  # it goes past the end by one for each state that finds none left
         ("end", c_uint64),
+        ("are_shared", c_uint64),  # between threads
     ]
 
 

@@ -69,7 +69,10 @@ def gather(base: Lanes, offsets: Lanes, mask: Lanes, size: int, is_near: bool = 
     function, count = base.function, len(offsets)
     words = [Variable(function, np.zeros(count, np.uint32)) for _ in range(-(-size // 4))]
     source, is_done = Variable(function, base + offsets[0]), Variable(function, False)
-    with function.when(_is_scattered(offsets, mask, size)):
+    is_scattered = _is_scattered(offsets, mask, size)
+    if not is_near:
+        _look_ahead(base + offsets[0], count * size, ~is_scattered)
+    with function.when(is_scattered):
         if is_near and "avx2" in function.cpu_features:
             is_done.set(_gather_from_windows(base, offsets, mask, size, words))
         with function.when(~is_done.get()):
@@ -77,14 +80,17 @@ def gather(base: Lanes, offsets: Lanes, mask: Lanes, size: int, is_near: bool = 
             source.set(staged)
             _copy_lanes(base, offsets, mask, lambda lane, address: function.copy(staged + lane * size, address, size))
     with function.when(~is_done.get()):
-        if not is_near:
-            # The host does not look beyond a page by itself.
-            for line in range(0, count * size, _LINE_BYTES):
-                function.prefetch(source.get() + _PAGE_BYTES + line)
         block = function.load(source.get(), f"u{min(size, 4)}", count * len(words)).astype(np.uint32)
         for word, value in zip(words, _deinterleave(block, len(words)), strict=True):
             word.set(value)
     return [word.get() for word in words]
+
+
+def _look_ahead(start: Lanes, size: int, is_contiguous: Lanes) -> None:
+    """The host does not look beyond a page by itself."""
+    with start.function.when(is_contiguous):
+        for line in range(0, size, _LINE_BYTES):
+            start.function.prefetch(start + _PAGE_BYTES + line)
 
 
 def _gather_from_windows(base: Lanes, offsets: Lanes, mask: Lanes, size: int, words: Sequence[Variable]) -> Lanes:
@@ -107,11 +113,13 @@ def _gather_from_windows(base: Lanes, offsets: Lanes, mask: Lanes, size: int, wo
     return fits
 
 
-def scatter(base: Lanes, offsets: Lanes, mask: Lanes, size: int, words: Sequence[Lanes]) -> None:
+def scatter(base: Lanes, offsets: Lanes, mask: Lanes, size: int, words: Sequence[Lanes], is_near: bool = False) -> None:
     """Writes the low `size` bytes of each lane's words. Where lanes collide, the highest wins."""
     function = base.function
     staged = function.stack(len(offsets) * size)
     scattered = _is_scattered(offsets, mask, size)
+    if not is_near:
+        _look_ahead(base + offsets[0], len(offsets) * size, ~scattered)
     block = words[0].astype(f"u{size}") if size < 4 else _interleave(words)
     function.store(np.where(scattered, staged, base + offsets[0]), block)
     with function.when(scattered):

@@ -25,7 +25,7 @@ def _rows() -> Iterator[Row]:
     for name in probes.THREADED:
         one, two = in_new_process(probes.one_and_two_threads, name)
         yield f"one thread, {name}", one, "two threads", two, "s"
-    for engine, count in (("isa", 20_000), ("tl", 4_000)):
+    for engine, count in (("isa", 20_000), ("tl", 1_000)):
         large, small = (in_new_process(probes.time_and_memory, size, 2, "", engine) for size in (10 * count, count))
         yield f"{10 * count:,} programs, {engine} engine: time", large[0], f"{count:,}", small[0], "s"
         yield f"{10 * count:,} programs, {engine} engine: memory", large[1], f"{count:,}", small[1], "MiB"
@@ -40,7 +40,7 @@ def _rows() -> Iterator[Row]:
 
 def _shown(name: str, figure: float, other_name: str, other: float, unit: str) -> dict[str, str]:
     against = f"{other_name}: {other:.3g} {unit}" if other_name else ""
-    ratio = f"{figure / other:.2f}" if other else ""
+    ratio = f"{figure / other:.2f}" if other and (unit != "MiB" or other >= 1) else ""
     return {"measure": name, "figure": f"{figure:.3g} {unit}", "against": against, "ratio": ratio}
 
 

@@ -77,7 +77,9 @@ def one_and_two_threads(name: str) -> list[float]:
 def time_and_memory(programs: int, repeats: int, check: str, engine: str = "isa") -> list[float]:
     with emu.device("gfx942", engine=engine, threads=1, check=check):
         x = torch.ones(programs * 1024, device="cuda")
-        accumulate[(1,)](x, repeats, 1024)
+        # Small launches until all is compiled, which takes memory once.
+        for _ in range(200 if engine == "isa" else 1):
+            accumulate[(100,)](x, repeats, 1024)
         growth = _peak_growth(lambda: accumulate[(programs,)](x, repeats, 1024))
         return [_best(lambda: accumulate[(programs,)](x, repeats, 1024)), growth]
 

@@ -81,8 +81,15 @@ def _trace_run_loop(function: Function) -> None:
 
 
 def _start_workgroup(function: Function, group: Record) -> None:
-    ticket = function.fetch_and_increment(group.tickets + Tickets.next.offset)
-    function.finish_if(ticket >= Record(Tickets, group.tickets).end, Reason.DRAINED)
+    tickets = Record(Tickets, group.tickets)
+    drawn = Variable(function, tickets.next)
+    with function.when(tickets.are_shared != 0):
+        drawn.set(function.fetch_and_increment(group.tickets + Tickets.next.offset))
+    # An atomic would wait for all the stores of the last workgroup.
+    with function.when(tickets.are_shared == 0):
+        tickets.next = drawn.get() + 1
+    ticket = drawn.get()
+    function.finish_if(ticket >= tickets.end, Reason.DRAINED)
     _copy_template(function, group)
     # The last window may be short, and has an order of its own.
     place = ticket % SHUFFLE_WINDOW

@@ -142,7 +142,8 @@ class TracedWave(DeclaredWave):
         return gather(base, offsets, access.mask, access.size, is_near=access.space is not Space.GLOBAL)
 
     def store(self, access: Access, words: Sequence[Lanes]) -> None:
-        scatter(*self._locate(access, writes=True), access.mask, access.size, words)
+        base, offsets = self._locate(access, writes=True)
+        scatter(base, offsets, access.mask, access.size, words, is_near=access.space is not Space.GLOBAL)
 
     def update(self, access: Access, combine: Callable[..., Lanes], operands: Sequence[Lanes]) -> Lanes:
         return update(*self._locate(access, writes=True), access.mask, combine, operands)
