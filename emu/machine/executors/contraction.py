@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from emu.isa.interface import Contraction, PackedOperand
-from emu.machine.executors.operand_cache import unpacked_once
+from emu.machine.executors.operand_cache import computed_once, unpacked_once
 from emu.native.function import Function, Variable
 from emu.native.lanes import Lanes
 
@@ -15,7 +15,7 @@ _RUN = 16  # neighbouring lanes of an operand, which are unpacked together
 Pack = Callable[[Sequence[Any]], Sequence[Lanes]]
 
 
-def trace_contraction(function: Function, contraction: Contraction, cache: Lanes) -> list[Lanes]:
+def trace_contraction(function: Function, contraction: Contraction, cache: Lanes, statement: Lanes) -> list[Lanes]:
     slots, depth, chunk = contraction.slots, contraction.depth, function.host_lanes
     # The slots of A and B behind each result, as [step, chunk, k within the step, result within the chunk].
     block, row, column = np.unravel_index(np.argsort(slots.d, axis=None), slots.d.shape)
@@ -28,17 +28,17 @@ def trace_contraction(function: Function, contraction: Contraction, cache: Lanes
     def general_step(left: list[Lanes], right: list[Lanes], total: Lanes) -> Lanes:
         return contraction.step(a.as_items(left), b.as_items(right), total)
 
-    quick = contraction.quick
+    quick, item_bytes = contraction.quick, slots.wave_size * dtype.itemsize
     pack, is_quick = (quick.pack, quick.accepts) if quick else (_all_parts, None)
-    left, right = (side.unpack_once(cache, number, pack, is_quick) for number, side in enumerate((a, b)))
-    if quick is None:
-        _trace_steps(function, general_step, left, right, totals, dtype)
-    else:
-        with function.when(left.is_quick & right.is_quick):
-            _trace_steps(function, quick.step, left, right, totals, dtype)
-        with function.rarely(~(left.is_quick & right.is_quick)):
-            _trace_steps(function, general_step, a.unpack_anew(left), b.unpack_anew(right), totals, dtype)
-    item_bytes = slots.wave_size * dtype.itemsize
+    with computed_once(cache, statement, a.words, b.words, totals, item_bytes * len(contraction.c)):
+        left, right = (side.unpack_once(cache, number, pack, is_quick) for number, side in enumerate((a, b)))
+        if quick is None:
+            _trace_steps(function, general_step, left, right, totals, dtype)
+        else:
+            with function.when(left.is_quick & right.is_quick):
+                _trace_steps(function, quick.step, left, right, totals, dtype)
+            with function.rarely(~(left.is_quick & right.is_quick)):
+                _trace_steps(function, general_step, a.unpack_anew(left), b.unpack_anew(right), totals, dtype)
     return [function.load(totals + item * item_bytes, dtype, slots.wave_size) for item in range(len(contraction.c))]
 
 
@@ -105,7 +105,7 @@ class _Operand:
         assert self.pattern.min() == 0 and self.first_lanes.max() + self.pattern.max() < _RUN
         self._runs, numbers = np.unique(starts - self.first_lanes, return_inverse=True)
         self.run_numbers = numbers.reshape(starts.shape)
-        self._words = [word for group in packed.groups for word in group]
+        self.words = [word for group in packed.groups for word in group]
         with np.errstate(all="ignore"):
             self._sample = packed.unpack([np.zeros(_RUN, word.dtype) for word in packed.groups[0]])
 
@@ -125,7 +125,7 @@ class _Operand:
 
         size = len(self._runs) * result.run_bytes
         result.source, result.address, result.is_quick = unpacked_once(
-            self._function, cache, side, self._words, size, unpack
+            self._function, cache, side, self.words, size, unpack
         )
         return result
 

@@ -186,7 +186,7 @@ class TracedWave(DeclaredWave):
         return self._group.address + self._header.shared_offset
 
     def contract(self, contraction: Contraction) -> list[Lanes]:
-        return trace_contraction(self._function, contraction, self._group.operand_cache)
+        return trace_contraction(self._function, contraction, self._group.operand_cache, self._index())
 
     def _locate(self, access: Access, writes: bool) -> tuple[Lanes, Lanes]:
         """A host address, and each lane's offset from it."""
