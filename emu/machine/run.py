@@ -10,6 +10,7 @@ from emu.errors import EmuError, UnsupportedError
 from emu.isa.interface import InstructionFault, Kind, Status
 from emu.machine.ahead import RunningAhead
 from emu.machine.dispatch import Dispatch, Schedule
+from emu.machine.executors.handlers import Recipe
 from emu.machine.executors.operand_cache import OPERAND_CACHE
 from emu.machine.executors.run_loop import FUEL, TURN, Reason, compile_run_loop
 from emu.machine.executors.stepper import step
@@ -49,6 +50,7 @@ class Run:
         self._ahead: RunningAhead | None = None
         self._tallies: list[Tally] = []  # of each thread
         self._fuel = self._setup.ledger.fuel if self._setup.ledger else FUEL
+        self._uncompiled: dict[str, Recipe] = {}  # handlers whose instructions were left to the stepper
         self._fuel_burnt = 0  # since code was last promoted
         self._waves = self._setup.tickets.end * dispatch.cluster_waves
         self._failures: list[tuple[int, BaseException]] = []  # by ticket
@@ -85,6 +87,10 @@ class Run:
         if self._ahead:
             self._ahead.stop()
         outcome = self._outcome()
+        if self._schedule.threads > 1:
+            # Not earlier, since LLVM does one thing at a time and the launch may need it.
+            for recipe in self._uncompiled.values():
+                self._executable.compiler.prepare(*recipe)
         if not outcome.failure:
             self._setup.end()
         return self._audience.end(outcome)
@@ -197,10 +203,8 @@ class Run:
         if reason == Reason.DEADLOCKED:
             raise Hang("deadlock: every wave waits at a barrier that no wave is left to signal")
         wave = state.wave_header(state.header.current_wave)
-        waves, has_spare_core = self._waves if self._schedule.stepper is None else None, self._schedule.threads > 1
-        if install_handler(
-            self._executable, self._setup.tables, wave.next_instruction, wave.mode, waves, has_spare_core
-        ):
+        waves, tables = self._waves if self._schedule.stepper is None else None, self._setup.tables
+        if install_handler(self._executable, tables, wave.next_instruction, wave.mode, waves, self._uncompiled):
             return
         if self._audience.stops:
             self._stop(state, tally)

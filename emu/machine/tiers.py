@@ -43,11 +43,12 @@ def install_handler(
     index: int,
     mode: int,
     waves: int | None = None,
-    has_spare_core: bool = False,
+    stepped: dict[str, Recipe] | None = None,
 ) -> bool:
     """For every statement of the same form, under this mode. False if the stepper is to run this one.
 
-    `waves` is how many the launch has, or None to compile however few they are.
+    `waves` is how many the launch has, or None to compile however few they are. A handler that is left uncompiled
+    joins `stepped`.
     """
     if not tables.lacks(index, mode):
         return False
@@ -59,8 +60,8 @@ def install_handler(
         is_unbounded = executable.has_copies and declaration.is_observed
         if not is_unbounded and taken + waves * executable.likes_of(index) < _FEWER_STEPS.get(declaration.kind, STEPS):
             _steps_taken[recipe.key] += 1
-            if has_spare_core:
-                compiler.prepare(*recipe)
+            if stepped is not None:
+                stepped[recipe.key] = recipe
             return False
     forms = executable.decoding.form_numbers
     tables.install(mode, (forms == forms[index]) * np.uint64(compiler.address(*recipe)))

@@ -42,7 +42,7 @@ class Compiler:
         self._salt = repr((host, self._feature_text, source_digest()))
         self._addresses: dict[str, int] = {}
         self._absent: set[str] = set()  # keys that were not on disk
-        self._prepared: dict[str, bytes | None] = {}  # in the background; None until it is ready
+        self._submitted: set[str] = set()  # keys that went to the background
         self._lock, self._llvm_lock = threading.Lock(), threading.Lock()
         # A child must not inherit the engine halfway through another thread's compilation.
         for lock in (self._llvm_lock, self._lock):
@@ -63,15 +63,13 @@ class Compiler:
         """The entry point of the function that `trace` builds. Equal keys must mean equal functions."""
         if key not in self._addresses:
             with clock.uncounted(), self._lock:
-                code = self._prepared.get(key)
-                self._load(key, code or self._object_code(key, lambda: self._text(key, parameter_count, trace)))
+                self._load(key, self._object_code(key, lambda: self._text(key, parameter_count, trace)))
         return self._addresses[key]
 
     def known_address(self, key: str) -> int | None:
         """If the function can be had without compiling."""
         if key not in self._addresses:
-            code = self._prepared.get(key) or (None if key in self._absent else disk.read(self._name(key)))
-            if code is None:
+            if key in self._absent or (code := disk.read(self._name(key))) is None:
                 self._absent.add(key)
                 return None
             with self._lock:
@@ -80,10 +78,10 @@ class Compiler:
 
     def prepare(self, key: str, parameter_count: int, trace: Tracer) -> None:
         """Compiles on another thread, after which the address is known. Tracing needs the GIL, and is done here."""
-        if key not in self._addresses and key not in self._prepared:
-            with clock.uncounted(), self._lock:
+        if key not in self._addresses and key not in self._submitted:
+            with clock.uncounted():
                 text = self._text(key, parameter_count, trace)
-                self._prepared[key] = None
+            self._submitted.add(key)
             background.submit(partial(self._prepare, key, text))
 
     def callable(self, key: str, parameter_count: int, trace: Tracer) -> Callable[..., int]:
@@ -98,7 +96,9 @@ class Compiler:
 
     def _prepare(self, key: str, text: str) -> None:
         if key not in self._addresses:
-            self._prepared[key] = self._object_code(key, lambda: text)
+            code = self._object_code(key, lambda: text)
+            with self._lock:
+                self._load(key, code)
 
     def _name(self, key: str) -> str:
         return "f" + hashlib.sha256((self._salt + key).encode()).hexdigest()[:40]
@@ -118,7 +118,6 @@ class Compiler:
         return code
 
     def _load(self, key: str, code: bytes) -> None:
-        self._prepared.pop(key, None)
         if key not in self._addresses:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()

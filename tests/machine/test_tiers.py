@@ -121,7 +121,7 @@ class Loop:
         return self
 
     def compiled(self, word):
-        return sum(word in key for key in self.compiler._addresses)
+        return sum(word in key for key in list(self.compiler._addresses))
 
 
 @pytest.fixture
@@ -147,9 +147,9 @@ def test_only_a_hot_loop_becomes_a_block_and_a_later_process_finds_it(empty_cach
     assert Loop(loop.times).launch().compiled("block") == 1
 
 
-def test_a_spare_core_compiles_meanwhile(empty_cache):
+def test_a_spare_core_compiles_what_was_stepped(empty_cache):
     loop, deadline = Loop(2).launch(threads=2), time.monotonic() + 120
-    while None in loop.compiler._prepared.values() and time.monotonic() < deadline:
+    while loop.compiled("gfx942") < 7 and time.monotonic() < deadline:
         time.sleep(0.01)
     assert Loop(3).launch().compiled("gfx942") == 7
 

@@ -78,7 +78,7 @@ def time_and_memory(programs: int, repeats: int, check: str, engine: str = "isa"
     with emu.device("gfx942", engine=engine, threads=1, check=check):
         x = torch.ones(programs * 1024, device="cuda")
         # Small launches until all is compiled, which takes memory once.
-        for _ in range(200 if engine == "isa" else 1):
+        for _ in range(200 if engine == "isa" and not check else 1):
             accumulate[(100,)](x, repeats, 1024)
         growth = _peak_growth(lambda: accumulate[(programs,)](x, repeats, 1024))
         return [_best(lambda: accumulate[(programs,)](x, repeats, 1024)), growth]
